@@ -1,0 +1,1 @@
+"""Tensor descriptions, calls, statuses and tensor files."""

@@ -1,0 +1,1 @@
+"""Operator contracts: parameters, shape rules, conventions and plain NumPy references."""

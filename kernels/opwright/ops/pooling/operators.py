@@ -1,0 +1,140 @@
+"""Pooling's shape rule."""
+
+import math
+
+from opwright.core.dtypes import EIGHT_BIT, FLOATS, DType
+from opwright.core.status import Code
+from opwright.core.tensor import TensorInfo
+from opwright.ops.contract import OUTPUT, Arity, Arrays, Example, Infos, Node, Operator, Port
+from opwright.ops.pooling.params import GlobalWindow, IndexScope, PoolKind, PoolParams, WindowStrides, slides_of
+from opwright.ops.pooling.reference import pool
+from opwright.ops.registry import register
+from opwright.ops.rules import Rules
+from opwright.ops.windows import AutoPadding, SizeRounding, explicit_geometry, slide_windows
+
+_INDEX_DTYPES = (DType.UINT32, DType.INT32, DType.UINT64, DType.INT64)
+
+
+class _Pool(Operator[PoolParams]):
+    params = PoolParams
+    outputs = (OUTPUT, Port("indices", "Where each maximum came from, if params.indices is set.", Arity.OPTIONAL))
+    spatial_rank: int
+
+    def infer(self, rules: Rules, params: PoolParams) -> tuple[PoolParams, Infos]:
+        _check_types(rules, params)
+        image = rules.image("input", self.spatial_rank)
+        assert image.layout
+        letters = image.layout.spatial
+        whole = tuple(image.extent(letter) for letter in letters)
+        window = whole if isinstance(params.window, GlobalWindow) else params.window
+        window = rules.per_axis("window", window, self.spatial_rank, least=1)
+        strides = (
+            tuple(max(size, 1) for size in window) if isinstance(params.strides, WindowStrides) else params.strides
+        )
+        slides = slide_windows(
+            rules,
+            image,
+            window,
+            strides,
+            params.dilations,
+            params.padding,
+            params.rounding,
+            keep_last_window=params.keep_last_window,
+        )
+        if isinstance(params.window, GlobalWindow):
+            message = "a global window takes no padding"
+            padded = any(slide.before or slide.after for slide in slides)
+            rules.require(not padded, "global_unpadded", "params.padding", message, 0, params.padding)
+
+        output = image.resized(**{letter: slide.windows for letter, slide in zip(letters, slides)})
+        if image.dtype in EIGHT_BIT and (stated := rules.stated().quantization):
+            output = output.replace(quantization=stated)
+        explicit = params.replace(
+            window=window,
+            **explicit_geometry(slides),
+            rounding=SizeRounding.FLOOR if isinstance(params.padding, AutoPadding) else params.rounding,
+            accumulator=params.accumulator or _default_accumulator(image.dtype),
+            indices=params.indices or "indices" in rules.stated_outputs,
+            index_dtype=rules.stated("indices").dtype or params.index_dtype,
+        )
+        if not explicit.indices:
+            return explicit, {"output": output}
+        _check_indices(rules, explicit, image, math.prod(window))
+        return explicit, {"output": output, "indices": output.replace(dtype=explicit.index_dtype, quantization=None)}
+
+    def reference(self, node: Node[PoolParams], inputs: Arrays) -> Arrays:
+        return pool(node, inputs["input"])
+
+    def matters(self, node: Node[PoolParams], parameter: str) -> bool:
+        params, slides = node.params, slides_of(node)
+        divides = params.kind is PoolKind.AVG or (params.kind is PoolKind.L2 and params.l2_mean)
+        several_cells = any(slide.window > 1 for slide in slides)
+        rounds = node.input.dtype in EIGHT_BIT and (
+            (divides and several_cells) or node.input.scale != node.output.scale
+        )
+        return {
+            "strides": any(slide.windows > 1 for slide in slides),
+            "keep_last_window": False,
+            "exclude_padding": divides and any(s.before or (s.after and s.reach > s.size) for s in slides),
+            "l2_mean": params.kind is PoolKind.L2 and several_cells,
+            "result_rounding": rounds,
+            "round_with_zero_point": rounds and node.output.zero_point % 2 == 1,
+        }.get(parameter, params.indices)
+
+    def work(self, node: Node[PoolParams]) -> int:
+        return node.output.size * math.prod(min(slide.window, max(slide.size, 1)) for slide in slides_of(node))
+
+
+def _default_accumulator(dtype: DType) -> DType:
+    return DType.INT32 if dtype in EIGHT_BIT else DType.FLOAT64 if dtype is DType.FLOAT64 else DType.FLOAT32
+
+
+def _check_types(rules: Rules, params: PoolParams) -> None:
+    source = rules.inputs["input"]
+    if not rules.dtype("input", FLOATS + EIGHT_BIT):
+        return
+    rules.whole_tensor_quantization(source.quantization, "inputs.input")
+    rules.whole_tensor_quantization(rules.stated().quantization, "outputs.output")
+    message = f"no framework defines L2 pooling of {source.dtype}; dequantise it first"
+    fits = params.kind is not PoolKind.L2 or source.dtype.is_float
+    rules.require(fits, "l2_float", "params.kind", message, "a float input", source.dtype, code=Code.UNSUPPORTED)
+    allowed = FLOATS if source.dtype.is_float else (DType.INT32,)
+    message = f"the accumulator for {source.dtype} must be one of {', '.join(allowed)}, not {params.accumulator}"
+    fits = params.accumulator in (None, *allowed)
+    rules.require(fits, "accumulator", "params.accumulator", message, ", ".join(allowed), params.accumulator)
+
+
+def _check_indices(rules: Rules, params: PoolParams, image: TensorInfo, window_cells: int) -> None:
+    message = f"only max pooling has indices, not {params.kind}"
+    rules.require(params.kind is PoolKind.MAX, "indices_max", "params.indices", message, "max", params.kind)
+    message = f"indices must be one of {', '.join(_INDEX_DTYPES)}, not {params.index_dtype}"
+    if rules.require(params.index_dtype in _INDEX_DTYPES, "indices_dtype", "params.index_dtype", message):
+        scopes = {IndexScope.WINDOW: window_cells, IndexScope.TENSOR: image.size}
+        count = scopes.get(params.index_scope, image.size // max(image.extent("N"), 1))
+        message = f"{params.index_dtype} cannot count {count} cells"
+        rules.require(count <= min(params.index_dtype.limits[1], 2**62), "indices_range", "params.index_dtype", message)
+
+
+class Pool2d(_Pool):
+    """The maximum, average or L2 norm of each window over height and width. A maximum propagates NaN."""
+
+    name = "pool2d"
+    spatial_rank = 2
+    example = Example(
+        {"kind": "max", "window": [3, 3], "strides": [2, 2]},
+        {"input": {"shape": [1, 8, 8, 4], "dtype": "float32", "layout": "NHWC"}},
+    )
+
+
+class Pool3d(_Pool):
+    """The maximum, average or L2 norm of each window over depth, height and width. A maximum propagates NaN."""
+
+    name = "pool3d"
+    spatial_rank = 3
+    example = Example(
+        {"kind": "avg", "window": [2, 2, 2], "strides": [2, 2, 2]},
+        {"input": {"shape": [1, 4, 4, 4, 2], "dtype": "float32", "layout": "NDHWC"}},
+    )
+
+
+register(Pool2d(), Pool3d())

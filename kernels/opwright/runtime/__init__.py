@@ -1,0 +1,1 @@
+"""Kernel choice, prepared operators, memory and threads."""

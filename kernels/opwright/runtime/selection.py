@@ -1,0 +1,81 @@
+"""Which kernel runs a node."""
+
+import importlib
+import pkgutil
+from collections import defaultdict
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+import opwright.cpu.planners
+from opwright.core.call import Backend
+from opwright.core.status import Code, refusal
+from opwright.cpu.plan import HostStep, Kernel, Plan
+from opwright.ops.contract import Arrays, Node
+
+REFERENCE, VIEW, EMPTY = "reference", "view", "empty"
+
+
+@cache
+def _cpu_kernels() -> dict[str, list[Kernel]]:
+    kernels = defaultdict(list)
+    for module in pkgutil.iter_modules(opwright.cpu.planners.__path__, "opwright.cpu.planners."):
+        for kernel in getattr(importlib.import_module(module.name), "KERNELS", ()):
+            for operator in kernel.operators:
+                kernels[operator].append(kernel)
+    return dict(kernels)
+
+
+def kernels_for(operator: str) -> list[Kernel]:
+    """In order of preference. An operator without any runs on its NumPy reference."""
+    return _cpu_kernels().get(operator, [])
+
+
+def check_backend(node: Node[Any], backend: Backend) -> None:
+    """Refuses a back end that is named and cannot serve."""
+    if backend is Backend.OPENCL:
+        message = f"{node.operator.name}: there is no opencl back end; use auto, cpu or reference"
+        raise refusal("backend_available", "backend", message, actual=backend, code=Code.UNSUPPORTED)
+    if backend is Backend.CPU and not (node.operator.is_view or _has_empty_tensor(node) or _choose(node)):
+        message = f"{node.operator.name}: no cpu kernel serves this call; with backend auto it runs on the reference"
+        raise refusal("backend_supports", "backend", message, actual=backend, code=Code.UNSUPPORTED)
+
+
+def _has_empty_tensor(node: Node[Any]) -> bool:
+    return not all(info.size for info in (*node.inputs.values(), *node.outputs.values()))
+
+
+def _choose(node: Node[Any]) -> Kernel | None:
+    return next((kernel for kernel in kernels_for(node.operator.name) if kernel.supports(node)), None)
+
+
+def plan_node(node: Node[Any], backend: Backend = Backend.AUTO) -> Plan:
+    """The best plan, falling back on the reference. Nothing is compiled yet."""
+    if backend is not Backend.REFERENCE:
+        if node.operator.is_view:
+            return Plan(VIEW)
+        if not any(info.size for info in node.outputs.values()):
+            return Plan(EMPTY)
+        if not _has_empty_tensor(node) and (kernel := _choose(node)):
+            plan = Plan(kernel.name)
+            kernel.plan(node, plan)
+            return plan
+    return Plan(REFERENCE, [HostStep(partial(run_reference, node), tuple(node.inputs))])
+
+
+def run_reference(node: Node[Any], inputs: Arrays) -> Arrays:
+    """The reference's outputs, checked against the shape rule. They may be views of the inputs."""
+    if not any(info.size for info in node.outputs.values()):
+        return {name: np.empty(info.shape, info.dtype.numpy) for name, info in node.outputs.items()}
+    with np.errstate(all="ignore"):
+        results = node.operator.reference(node, inputs)
+    outputs = {name: np.asarray(results[name]) for name in node.outputs}
+    for name, array in outputs.items():
+        info = node.outputs[name]
+        if array.dtype != info.dtype.numpy or (array.shape != info.shape and not node.operator.bounded_outputs):
+            raise AssertionError(
+                f"{node.operator.name}'s reference gave {name} as {array.dtype} {array.shape}, "
+                f"but its shape rule says {info.dtype} {info.shape}"
+            )
+    return outputs
