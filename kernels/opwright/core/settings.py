@@ -29,6 +29,10 @@ class Settings(BaseSettings):
     """The most elementary operations (window cells read, products summed) in one operator."""
     max_plans: int = Field(default=256, ge=1)
     """How many planned calls are remembered."""
+    max_inflated_bytes: int = Field(default=2**32, ge=1)
+    """The largest total size of the files in one zip or npz, once inflated."""
+    max_archive_members: int = Field(default=20_000, ge=1)
+    """The most files in one zip or npz."""
 
 
 @cache
