@@ -1,0 +1,95 @@
+"""A graph as an importer gives it: nodes in the file's own terms, for inputs of any shape."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from opwright.core.dtypes import Array, DType
+from opwright.core.tensor import TensorInfo
+
+if TYPE_CHECKING:
+    from opwright.graph.builder import Builder
+
+MOST_NODES = 20_000
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """A tensor of a graph that is being planned for fixed shapes."""
+
+    key: str
+    """Names the bytes. Tensors with one key have one shape and dtype, but may differ in layout and quantisation."""
+    info: TensorInfo
+    is_constant: bool = False
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.info.shape
+
+    @property
+    def rank(self) -> int:
+        return self.info.rank
+
+    @property
+    def dtype(self) -> DType:
+        return self.info.dtype
+
+    def tagged(self, **changes: Any) -> Tensor:
+        """The same bytes with another `layout` or `quantization`; None removes one. Nothing is copied or checked."""
+        return Tensor(self.key, self.info.replace(**changes), self.is_constant)
+
+
+Translate = Callable[["Builder", list[Tensor | None]], Tensor | Sequence[Tensor | None]]
+"""Emits a node's operators, given its inputs, and returns its outputs. It refuses by raising OpwrightError.
+
+It is called again for each input shape, and must do the same each time it sees the same tensors.
+"""
+
+
+@dataclass(frozen=True)
+class GraphNode:
+    name: str
+    operator: str
+    """What the file calls it."""
+    inputs: Sequence[str]
+    """Names of tensors. An empty one is an optional input that was left out, and reaches `translate` as None."""
+    outputs: Sequence[str]
+    """An empty name is an output that nobody wants."""
+    translate: Translate
+
+
+@dataclass(frozen=True)
+class GraphInput:
+    info: TensorInfo
+    """With each free axis at a size that is likely to work, such as 1 for a batch."""
+    free: Mapping[int, str] = field(default_factory=dict)
+    """The name of each axis that may have any size."""
+    any_rank: bool = False
+    """Whether the file says nothing of the shape."""
+    rounds: tuple[DType, ...] = ()
+    """Wider float types that are accepted too, and rounded on the way in."""
+
+
+class Constant(NamedTuple):
+    info: TensorInfo
+    array: Array | None
+    """In native byte order. None when a graph is validated without its weights."""
+
+    @classmethod
+    def of(cls, array: Array) -> Constant:
+        return cls(TensorInfo.of(array), array)
+
+
+@dataclass(frozen=True)
+class Graph:
+    format: str
+    inputs: Mapping[str, GraphInput]
+    constants: Mapping[str, Constant]
+    """One with the name of an input is its default, used when a run leaves that input out."""
+    nodes: Sequence[GraphNode]
+    """Each after those that it reads from."""
+    outputs: Sequence[str]
+    declared: Mapping[str, TensorInfo] = field(default_factory=dict)
+    """What the file says of computed tensors, at the inputs' own sizes. It lets checking go on past a broken node."""
