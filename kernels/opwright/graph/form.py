@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -93,3 +93,7 @@ class Graph:
     outputs: Sequence[str]
     declared: Mapping[str, TensorInfo] = field(default_factory=dict)
     """What the file says of computed tensors, at the inputs' own sizes. It lets checking go on past a broken node."""
+    numbered: Sequence[str] | None = None
+    """The tensor that each `#index` means, if the file numbers its tensors. Otherwise: each node's first output."""
+    broken: Collection[str] = ()
+    """Tensors that the importer has already reported as missing or unusable. Nodes that read them are not checked."""

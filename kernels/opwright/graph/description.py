@@ -1,0 +1,71 @@
+"""What a model says about itself and about a run."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from opwright.core.status import Answer
+from opwright.core.tensor import TensorInfo
+from opwright.graph.form import Graph
+from opwright.graph.legs import Work
+from opwright.runtime.selection import VIEW
+
+FUSED, NONE = "fused", "none"
+
+
+class NodeKernel(Answer):
+    index: int
+    name: str
+    operator: str
+    """What the model's file calls it."""
+    kernel: str
+    """Several are joined by +. It is `fused` if another node does the work, and `none` if nothing has to run."""
+    fused_into: int | None = None
+    """The index of that other node."""
+
+
+class NodeTime(NodeKernel):
+    seconds: float
+
+
+class NodeDescription(NodeKernel):
+    inputs: list[str]
+    outputs: dict[str, TensorInfo]
+    """Without those whose shape depends on the values of an input."""
+
+
+class FreeDimension(Answer):
+    """An axis whose size may change from run to run. The tensor's shape shows one size that works."""
+
+    tensor: str
+    axis: int
+    name: str
+
+
+class ModelDescription(Answer):
+    format: str
+    inputs: dict[str, TensorInfo]
+    outputs: dict[str, TensorInfo]
+    free_dimensions: list[FreeDimension]
+    labels: int
+    """How many class names the model has."""
+    weight_bytes: int
+    nodes: list[NodeDescription]
+
+
+def node_times(graph: Graph, works: Sequence[Work], seconds: Sequence[float] | None = None) -> list[NodeTime]:
+    """An operation that does the work of several nodes is counted for the first."""
+    kernels: dict[int, list[str]] = defaultdict(list)
+    times: dict[int, float] = defaultdict(float)
+    hosts: dict[int, int] = {}
+    for position, ((host, *others), kernel) in enumerate(works):
+        kernels[host].append(kernel)
+        times[host] += seconds[position] if seconds else 0
+        hosts |= dict.fromkeys(others, host)
+    rows = []
+    for index, node in enumerate(graph.nodes):
+        kernel = "+".join(dict.fromkeys(name for name in kernels[index] if name != VIEW))
+        fused_into = None if kernel else hosts.get(index)
+        kernel = kernel or (FUSED if index in hosts else VIEW if kernels[index] else NONE)
+        names = {"name": node.name, "operator": node.operator}
+        rows.append(NodeTime(index=index, **names, kernel=kernel, fused_into=fused_into, seconds=times[index]))
+    return rows

@@ -1,0 +1,192 @@
+"""A graph with its weights, checked and ready to run on inputs of any shape that it takes."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from opwright.core.archive import Bytes
+from opwright.core.call import Backend
+from opwright.core.dtypes import Array
+from opwright.core.lru import Lru
+from opwright.core.schema import quote, suggest
+from opwright.core.status import Code, OpwrightError, refusal
+from opwright.graph import pictures
+from opwright.graph.builder import Operation
+from opwright.graph.description import ModelDescription, NodeDescription, NodeTime, node_times
+from opwright.graph.feeding import match_inputs
+from opwright.graph.form import Graph
+from opwright.graph.labels import Score, class_count, top_scores
+from opwright.graph.legs import Leg, Record, Shared, Work, plan_operations
+from opwright.graph.options import ModelOptions
+from opwright.graph.passes import PASSES, optimise
+from opwright.graph.passes.flow import Rule
+from opwright.graph.selection import select
+from opwright.graph.survey import free_dimensions, required_inputs, survey
+from opwright.graph.trace import Trace, input_key
+from opwright.ops.contract import Arrays, Infos
+from opwright.runtime.selection import VIEW
+
+_MOST_PLANS = 32
+
+Inputs = Mapping[str, ArrayLike] | Array
+Selection = str | Sequence[str] | None
+
+
+class _Plan(NamedTuple):
+    feeds: list[tuple[str, Any]]
+    """The key and the conversion of each input, in the caller's order."""
+    leg: Leg
+
+
+@dataclass(frozen=True)
+class Result:
+    arrays: Arrays
+    infos: Infos
+    kernels: list[str]
+    """Each kernel that ran, once."""
+    profile: list[NodeTime]
+    """Empty unless it was asked for."""
+
+
+class Model:
+    """Any number of threads may run a model at once; they share its weights."""
+
+    def __init__(self, graph: Graph, options: ModelOptions | None = None, passes: Sequence[Rule] = PASSES) -> None:
+        self.graph = graph
+        self.options = options or ModelOptions()
+        self.labels: tuple[str, ...] = self.options.labels or ()
+        self._shared = Shared(self.options.backend, () if self.options.backend is Backend.REFERENCE else passes)
+        self._plans: Lru[_Plan] = Lru(_MOST_PLANS)
+        self.trace = survey(graph, self._shared.folded)
+        """Every node's own operations, unfused, at the shapes of `inputs`."""
+        known = {**graph.declared, **{name: tensor.info for name, tensor in self.trace.tensors.items()}}
+        self.inputs: Infos = {name: known[name] for name in required_inputs(graph)}
+        """A free axis is shown at a size that works, which for a batch is 1."""
+        self.outputs: Infos = {name: known[name] for name in graph.outputs if name in known}
+        """For inputs of those shapes. One is missing if an input's values decide its shape and the file is silent."""
+        self._check_options()
+
+    def _check_options(self) -> None:
+        options = self.options
+        if options.backend not in (Backend.AUTO, Backend.REFERENCE):
+            self._works()
+        counts = [class_count(info) for info in self.outputs.values()]
+        classifier = len(counts) == 1 and max(next(iter(self.outputs.values())).shape, default=1) == counts[0]
+        if self.labels and classifier and len(self.labels) != counts[0]:
+            message = f"there are {len(self.labels)} labels, but the model gives {counts[0]} scores"
+            if abs(len(self.labels) - counts[0]) == 1:
+                message += "; one of them may start with a background class that the other lacks"
+            raise refusal("label_count", "labels", message, counts[0], len(self.labels))
+        if (options.mean or options.std or options.resize) and len(self.inputs) == 1:
+            [(name, info)] = self.inputs.items()
+            pictures.check_preprocessing(self.graph.inputs[name], pictures.picture_info(name, info, options), options)
+
+    def run(self, inputs: Inputs, outputs: Selection = None, out: Arrays | None = None) -> Arrays:
+        """The outputs by name. `outputs` picks other tensors: by name, by `#index`, or all with `*`.
+
+        `out` holds arrays to write some of them into. A model with one input also takes a bare array.
+        """
+        leg, arrays = self._prepare(inputs, outputs)
+        return leg.run(arrays, out)
+
+    def compute(
+        self, inputs: Inputs, outputs: Selection = None, out: Arrays | None = None, profile: bool = False
+    ) -> Result:
+        """`run`, with the outputs' descriptions, the kernels, and optionally each node's time."""
+        leg, arrays = self._prepare(inputs, outputs)
+        record = Record([] if profile else None)
+        results = leg.run(arrays, out, record)
+        kernels = list(dict.fromkeys(work.kernel for work in record.works if work.kernel != VIEW)) or [VIEW]
+        times = node_times(self.graph, record.works, record.seconds) if profile else []
+        return Result(results, record.infos, kernels, times)
+
+    def _prepare(self, inputs: Inputs, outputs: Selection) -> tuple[Leg, Arrays]:
+        if isinstance(inputs, np.ndarray):
+            inputs = {self._only_input(): inputs}
+        arrays = {name: np.asarray(value) for name, value in inputs.items()}
+        selection = outputs if outputs is None or isinstance(outputs, str) else tuple(outputs)
+        key: Hashable = (selection, *[(name, it.shape, it.dtype, it.flags.fnc) for name, it in arrays.items()])
+        feeds, leg = self._plans.peek(key) or self._plans.get(key, lambda: self._plan(arrays, selection))
+        return leg, {name: convert(array) for (name, convert), array in zip(feeds, arrays.values())}
+
+    def _plan(self, arrays: Arrays, selection: Selection) -> _Plan:
+        wanted, feeds = select(self.graph, selection), match_inputs(self.graph, arrays)
+        infos = {name: feed.info for name, feed in feeds.items()}
+        trace = Trace(self.graph, infos, self._shared.folded, wanted.values())
+        leg = Leg(self._shared, trace, frozenset(map(input_key, feeds)), wanted)
+        return _Plan([(input_key(name), feed.convert) for name, feed in feeds.items()], leg)
+
+    def _only_input(self) -> str:
+        if len(self.inputs) != 1:
+            message = f"the model has {len(self.inputs)} inputs, so each needs its name: {quote(list(self.inputs))}"
+            raise refusal("input_name", "inputs", message)
+        return next(iter(self.inputs))
+
+    def warm(self) -> None:
+        """Plans, compiles and packs all that a run at the shapes of `inputs` needs."""
+        if sum(info.nbytes for info in self.inputs.values()) > 1 << 30:
+            return
+        try:
+            self.run({name: np.zeros(info.shape, info.dtype.numpy) for name, info in self.inputs.items()})
+        except OpwrightError as error:
+            # Zeros need not be valid where values decide shapes.
+            if len(self.trace.operations) == len(self.graph.nodes) or error.status.code is not Code.INVALID_ARGUMENT:
+                raise
+
+    def memory(self, inputs: Inputs) -> tuple[int, int]:
+        """The bytes of the arena for these inputs, and of the largest set of tensors that is alive at once."""
+        program = self._prepare(inputs, None)[0].program
+        return program.arena_bytes, program.peak_live_bytes
+
+    def operations(self) -> list[Operation]:
+        """What runs at the shapes of `inputs`, after the passes."""
+        targets = [self.trace.tensors[name] for name in self.graph.outputs if name in self.trace.tensors]
+        return optimise(self.trace.builder, targets, (), self._shared.passes).operations
+
+    def _works(self) -> list[Work]:
+        operations = self.operations()
+        plans = plan_operations(self.graph, operations, self.options.backend)
+        return [Work(operation.sources, plan.kernel) for operation, plan in zip(operations, plans)]
+
+    def describe(self) -> ModelDescription:
+        return self._description
+
+    @cached_property
+    def _description(self) -> ModelDescription:
+        tensors = self.trace.tensors
+        nodes = [
+            NodeDescription(
+                **row.model_dump(exclude={"seconds"}),
+                inputs=list(node.inputs),
+                outputs={name: tensors[name].info for name in node.outputs if name in tensors},
+            )
+            for node, row in zip(self.graph.nodes, node_times(self.graph, self._works()))
+        ]
+        return ModelDescription(
+            format=self.graph.format,
+            inputs=self.inputs,
+            outputs=self.outputs,
+            free_dimensions=free_dimensions(self.trace, self._shared.folded),
+            labels=len(self.labels),
+            weight_bytes=sum(constant.info.nbytes for constant in self.graph.constants.values()),
+            nodes=nodes,
+        )
+
+    def top(self, result: Result, count: int = 5) -> list[list[Score]]:
+        """For each batch item, the best classes of the result's first output."""
+        name = next(iter(result.arrays))
+        return top_scores(name, result.arrays[name], result.infos[name], count, self.labels)
+
+    def picture(self, data: Bytes, name: str | None = None) -> Array:
+        """A JPEG, PNG or BMP file as a batch of one for an input, with the model's preprocessing."""
+        name = self._only_input() if name is None else name
+        if name not in self.inputs:
+            message = f"there is no input {quote(name)}{suggest(name, self.inputs)}"
+            raise refusal("unknown_input", f"inputs.{name[:200]}", message)
+        declared, info = self.graph.inputs[name], pictures.picture_info(name, self.inputs[name], self.options)
+        pictures.check_preprocessing(declared, info, self.options)
+        return pictures.preprocess(data, name, declared, info, self.options)

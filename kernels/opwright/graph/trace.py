@@ -1,0 +1,186 @@
+"""Translates a graph's nodes in order, for inputs of fixed shapes."""
+
+import copy
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from weakref import WeakValueDictionary
+
+from opwright.core.dtypes import Array
+from opwright.core.schema import quote, suggest
+from opwright.core.status import Code, OpwrightError, Violation, refusal
+from opwright.core.tensor import TensorInfo
+from opwright.graph.builder import Builder, Operation, Undecided
+from opwright.graph.constants import Absent, Constants
+from opwright.graph.form import MOST_NODES, Graph, Tensor
+
+_MOST_VIOLATIONS = 1000
+# Looking for the nearest name reads every name, so doing it for each of many mistakes would take quadratic time.
+_MOST_SUGGESTIONS = 10
+
+
+class Problems:
+    """Collects refusals, so that one Status lists them all."""
+
+    def __init__(self) -> None:
+        self.violations: list[Violation] = []
+        self._codes: list[Code] = []
+
+    def add(self, error: OpwrightError) -> None:
+        self.violations += error.status.violations
+        self._codes.append(error.status.code)
+
+    def copy(self) -> "Problems":
+        other = Problems()
+        other.violations, other._codes = list(self.violations), list(self._codes)
+        return other
+
+    def hint(self, name: str, known: Iterable[str]) -> str:
+        return suggest(name, known) if len(self.violations) < _MOST_SUGGESTIONS else ""
+
+    def raise_if_any(self) -> None:
+        if self.violations:
+            # A fault in the file outweighs a gap in what we offer.
+            code = Code.INVALID_ARGUMENT if Code.INVALID_ARGUMENT in self._codes else self._codes[0]
+            raise OpwrightError.of(self.violations[:_MOST_VIOLATIONS], code)
+
+
+def at_node(error: OpwrightError, index: int, name: str, operator: str) -> OpwrightError:
+    """The same refusal, naming the node."""
+    label = f"node {index} {quote(name)} ({operator[:80]})"
+    violations = [
+        it.model_copy(update={"field": f"nodes[{index}].{it.field}".rstrip("."), "message": f"{label}: {it.message}"})
+        for it in error.status.violations
+    ]
+    return OpwrightError.of(violations, Code.UNSUPPORTED if error.status.code is Code.NOT_FOUND else error.status.code)
+
+
+def check_size(nodes: int) -> None:
+    if nodes > MOST_NODES:
+        message = f"the graph has {nodes} nodes, above the limit of {MOST_NODES}"
+        raise refusal("graph_size", "nodes", message, f"at most {MOST_NODES}", nodes, code=Code.LIMIT_EXCEEDED)
+
+
+def check_wiring(graph: Graph, problems: Problems) -> None:
+    """Every tensor is made once, before it is read."""
+    known = dict.fromkeys([*graph.inputs, *graph.constants, *graph.broken])
+    made = {name for node in graph.nodes for name in node.outputs}
+    for index, node in enumerate(graph.nodes):
+        mistakes = []
+        for name in filter(None, node.inputs):
+            if name in made and name not in known:
+                mistakes.append(refusal("node_order", "inputs", f"it reads {quote(name)} before any node gives it"))
+            elif name not in known:
+                message = f"there is no tensor {quote(name)}{problems.hint(name, known)}"
+                mistakes.append(refusal("unknown_tensor", "inputs", message))
+        for name in filter(None, node.outputs):
+            if name in known:
+                mistakes.append(refusal("repeated_tensor", "outputs", f"there already is a tensor {quote(name)}"))
+            known[name] = None
+        for mistake in mistakes:
+            problems.add(at_node(mistake, index, node.name, node.operator))
+    for index, name in enumerate(graph.outputs):
+        if name not in known:
+            message = f"the output {quote(name)} is no tensor of the graph{problems.hint(name, known)}"
+            problems.add(refusal("unknown_tensor", f"outputs[{index}]", message))
+    if not graph.outputs:
+        problems.add(refusal("required", "outputs", "the graph has no outputs"))
+
+
+def input_key(name: str) -> str:
+    return f"input {name}"
+
+
+class Trace:
+    """The graph's operations before any pass: each node's own, with nothing fused."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        inputs: Mapping[str, TensorInfo],
+        folded: "WeakValueDictionary[str, Array]",
+        wanted: Collection[str] | None = None,
+    ) -> None:
+        """With `wanted`, only the nodes that those tensors need are translated."""
+        self.graph = graph
+        self.builder = Builder(Constants(folded))
+        self.tensors: dict[str, Tensor] = {}
+        """By the graph's own names."""
+        self.operations: dict[int, Sequence[Operation]] = {}
+        """By the index of their node."""
+        for name, (info, array) in graph.constants.items():
+            self.tensors[name] = Tensor(f"constant {name}", info, True)
+            if array is not None:
+                self.builder.constants.add(f"constant {name}", array)
+        self.tensors |= {name: Tensor(input_key(name), info) for name, info in inputs.items()}
+        self._pending = _needed_nodes(graph, wanted)
+        """Last first."""
+
+    def fork(self) -> "Trace":
+        other = copy.copy(self)
+        other.builder, other._pending = self.builder.fork(), list(self._pending)
+        other.tensors, other.operations = dict(self.tensors), dict(self.operations)
+        return other
+
+    def advance(self) -> Undecided | None:
+        """Goes to the end, or up to a node that cannot be planned before what precedes it has run."""
+        while self._pending:
+            try:
+                self._translate(self._pending[-1])
+            except Undecided as undecided:
+                return undecided.with_traceback(None)
+            self._pending.pop()
+        return None
+
+    def retry(self) -> "Trace":
+        """A copy without the operations of the node at which `advance` stopped, which will be emitted again."""
+        other = self.fork()
+        emitted = other.builder.emitted
+        while emitted and emitted[-1].sources == (self._pending[-1],):
+            emitted.pop()
+        return other
+
+    def still_needed(self) -> list[Tensor]:
+        """What the nodes that are left will read of those that are done."""
+        names = (name for index in self._pending for name in self.graph.nodes[index].inputs)
+        return [self.tensors[name] for name in names if name in self.tensors]
+
+    def survey(self, problems: Problems) -> None:
+        """Checks every node that can be checked without running anything."""
+        self.builder.shapes = None
+        while self._pending:
+            node = self.graph.nodes[index := self._pending.pop()]
+            try:
+                if all(name in self.tensors for name in node.inputs if name):
+                    self._translate(index)
+                    continue
+            except Undecided:
+                continue
+            except OpwrightError as error:
+                problems.add(error)
+            if problems.violations:
+                declared = self.graph.declared
+                self.tensors |= {it: Tensor(input_key(it), declared[it]) for it in node.outputs if it in declared}
+
+    def _translate(self, index: int) -> None:
+        node, builder = self.graph.nodes[index], self.builder
+        builder.sources, first = (index,), len(builder.emitted)
+        try:
+            given = node.translate(builder, [self.tensors[name] if name else None for name in node.inputs])
+            results = dict(zip(node.outputs, [given] if isinstance(given, Tensor) else given))
+            if missing := [name for name in node.outputs if name and results.get(name) is None]:
+                raise refusal("unknown_output", "outputs", f"it does not give an output for {quote(missing[0])}")
+        except OpwrightError as error:
+            raise at_node(error, index, node.name, node.operator) from None
+        except Absent:
+            mistake = refusal("value_needed", "inputs", "a constant's values decide its shapes, so give them as data")
+            raise at_node(mistake, index, node.name, node.operator) from None
+        self.tensors |= {name: tensor for name, tensor in results.items() if name and tensor}
+        self.operations[index] = builder.emitted[first:]
+
+
+def _needed_nodes(graph: Graph, wanted: Collection[str] | None) -> list[int]:
+    needed, indices = set(wanted or ()), []
+    for index in reversed(range(len(graph.nodes))):
+        if wanted is None or not needed.isdisjoint(graph.nodes[index].outputs):
+            needed.update(filter(None, graph.nodes[index].inputs))
+            indices.append(index)
+    return indices
