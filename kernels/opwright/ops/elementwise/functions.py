@@ -1,0 +1,81 @@
+"""Mathematical functions of one tensor."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from opwright.core.dtypes import FLOATS, Array, DType
+from opwright.core.rounding import Rounding, round_to_integer
+from opwright.ops.contract import Arrays, Example, Infos, Node
+from opwright.ops.elementwise import tflite_steps
+from opwright.ops.elementwise.base import QuantizedParams, Unary, follows_tflite
+from opwright.ops.numbers import NUMERIC, check_real, converted, real_values, requantized, stored_values
+from opwright.ops.registry import register
+from opwright.ops.rules import Rules
+
+
+class Function(Unary[QuantizedParams]):
+    """The output has the input's type. Quantised tensors are worked on by their real values."""
+
+    params = QuantizedParams
+    example = Example({}, {"input": {"shape": [2, 2], "dtype": "float32", "data": [0.25, 0.5, 0.75, 1]}})
+
+    def __init__(
+        self,
+        name: str,
+        function: Callable[[Array], Array],
+        description: str,
+        dtypes: tuple[DType, ...] = FLOATS,
+        tflite: Callable[[Array, float, float], Array] | None = None,
+    ) -> None:
+        self.name, self.function, self.__doc__, self.dtypes, self.tflite = name, function, description, dtypes, tflite
+
+    def infer(self, rules: Rules, params: QuantizedParams) -> tuple[QuantizedParams, Infos]:
+        check_real(rules, "input", self.dtypes)
+        return params, {"output": requantized(rules, rules.inputs["input"])}
+
+    def reference(self, node: Node[QuantizedParams], inputs: Arrays) -> Arrays:
+        values, source, output = inputs["input"], node.input, node.output
+        if source.dtype.is_integer and not source.quantization:
+            return {"output": self.function(values)}
+        if not follows_tflite(node):
+            return {"output": stored_values(self.function(real_values(values, source)), output)}
+        if self.tflite:
+            steps = self.tflite(tflite_steps.centred(values, source), source.scale, output.scale)
+        else:
+            # LiteRT fills a table in float32.
+            real = self.function(real_values(values, source).astype(np.float32).astype(np.float64))
+            scaled = np.asarray(real, np.float32) * (np.float32(1) / np.float32(output.scale))
+            steps = round_to_integer(np.nan_to_num(scaled), Rounding.HALF_AWAY).astype(np.float64)
+        return {"output": converted(steps + output.zero_point, output.dtype)}
+
+    def matters(self, node: Node[QuantizedParams], parameter: str) -> bool:
+        return node.input.quantization is not None
+
+
+register(
+    Function("abs", np.abs, "The absolute value. Plain integers wrap.", NUMERIC, tflite_steps.absolute),
+    Function("neg", np.negative, "The negative. Plain integers wrap.", NUMERIC),
+    Function("sign", np.sign, "-1, 0 or 1. NaN stays NaN.", NUMERIC),
+    Function("square", np.square, "The square. Plain integers wrap.", NUMERIC),
+    Function("floor", np.floor, "The nearest whole number below."),
+    Function("ceil", np.ceil, "The nearest whole number above."),
+    Function("round", np.rint, "The nearest whole number; ties go to the even one."),
+    Function("reciprocal", np.reciprocal, "1 / x."),
+    Function("sqrt", np.sqrt, "The square root."),
+    Function("rsqrt", lambda x: 1 / np.sqrt(x), "1 / sqrt(x).", tflite=tflite_steps.rsqrt),
+    Function("exp", np.exp, "The exponential."),
+    Function("log", np.log, "The natural logarithm."),
+    Function("sin", np.sin, "The sine, of radians."),
+    Function("cos", np.cos, "The cosine, of radians."),
+    Function("tan", np.tan, "The tangent, of radians."),
+    Function("asin", np.arcsin, "The inverse sine."),
+    Function("acos", np.arccos, "The inverse cosine."),
+    Function("atan", np.arctan, "The inverse tangent."),
+    Function("sinh", np.sinh, "The hyperbolic sine."),
+    Function("cosh", np.cosh, "The hyperbolic cosine."),
+    Function("tanh", np.tanh, "The hyperbolic tangent."),
+    Function("asinh", np.arcsinh, "The inverse hyperbolic sine."),
+    Function("acosh", np.arccosh, "The inverse hyperbolic cosine."),
+    Function("atanh", np.arctanh, "The inverse hyperbolic tangent."),
+)

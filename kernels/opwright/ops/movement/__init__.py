@@ -1,0 +1,1 @@
+"""Operators that copy elements to places that the parameters decide."""
