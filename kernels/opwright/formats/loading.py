@@ -108,7 +108,7 @@ def _from_file(data: memoryview, beside: Files | None, options: ModelOptions) ->
     if data[4:8] == b"TFL3":
         from opwright.formats.tflite import import_tflite
 
-        graph = import_tflite(bytes(data))
+        graph = _checked(partial(import_tflite, bytes(data)))
     elif _is_json(data):
         graph = _checked(partial(import_document, parse_document(_json(data)), {} if beside is None else beside))
     elif bytes(data[:1]) in _ONNX_STARTS:

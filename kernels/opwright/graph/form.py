@@ -57,7 +57,8 @@ class GraphNode:
     """Names of tensors. An empty one is an optional input that was left out, and reaches `translate` as None."""
     outputs: Sequence[str]
     """An empty name is an output that nobody wants."""
-    translate: Translate
+    translate: Translate | None
+    """None for a node that the importer has already reported."""
 
 
 @dataclass(frozen=True)

@@ -149,7 +149,7 @@ class Trace:
         while self._pending:
             node = self.graph.nodes[index := self._pending.pop()]
             try:
-                if all(name in self.tensors for name in node.inputs if name):
+                if node.translate and all(name in self.tensors for name in node.inputs if name):
                     self._translate(index)
                     continue
             except Undecided:
@@ -162,6 +162,7 @@ class Trace:
 
     def _translate(self, index: int) -> None:
         node, builder = self.graph.nodes[index], self.builder
+        assert node.translate
         builder.sources, first = (index,), len(builder.emitted)
         try:
             given = node.translate(builder, [self.tensors[name] if name else None for name in node.inputs])
