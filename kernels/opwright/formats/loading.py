@@ -105,7 +105,7 @@ def _is_json(data: memoryview) -> bool:
 
 
 def _from_file(data: memoryview, beside: Files | None, options: ModelOptions) -> Graph:
-    if data[4:8] == b"TFL3":
+    if bytes(data[4:8]) == b"TFL3":
         from opwright.formats.tflite import import_tflite
 
         graph = _checked(partial(import_tflite, bytes(data)))

@@ -35,7 +35,7 @@ def _too_large(field: str, what: str) -> OpwrightError:
 
 def decode(data: Bytes, channels: int, field: str) -> "Image":
     """Upright, with 8 bits to a channel. Alpha is dropped unless four channels are asked for."""
-    from PIL import Image, ImageOps
+    from PIL import Image, ImageOps, UnidentifiedImageError
 
     try:
         image: Image.Image = Image.open(BufferFile(data), formats=("JPEG", "PNG", "BMP"))  # type: ignore[arg-type]
@@ -48,7 +48,7 @@ def decode(data: Bytes, channels: int, field: str) -> "Image":
         return (image.convert("RGBA") if image.mode == "P" else image).convert(_MODES[channels])
     except Image.DecompressionBombError:
         raise _too_large(field, "the picture has too many pixels") from None
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         raise refusal("picture_format", field, f"{field} is not a JPEG, PNG or BMP picture") from None
     except _DAMAGE as error:
         raise refusal("picture_format", field, f"the picture is damaged: {str(error)[:200]}") from None
