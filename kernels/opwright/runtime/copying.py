@@ -1,14 +1,36 @@
 """Copies between arrays with any strides: how buffers with holes and other axis orders get in and out."""
 
+from functools import lru_cache
+
 import numpy as np
 
 from opwright.core.dtypes import Array
 from opwright.core.memory import aligned_empty
 from opwright.core.status import refusal
+from opwright.cpu.plan import INPUT, OUTPUT, Plan
+from opwright.runtime.schedule import FIRST_EXTERNAL, Place, Schedule, Stage
+
+# Below this NumPy is done before a plan is found.
+_LEAST_PLANNED_BYTES = 16 << 10
 
 
 def copy_into(target: Array, source: Array) -> None:
-    target[...] = source
+    """Both have one shape and dtype, and do not overlap."""
+    if source.nbytes < _LEAST_PLANNED_BYTES:
+        target[...] = source
+    else:
+        _copier(source.shape, source.strides, target.strides, source.itemsize).run([source, target])
+
+
+@lru_cache(maxsize=64)
+def _copier(shape: tuple[int, ...], source: tuple[int, ...], target: tuple[int, ...], itemsize: int) -> Schedule:
+    from opwright.cpu.planners.strided import View, add_copy  # Imports Numba, which validate can do without.
+
+    plan = Plan("strided_copy")
+    add_copy(plan, View(INPUT, shape, source), View(OUTPUT, shape, target), itemsize)
+    places = {name: Place.fixed(table) for name, table in plan.tables.items()}
+    places |= {INPUT.name: Place(FIRST_EXTERNAL, 0, None), OUTPUT.name: Place(FIRST_EXTERNAL + 1, 0, None)}
+    return Schedule([Stage(plan.steps, places)], 0, 2)
 
 
 def contiguous(array: Array) -> Array:

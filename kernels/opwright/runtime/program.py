@@ -8,12 +8,12 @@ from typing import Any
 
 from opwright.core.call import Backend
 from opwright.core.dtypes import Array
-from opwright.core.memory import address_of, aligned_copy, aligned_empty
+from opwright.core.memory import aligned_copy, aligned_empty
 from opwright.core.tensor import TensorInfo
 from opwright.cpu.plan import HostStep, Packing, Plan, Step
 from opwright.ops.contract import Arrays, Infos, Node
 from opwright.runtime.arena import Lifetime, pack, peak_live_bytes
-from opwright.runtime.schedule import ABSOLUTE, ARENA, FIRST_EXTERNAL, Place, Schedule, Stage
+from opwright.runtime.schedule import ARENA, FIRST_EXTERNAL, Place, Schedule, Stage
 from opwright.runtime.selection import VIEW, plan_node
 
 PackedWeights = dict[Hashable, Array]
@@ -100,23 +100,23 @@ class Program:
             return Place(*self._places[key], info)
         assert isinstance(key, str)
         constant = self._constants[key]
-        return _fixed(constant if constant.flags.c_contiguous else aligned_copy(constant), info)
+        return Place.fixed(constant if constant.flags.c_contiguous else aligned_copy(constant), info)
 
     def _stage(self, index: int, task: Task, plan: Plan) -> Stage:
         infos: Infos = task.node.inputs | task.node.outputs
         ports = {**task.inputs, **task.outputs}
         places = {port: self._place(self._root(name), infos[port]) for port, name in ports.items() if port in infos}
         places |= {name: self._place((index, name), info) for name, info in plan.temporaries.items()}
-        places |= {name: _fixed(aligned_copy(table), None) for name, table in plan.tables.items()}
+        places |= {name: Place.fixed(aligned_copy(table)) for name, table in plan.tables.items()}
         steps: list[Step | HostStep] = []
         for name, packing in plan.packings.items():
             if self._is_constant(task, packing):
                 key = (name, packing.form, *(self._root(task.inputs[port]) for port in packing.sources))
                 if key not in self._packed:
                     array = aligned_empty(packing.info.shape, packing.info.dtype.numpy)
-                    Schedule([Stage(packing.steps, {**places, name: _fixed(array, packing.info)})], 0, 0).run([])
+                    Schedule([Stage(packing.steps, {**places, name: Place.fixed(array, packing.info)})], 0, 0).run([])
                     self._packed.setdefault(key, array)
-                places[name] = _fixed(self._packed[key], packing.info)
+                places[name] = Place.fixed(self._packed[key], packing.info)
             else:
                 places[name] = self._place((index, name), packing.info)
                 steps += packing.steps
@@ -146,7 +146,3 @@ class Program:
             results[name] = out[name] if name in out else aligned_empty(array.shape, array.dtype)
             results[name][...] = array
         return {name: results[name] for name in self._outputs}
-
-
-def _fixed(array: Array, info: TensorInfo | None) -> Place:
-    return Place(ABSOLUTE, address_of(array), info, array)

@@ -16,7 +16,7 @@ from opwright.runtime import table_format as fmt
 from opwright.runtime.table_format import ABSOLUTE, ARENA, FIRST_EXTERNAL
 from opwright.runtime.workspace import Workspace, borrow, give_back
 
-__all__ = ["ABSOLUTE", "ARENA", "FIRST_EXTERNAL", "Place", "Schedule", "Stage"]
+__all__ = ["ARENA", "FIRST_EXTERNAL", "Place", "Schedule", "Stage"]
 
 # A piece of a step should outlast the few hundred nanoseconds that claiming it and meeting at the barrier cost.
 _LEAST_PIECE_COST = 2_000
@@ -32,6 +32,10 @@ class Place(NamedTuple):
     info: TensorInfo | None
     array: Array | None = None
     """The memory of an ABSOLUTE place, kept alive."""
+
+    @classmethod
+    def fixed(cls, array: Array, info: TensorInfo | None = None) -> "Place":
+        return cls(ABSOLUTE, address_of(array), info, array)
 
 
 class Stage(NamedTuple):

@@ -1,0 +1,188 @@
+"""Turns a kernel, a Python function of (argument block, begin, end), into native code.
+
+Numba's own cache goes stale when a helper in another file changes, misses on closures, and raises on a read-only
+folder. So the machine code is kept here instead, under a hash of the target and of every source that shaped it.
+"""
+
+import contextlib
+import hashlib
+import inspect
+import os
+import re
+import tempfile
+import threading
+from collections.abc import Callable, Iterator
+from functools import cache, wraps
+from pathlib import Path
+from typing import Any, ParamSpec, TypeVar
+
+import llvmlite.binding as llvm
+import numba
+from numba.core import compiler, lowering, typed_passes
+from numba.core.compiler_machinery import register_pass
+
+import opwright
+from opwright.core.dtypes import DType
+from opwright.core.settings import settings
+from opwright.cpu import target
+from opwright.cpu.plan import Buffer
+from opwright.cpu.vector.arithmetic import bitcast, convert
+from opwright.cpu.vector.bridge import inline
+from opwright.cpu.vector.control import keep_as_written
+from opwright.cpu.vector.system import pointer_at, words_at
+
+Choices = ParamSpec("Choices")
+Block = TypeVar("Block", bound=tuple[Any, ...])
+KernelFunction = Callable[[int, int, int], None]
+
+Address = Any
+"""In an argument block: a Buffer to the planner, and a Pointer to the kernel."""
+
+
+def unpacker(block_type: type[Block], **pointers: DType) -> Callable[[int], Block]:
+    """Gives a kernel its arguments as the NamedTuple that the planner filled.
+
+    `pointers` gives each Address field's element type. An `int` is 64 bits wide, and a `float` arrives as float32
+    unless `pointers` names it as float64.
+    """
+
+    def read(kind: Any, name: str, words: Iterator[Any]) -> Any:
+        if inspect.isclass(kind) and issubclass(kind, tuple):
+            return kind(*(read(part, field, words) for field, part in kind.__annotations__.items()))
+        word = next(words)
+        if kind in (Address, Buffer):
+            return pointer_at(word, pointers[name])
+        if kind is float:
+            return convert(bitcast(word, DType.FLOAT64), pointers.get(name, DType.FLOAT32))
+        return word != 0 if kind is bool else word
+
+    @inline
+    def unpack(block: int) -> Any:
+        words = words_at(block)
+        return read(block_type, "", (words[index] for index in range(1 << 16)))
+
+    return unpack
+
+
+class _Lower(lowering.Lower):  # type: ignore[misc]
+    def lower_inst(self, instruction: Any) -> None:
+        super().lower_inst(instruction)
+        if isinstance(instruction, numba.core.ir.Jump | numba.core.ir.Branch):
+            keep_as_written(self.builder.block.terminator)
+
+
+@register_pass(mutates_CFG=True, analysis_only=False)
+class _Lowering(typed_passes.NativeLowering):  # type: ignore[misc]
+    _name = "opwright_lowering"
+    lowering_class = _Lower
+
+
+class _Pipeline(compiler.CompilerBase):  # type: ignore[misc]
+    """Numba's own, except that loops stay as they are written."""
+
+    def define_pipelines(self) -> list[Any]:
+        manager = compiler.DefaultPassBuilder.define_nopython_pipeline(self.state)
+        manager.passes = [(_Lowering if it is typed_passes.NativeLowering else it, text) for it, text in manager.passes]
+        return [manager]
+
+
+_OPTIONS = {"error_model": "numpy", "_nrt": False, "no_rewrites": True, "pipeline_class": _Pipeline}
+
+
+def subroutine(function: Any) -> Any:
+    """A part of a kernel that has loops of its own. Straight-line code compiles faster as `vec.inline`."""
+    return numba.njit(function, forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
+
+
+class Variant:
+    """One kernel for one choice of types and tile. It is compiled, or loaded from the cache, on first use."""
+
+    def __init__(self, name: str, module: str, define: Callable[[], KernelFunction]) -> None:
+        self.name, self._module, self._define = name, module, define
+        self._lock = threading.Lock()
+        self._address = 0
+
+    @property
+    def address(self) -> int:
+        with self._lock:
+            if not self._address:
+                self._address = _link(*self._machine_code())
+        return self._address
+
+    def assembly(self) -> str:
+        return str(self._compile()._library.get_asm_str())
+
+    def _compile(self) -> Any:
+        word = numba.types.int64
+        return numba.cfunc(numba.types.void(word, word, word), **_OPTIONS)(self._define())
+
+    def _machine_code(self) -> tuple[str, bytes]:
+        identity = (self.name, _source_hash(self._module), target.TRIPLE, target.CPU_NAME, target.FEATURE_LIST)
+        key = hashlib.sha256(repr((*identity, numba.__version__)).encode()).hexdigest()
+        path = settings().cache_dir / f"{self.name.partition('(')[0]}-{key[:32]}.kernel"
+        with contextlib.suppress(OSError):
+            stored = path.read_bytes()
+            if hashlib.sha256(stored[32:]).digest() == stored[:32]:
+                symbol, _, code = stored[32:].partition(b"\n")
+                return symbol.decode(), code
+        compiled = self._compile()
+        code = compiled._library.serialize_using_object_code()[2][0]
+        body = compiled.native_name.encode() + b"\n" + code
+        with contextlib.suppress(OSError):
+            path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+            with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
+                file.write(hashlib.sha256(body).digest() + body)
+            os.chmod(file.name, 0o644)
+            os.replace(file.name, path)
+        return compiled.native_name, code
+
+
+def family(define: Callable[Choices, KernelFunction]) -> Callable[Choices, Variant]:
+    """Declares kernels that differ by a few choices made when compiling. `define` gives the function for each."""
+
+    @wraps(define)
+    def variant(*choices: Choices.args, **named: Choices.kwargs) -> Variant:
+        return Variant(f"{define.__name__}{choices}{named or ''}", define.__module__, lambda: define(*choices, **named))
+
+    return cache(variant)  # type: ignore[return-value]
+
+
+def _link(symbol: str, code: bytes) -> int:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    machine = llvm.Target.from_triple(target.TRIPLE).create_target_machine(jit=True)
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
+    engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+    engine.finalize_object()
+    address: int = engine.get_function_address(symbol)
+    assert address, f"{symbol} is not in its machine code"
+    # Never freed: a worker thread may still be inside the code while the interpreter shuts down.
+    engine.detach()
+    return address
+
+
+@cache
+def _source_hash(module: str) -> str:
+    """Of a module and of all that it imports, directly or not, from the CPU back end and the runtime."""
+    digest, seen, waiting = hashlib.sha256(), set(), [module]
+    while waiting:
+        if (name := waiting.pop()) in seen:
+            continue
+        seen.add(name)
+        text, imported = _source(name)
+        digest.update(text)
+        waiting += imported
+    return digest.hexdigest()
+
+
+@cache
+def _source(module: str) -> tuple[bytes, list[str]]:
+    base = Path(opwright.__file__).parent.parent.joinpath(*module.split("."))
+    path = base / "__init__.py" if base.is_dir() else base.with_suffix(".py")
+    if not path.is_file():
+        return b"", []
+    text = path.read_bytes()
+    imported = []
+    for package, names in re.findall(r"from (opwright\.(?:cpu|runtime)\S*) import (\([^)]*|.*)", text.decode()):
+        imported += [package, *(f"{package}.{name}" for name in re.findall(r"\b[a-z_]\w*", names))]
+    return text, imported

@@ -1,0 +1,128 @@
+"""Native code that walks a table of steps, alone or with helpers.
+
+A step is cut into pieces. Each thread claims its own pieces first, which keeps rows in the cache of the core that
+wrote them, and then any that others have left. So nobody ever waits for a helper that has not turned up.
+"""
+
+from typing import Any
+
+from opwright.cpu.compiler import KernelFunction, family, subroutine
+from opwright.cpu.vector.system import (
+    address_in,
+    atomic_add,
+    atomic_load,
+    atomic_swap,
+    call_at,
+    pause,
+    stack_words,
+    words_at,
+)
+from opwright.runtime.table_format import (
+    CODE,
+    COUNTERS,
+    FIRST_ROW,
+    ITEMS,
+    JOB_THREADS,
+    JOB_WORDS,
+    LINE_WORDS,
+    MOST_WORDS,
+    PIECES,
+    ROW_HEAD,
+    ROW_WORDS,
+    SCRATCH,
+    SCRATCH_BYTES,
+    STOP_ROW,
+    TABLE,
+    THREADS,
+    WORD_COUNT,
+)
+
+# The words that a team shares, a cache line apart: the open job, a count of jobs so far, how many helpers are inside
+# a job, and the address of sched_yield.
+OPEN_JOB, JOB_NUMBER, HELPERS_INSIDE, YIELD, TEAM_WORDS = 0, 1, LINE_WORDS, 2 * LINE_WORDS, 3 * LINE_WORDS
+
+# After this many spins the awaited thread probably has no core, so ours is offered to it.
+_SPINS_BEFORE_YIELDING = 200
+# With a yield in each, these last a few hundred microseconds: long enough to stay awake between close calls.
+_IDLE_SPINS = 800
+
+
+@subroutine
+def _relax(team: Any, spins: int) -> int:
+    pause()
+    if spins >= _SPINS_BEFORE_YIELDING:
+        call_at(team[YIELD])
+    return spins + 1
+
+
+@subroutine
+def _walk(job: Any, team: Any, thread: int, threads: int) -> None:
+    block = stack_words(MOST_WORDS)
+    for index in range(job[FIRST_ROW], job[STOP_ROW]):
+        row = words_at(job[TABLE]) + index * ROW_WORDS
+        for word in range(row[WORD_COUNT]):
+            slot = row[ROW_HEAD + 2 * word]
+            own = thread * job[SCRATCH_BYTES] if slot == SCRATCH else 0
+            block[word] = job[JOB_WORDS + slot] + row[ROW_HEAD + 2 * word + 1] + own
+        if threads == 1:
+            call_at(row[CODE], address_in(block), 0, row[ITEMS])
+            continue
+
+        done = words_at(job[COUNTERS]) + (index - job[FIRST_ROW]) * (threads + 1) * LINE_WORDS
+        owners, each = row[THREADS], row[PIECES]
+        finished = 0
+        for turn in range(owners if thread < owners else 0):
+            owner = thread + turn - (owners if thread + turn >= owners else 0)
+            claimed = done + (owner + 1) * LINE_WORDS
+            while atomic_load(claimed) < each:
+                piece = atomic_add(claimed, 1)
+                if piece < each:
+                    piece += owner * each
+                    begin, end = row[ITEMS] * piece // (owners * each), row[ITEMS] * (piece + 1) // (owners * each)
+                    call_at(row[CODE], address_in(block), begin, end)
+                    finished += 1
+        if finished:
+            atomic_add(done, finished)
+        spins = 0
+        while atomic_load(done) < owners * each:
+            spins = _relax(team, spins)
+
+
+@family
+def walker() -> KernelFunction:
+    """Thread 0 leads `job`, alone if `team` is 0. Any other thread helps with the team's jobs until it is idle."""
+
+    def walk(job_address: int, team_address: int, thread: int) -> None:
+        team = words_at(team_address)
+        if thread == 0:
+            job = words_at(job_address)
+            threads = job[JOB_THREADS] if team_address else 1
+            if team_address:
+                counters = words_at(job[COUNTERS])
+                for line in range((job[STOP_ROW] - job[FIRST_ROW]) * (threads + 1)):
+                    counters[line * LINE_WORDS] = 0
+                atomic_swap(team + OPEN_JOB, job_address)
+                atomic_add(team + JOB_NUMBER, 1)
+            _walk(job, team, thread, threads)
+            if team_address:
+                # The job's memory is reused after this call, so every helper must have left it.
+                atomic_swap(team + OPEN_JOB, 0)
+                spins = 0
+                while atomic_load(team + HELPERS_INSIDE):
+                    spins = _relax(team, spins)
+            return
+
+        seen, spins = -1, 0
+        while spins < _IDLE_SPINS:
+            number = atomic_load(team + JOB_NUMBER)
+            if number == seen:
+                spins = _relax(team, spins)
+                continue
+            seen, spins = number, 0
+            atomic_add(team + HELPERS_INSIDE, 1)
+            opened = atomic_load(team + OPEN_JOB)
+            if opened and thread < words_at(opened)[JOB_THREADS]:
+                _walk(words_at(opened), team, thread, words_at(opened)[JOB_THREADS])
+            atomic_add(team + HELPERS_INSIDE, -1)
+
+    return walk
