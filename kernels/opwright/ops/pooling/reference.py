@@ -1,18 +1,13 @@
 """Pooling in plain NumPy: one pass over the output for each tap of the window."""
 
-import itertools
-from collections.abc import Iterator
-from typing import Any
-
 import numpy as np
 
 from opwright.core.dtypes import Array, DType
 from opwright.core.rounding import round_to_float, round_to_integer, saturate
 from opwright.ops.contract import Arrays, Node
 from opwright.ops.pooling.params import IndexScope, PoolKind, PoolParams, counted_range, slides_of
+from opwright.ops.taps import window_taps
 from opwright.ops.windows import Slide
-
-Index = tuple[Any, ...]
 
 
 def pool(node: Node[PoolParams], stored: Array) -> Arrays:
@@ -29,26 +24,6 @@ def pool(node: Node[PoolParams], stored: Array) -> Arrays:
     }
 
 
-def _taps(slides: tuple[Slide, ...]) -> Iterator[tuple[tuple[int, ...], Index, Index]]:
-    """In row order: each tap, the windows in which it falls inside the input, and the cells that it reads there."""
-    for combination in itertools.product(*map(_axis_taps, slides)):
-        taps, windows, cells = zip(*combination)
-        yield taps, (..., *windows), (..., *cells)
-
-
-def _axis_taps(slide: Slide) -> Iterator[tuple[int, slice, slice]]:
-    # Going from the last window to the first skips the taps that only ever see padding, however many they are.
-    tap = 0
-    for start in range((slide.windows - 1) * slide.stride - slide.before, -slide.before - 1, -slide.stride):
-        tap = max(tap, -(start // slide.dilation))
-        while tap < slide.window and start + tap * slide.dilation < slide.size:
-            shift = tap * slide.dilation - slide.before
-            first, stop = max(0, -(shift // slide.stride)), min(slide.windows, -((shift - slide.size) // slide.stride))
-            cells = slice(first * slide.stride + shift, (stop - 1) * slide.stride + shift + 1, slide.stride)
-            yield tap, slice(first, stop), cells
-            tap += 1
-
-
 def _result_shape(image: Array, slides: tuple[Slide, ...]) -> tuple[int, ...]:
     return (*image.shape[:2], *(slide.windows for slide in slides))
 
@@ -58,7 +33,7 @@ def _maxima(node: Node[PoolParams], image: Array, slides: tuple[Slide, ...]) -> 
     values = image.astype(np.float64)
     best = np.full(_result_shape(image, slides), -np.inf)
     winner = np.full((len(slides), *best.shape), -1) if params.indices else None
-    for taps, windows, cells in _taps(slides) if image.size else ():
+    for taps, windows, cells in window_taps(slides) if image.size else ():
         if winner is not None:
             wins = (winner[0][windows] < 0) | ~(np.isnan(best[windows]) | (values[cells] <= best[windows]))
             for axis, tap in enumerate(taps):
@@ -109,7 +84,7 @@ def _means(node: Node[PoolParams], image: Array, slides: tuple[Slide, ...]) -> A
     if params.kind is PoolKind.L2:
         terms = as_accumulated(terms * terms)
     sums = np.zeros(_result_shape(image, slides))
-    for _, windows, cells in _taps(slides) if image.size else ():
+    for _, windows, cells in window_taps(slides) if image.size else ():
         sums[windows] = as_accumulated(sums[windows] + terms[cells])
 
     divisors = _cells_within(slides, [counted_range(params, slide) for slide in slides])

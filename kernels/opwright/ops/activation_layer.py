@@ -1,0 +1,85 @@
+"""An activation function as an operator of its own."""
+
+import math
+
+import numpy as np
+
+from opwright.core.dtypes import EIGHT_BIT, FLOATS, INTEGERS, Array, DType
+from opwright.core.rounding import Rounding
+from opwright.core.status import Code
+from opwright.core.tensor import Quantization, TensorInfo
+from opwright.ops.activations import Activation, ActivationFunction
+from opwright.ops.contract import Arrays, Example, Infos, Node, Operator, by_convention
+from opwright.ops.quantized import Arithmetic, every_stored_value, quantized_output, real_values, stored_values
+from opwright.ops.registry import register
+from opwright.ops.rules import Rules
+
+_TABULATED = (*EIGHT_BIT, DType.INT16, DType.UINT16)
+
+
+class ActivationParams(Activation):
+    fixed_output_quantization: bool = by_convention(True, onnx=False, pytorch=False)
+    """Whether a quantised logistic or tanh must span its range: in 8 bits, scale 1/256 or 1/128."""
+    arithmetic: Arithmetic = by_convention(Arithmetic.EXACT, tflite=Arithmetic.TFLITE)
+
+
+def _range_quantization(function: ActivationFunction, dtype: DType) -> Quantization | None:
+    if function not in (ActivationFunction.LOGISTIC, ActivationFunction.TANH):
+        return None
+    low, high = dtype.limits
+    if function is ActivationFunction.LOGISTIC and dtype is not DType.INT16:
+        return Quantization(scale=(1 / (high - low + 1),), zero_point=(low,))
+    return Quantization(scale=(2 / (high - low + 1),), zero_point=((low + high + 1) // 2,))
+
+
+def activation_table(
+    activation: Activation, source: TensorInfo, output: TensorInfo, arithmetic: Arithmetic = Arithmetic.EXACT
+) -> Array:
+    """The output for every 8- or 16-bit input, indexed by the input's bits read as an unsigned number."""
+    stored = every_stored_value(source.dtype)
+    rounding = Rounding.HALF_AWAY if arithmetic is Arithmetic.TFLITE else Rounding.HALF_EVEN
+    with np.errstate(all="ignore"):
+        return stored_values(activation.apply(real_values(stored, source)), output, rounding)
+
+
+def look_up(table: Array, stored: Array) -> Array:
+    return np.asarray(table[stored.view(f"u{stored.itemsize}")])
+
+
+class ActivationLayer(Operator[ActivationParams]):
+    """One activation function on every element. Integers of 32 and 64 bits take only the functions that clamp."""
+
+    name = "activation"
+    params = ActivationParams
+    example = Example({"function": "leaky_relu", "a": 0.1}, {"input": {"shape": [2, 8], "dtype": "float32"}})
+
+    def infer(self, rules: Rules, params: ActivationParams) -> tuple[ActivationParams, Infos]:
+        source, params = rules.inputs["input"], params.resolved(rules)
+        if not rules.dtype("input", FLOATS + INTEGERS) or source.dtype.is_float:
+            return params, {"output": source}
+        if source.dtype not in _TABULATED:
+            message = f"{source.dtype} takes only identity and the ReLUs, unquantised; cast or dequantise it first"
+            fits = params.clamp() and not source.quantization
+            rules.require(fits, "integer_activation", "params.function", message, code=Code.UNSUPPORTED)
+            return params, {"output": source}
+        usual = _range_quantization(params.function, source.dtype)
+        return params, {"output": quantized_output(rules, source, usual, fixed=params.fixed_output_quantization)}
+
+    def reference(self, node: Node[ActivationParams], inputs: Arrays) -> Arrays:
+        stored, params, dtype = inputs["input"], node.params, node.input.dtype
+        if dtype.is_float:
+            return {"output": stored_values(params.apply(real_values(stored, node.input)), node.output)}
+        if dtype in _TABULATED:
+            return {"output": look_up(activation_table(params, node.input, node.output, params.arithmetic), stored)}
+        lowest, highest = dtype.limits
+        low, high = (int(min(max(bound, lowest), highest)) for bound in params.clamp() or (-math.inf, math.inf))
+        return {"output": np.clip(stored, low, high)}
+
+    def matters(self, node: Node[ActivationParams], parameter: str) -> bool:
+        if parameter != "arithmetic" or node.input.dtype not in _TABULATED:
+            return False
+        exact, other = (activation_table(node.params, node.input, node.output, way) for way in Arithmetic)
+        return not np.array_equal(exact, other)
+
+
+register(ActivationLayer())

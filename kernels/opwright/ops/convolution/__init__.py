@@ -1,0 +1,1 @@
+"""Convolution over two or three spatial axes: plain, grouped, depthwise and transposed."""

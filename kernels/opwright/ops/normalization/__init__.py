@@ -1,0 +1,1 @@
+"""Normalisations: by given statistics, by a tensor's own, and by norms."""

@@ -1,0 +1,49 @@
+"""Between stored integers and the real numbers that they stand for, in float64."""
+
+import numpy as np
+
+from opwright.core.dtypes import Array, DType
+from opwright.core.rounding import Rounding, round_to_float, round_to_integer, saturate
+from opwright.core.schema import Choice
+from opwright.core.tensor import UNIT_QUANTIZATION, Quantization, TensorInfo
+from opwright.ops.rules import Rules
+
+
+class Arithmetic(Choice):
+    """How a quantised result is reached: rounded once from the real answer, or by the steps of TFLite's reference
+    kernels, which are mostly fixed point."""
+
+    EXACT = "exact"
+    TFLITE = "tflite"
+
+
+def real_values(stored: Array, info: TensorInfo) -> Array:
+    if not info.quantization:
+        return stored.astype(np.float64)
+    scales, zero_points = info.quantization.along(info.rank)
+    return np.asarray((stored.astype(np.float64) - zero_points) * scales)
+
+
+def stored_values(real: Array, info: TensorInfo, rounding: Rounding = Rounding.HALF_EVEN) -> Array:
+    """Rounded once into a float or quantised tensor. A quantised NaN is the zero point."""
+    if info.dtype.is_float:
+        return round_to_float(real, info.dtype)
+    scales, zero_points = (info.quantization or UNIT_QUANTIZATION).along(np.ndim(real))
+    return saturate(round_to_integer(np.nan_to_num(real / scales), rounding) + zero_points, info.dtype)
+
+
+def every_stored_value(dtype: DType) -> Array:
+    """All values of an 8- or 16-bit type, ordered by their bits: the inputs of a lookup table."""
+    return np.arange(256**dtype.itemsize, dtype=f"u{dtype.itemsize}").view(dtype.numpy)
+
+
+def quantized_output(
+    rules: Rules, source: TensorInfo, usual: Quantization | None = None, *, fixed: bool = False
+) -> TensorInfo:
+    """An output like `source`. If that is an integer, its quantisation is the stated, the usual or the source's own."""
+    if source.dtype.is_float:
+        return source
+    stated = rules.stated().quantization
+    rules.whole_tensor_quantization(source.quantization, "inputs.input")
+    rules.whole_tensor_quantization(stated, "outputs.output")
+    return source.replace(quantization=usual if usual and fixed else stated or usual or source.quantization)

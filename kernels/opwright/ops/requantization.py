@@ -1,0 +1,143 @@
+"""How an int32 sum of products becomes an 8-bit result."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from opwright.core.dtypes import Array, DType
+from opwright.core.rounding import Rounding, round_to_integer
+from opwright.core.schema import Choice, Ints
+from opwright.core.tensor import UNIT_QUANTIZATION, TensorInfo
+from opwright.ops.activations import NO_ACTIVATION, FusedActivation
+from opwright.ops.contract import Node, Params, by_convention
+from opwright.ops.fixed_point import HIGHEST, scale_rounding_twice, split_multiplier
+
+
+class Requantization(Choice):
+    """How sum * m becomes an integer, where m = multiplier * 2^(shift - 31).
+
+    double_rounding: gemmlowp's high multiply (ties up), then its shift (ties away from zero).
+    single_rounding, also called half_up: the 64-bit product, plus a half, shifted right.
+    truncate: the 64-bit product shifted right, which rounds down.
+    float32: a float32 product, ties to even. float64: a float64 product, ties away from zero.
+    """
+
+    DOUBLE_ROUNDING = "double_rounding"
+    SINGLE_ROUNDING = "single_rounding"
+    HALF_UP = "half_up"
+    TRUNCATE = "truncate"
+    FLOAT32 = "float32"
+    FLOAT64 = "float64"
+
+    @property
+    def is_fixed_point(self) -> bool:
+        return self not in (Requantization.FLOAT32, Requantization.FLOAT64)
+
+    @property
+    def canonical(self) -> "Requantization":
+        return Requantization.SINGLE_ROUNDING if self is Requantization.HALF_UP else self
+
+
+class MultiplierPrecision(Choice):
+    """How m = input scale * weight scale / output scale is worked out: both steps in float32, both in float64, or
+    only the product in float32. by_dtype is float32_product for uint8 and float64 for other inputs."""
+
+    FLOAT32 = "float32"
+    FLOAT64 = "float64"
+    FLOAT32_PRODUCT = "float32_product"
+    BY_DTYPE = "by_dtype"
+
+
+class WeightedParams(Params):
+    """What convolutions and matrix products share."""
+
+    activation: FusedActivation = NO_ACTIVATION
+    """Applied after the bias. On 8 bits a ReLU narrows the clamp, and any other is a second pass over the output."""
+    requantization: Requantization = by_convention(
+        Requantization.DOUBLE_ROUNDING, onnx=Requantization.FLOAT32, pytorch=Requantization.FLOAT32
+    )
+    multiplier_precision: MultiplierPrecision = by_convention(
+        MultiplierPrecision.FLOAT32, tflite=MultiplierPrecision.BY_DTYPE
+    )
+    multiplier: Ints | None = None
+    """With `shift`, it replaces the scales: one from 0 to 2^31 - 1, or one for each output channel."""
+    shift: Ints | None = None
+    """From -31 to 31; positive goes left. For (sum * multiplier) >> n, it is 31 - n."""
+
+
+@dataclass(frozen=True)
+class Requantizer:
+    """clamp(round(sum * m) + zero_point, low, high). The arrays have one entry, or one for each output channel."""
+
+    mode: Requantization
+    multiplier: Array
+    shift: Array
+    scale: Array
+    """m itself, for the modes float32 and float64, and of that type."""
+    zero_point: int
+    low: int
+    high: int
+
+    def apply(self, sums: Array) -> Array:
+        """On int64 values in int32's range, whose last axis is the channels."""
+        right = 31 - self.shift
+        match self.mode:
+            case Requantization.DOUBLE_ROUNDING:
+                steps = scale_rounding_twice(sums, self.multiplier, self.shift)
+            case Requantization.SINGLE_ROUNDING | Requantization.HALF_UP:
+                steps = (sums * self.multiplier + (1 << right >> 1)) >> right
+            case Requantization.TRUNCATE:
+                steps = (sums * self.multiplier) >> right
+            case Requantization.FLOAT32:
+                steps = np.rint(sums.astype(np.float32) * self.scale).astype(np.float64)
+            case Requantization.FLOAT64:
+                steps = round_to_integer(sums * self.scale, Rounding.HALF_AWAY)
+        return np.asarray(np.clip(steps + self.zero_point, self.low, self.high))
+
+
+def make_requantizer(
+    mode: Requantization, real: Array, integers: tuple[Array, Array], zero_point: int, bounds: tuple[int, int]
+) -> Requantizer:
+    # Any larger factor saturates every sum but 0, which an infinite one would turn into NaN.
+    scale = np.minimum(real, HIGHEST).astype(np.float32 if mode is Requantization.FLOAT32 else np.float64)
+    return Requantizer(mode, *integers, scale, zero_point, *bounds)
+
+
+def real_multipliers(
+    source: TensorInfo, weights: TensorInfo, output: TensorInfo, precision: MultiplierPrecision
+) -> Array:
+    scales = (weights.quantization or UNIT_QUANTIZATION).scales
+    with np.errstate(over="ignore", under="ignore"):
+        if precision is MultiplierPrecision.FLOAT32:
+            return np.asarray(scales * source.scale / output.scale, np.float64)
+        if precision is MultiplierPrecision.FLOAT32_PRODUCT:
+            return np.asarray(scales * source.scale, np.float64) / output.scale
+        return scales.astype(np.float64) * source.scale / output.scale
+
+
+def operands_of(node: Node[Any]) -> tuple[TensorInfo, TensorInfo]:
+    """`input` and `weights`, or `a` and `b`."""
+    return (node.inputs["a"], node.inputs["b"]) if "a" in node.inputs else (node.input, node.inputs["weights"])
+
+
+def requantizer_of(node: Node[Any]) -> Requantizer | None:
+    """For a node with WeightedParams. None if nothing is requantised: floats, plain integers, or raw int32 sums.
+
+    The bounds include a fused ReLU. If `activation.clamp()` is None, `activation_table` must follow.
+    """
+    params: WeightedParams = node.params
+    if not requantizes(node.output.dtype):
+        return None
+    if params.multiplier is None or params.shift is None:
+        real = real_multipliers(*operands_of(node), node.output, params.multiplier_precision)
+        multiplier, shift = split_multiplier(real)
+    else:
+        multiplier, shift = np.broadcast_arrays(np.array(params.multiplier, np.int64), np.array(params.shift, np.int64))
+        real = np.ldexp(multiplier.astype(np.float64), shift - 31)
+    bounds = params.activation.stored_bounds(node.output)
+    return make_requantizer(params.requantization, real, (multiplier, shift), node.output.zero_point, bounds)
+
+
+def requantizes(output: DType) -> bool:
+    return output.is_integer and output.itemsize == 1

@@ -1,0 +1,119 @@
+"""Softmax and its logarithm."""
+
+import math
+
+import numpy as np
+from pydantic import FiniteFloat
+
+from opwright.core.dtypes import EIGHT_BIT, FLOATS, Array, DType
+from opwright.core.rounding import saturate
+from opwright.core.schema import Int
+from opwright.core.tensor import Quantization
+from opwright.ops import fixed_point
+from opwright.ops.contract import Arrays, Example, Infos, Node, Operator, Params, by_convention
+from opwright.ops.quantized import Arithmetic, quantized_output, real_values, stored_values
+from opwright.ops.registry import register
+from opwright.ops.rules import Rules
+
+# Integer bits of TFLite's fixed-point differences from the maximum, and of its sum of exponentials.
+DIFFERENCE_BITS, SUM_BITS = 5, 12
+
+
+class SoftmaxParams(Params):
+    axis: Int = -1
+    beta: FiniteFloat = 1.0
+    """The inputs are multiplied by it first."""
+    fixed_output_quantization: bool = by_convention(True, onnx=False, pytorch=False)
+    """Whether an 8-bit output must have scale 1/256 from the type's lowest value (log_softmax: 1/16 to its highest)."""
+    arithmetic: Arithmetic = by_convention(Arithmetic.EXACT, tflite=Arithmetic.TFLITE)
+
+
+def difference_scaling(node: Node[SoftmaxParams]) -> tuple[Array, Array]:
+    """The multiplier and shift that take a difference of stored values to Q5."""
+    beta = float(np.float32(node.params.beta))
+    return fixed_point.split_multiplier(beta * node.input.scale * 2.0 ** (31 - DIFFERENCE_BITS))
+
+
+def fixed_point_exponentials(node: Node[SoftmaxParams]) -> Array:
+    """For the arithmetic tflite: exp(-beta * scale * d) in Q0 for d = max - x from 0 to 255, or 0 if out of range."""
+    multiplier, shift = difference_scaling(node)
+    distances = np.arange(256)
+    radius = math.floor((2**DIFFERENCE_BITS - 1) * 2.0 ** (31 - DIFFERENCE_BITS - int(shift)))
+    scaled = fixed_point.scale_rounding_twice(-distances, multiplier, shift)
+    return np.where(distances <= radius, fixed_point.exp_of_negative(scaled, DIFFERENCE_BITS), 0)
+
+
+class _Softmax(Operator[SoftmaxParams]):
+    params = SoftmaxParams
+    example = Example({"axis": -1}, {"input": {"shape": [2, 10], "dtype": "float32"}})
+
+    def usual_quantization(self, dtype: DType) -> Quantization:
+        raise NotImplementedError
+
+    def infer(self, rules: Rules, params: SoftmaxParams) -> tuple[SoftmaxParams, Infos]:
+        source = rules.inputs["input"]
+        rules.dtype("input", FLOATS + EIGHT_BIT)
+        explicit = params.replace(axis=rules.axis("axis", params.axis, source.rank))
+        if source.dtype not in EIGHT_BIT:
+            return explicit, {"output": source}
+        is_fixed_point = params.arithmetic is Arithmetic.TFLITE
+        message = f"the arithmetic tflite needs a positive beta, not {params.beta}"
+        rules.require(params.beta > 0 or not is_fixed_point, "beta_positive", "params.beta", message)
+        fixed = params.fixed_output_quantization or is_fixed_point
+        return explicit, {"output": quantized_output(rules, source, self.usual_quantization(source.dtype), fixed=fixed)}
+
+    def matters(self, node: Node[SoftmaxParams], parameter: str) -> bool:
+        return parameter == "arithmetic" and node.input.dtype in EIGHT_BIT
+
+
+def _below_maximum(node: Node[SoftmaxParams], stored: Array) -> Array:
+    scaled = real_values(stored, node.input) * node.params.beta
+    return np.asarray(scaled - scaled.max(node.params.axis, keepdims=True))
+
+
+def _uses_fixed_point(node: Node[SoftmaxParams]) -> bool:
+    return node.params.arithmetic is Arithmetic.TFLITE and node.input.dtype in EIGHT_BIT
+
+
+def _fixed_point_terms(node: Node[SoftmaxParams], stored: Array) -> tuple[Array, Array, Array]:
+    """Each element's distance from the maximum, its exponential in Q0, and their sums in Q12."""
+    axis = node.params.axis
+    distances = stored.max(axis, keepdims=True).astype(np.int64) - stored
+    exponentials = fixed_point_exponentials(node)[distances]
+    sums = fixed_point.rounding_shift_right(exponentials, SUM_BITS).sum(axis, keepdims=True)
+    return distances, exponentials, np.minimum(sums, fixed_point.HIGHEST)
+
+
+class Softmax(_Softmax):
+    """exp(beta * x) over its sum along one axis."""
+
+    name = "softmax"
+
+    def usual_quantization(self, dtype: DType) -> Quantization:
+        return Quantization(scale=(1 / 256,), zero_point=(dtype.limits[0],))
+
+    def reference(self, node: Node[SoftmaxParams], inputs: Arrays) -> Arrays:
+        if _uses_fixed_point(node):
+            _, exponentials, sums = _fixed_point_terms(node, inputs["input"])
+            reciprocal, shift = fixed_point.reciprocal(sums, SUM_BITS)
+            steps = fixed_point.rounding_shift_right(fixed_point.high_multiply(reciprocal, exponentials), shift + 23)
+            return {"output": saturate(steps + node.output.zero_point, node.output.dtype)}
+        exponentials = np.exp(_below_maximum(node, inputs["input"]))
+        return {"output": stored_values(exponentials / exponentials.sum(node.params.axis, keepdims=True), node.output)}
+
+
+class LogSoftmax(_Softmax):
+    """The logarithm of softmax."""
+
+    name = "log_softmax"
+
+    def usual_quantization(self, dtype: DType) -> Quantization:
+        return Quantization(scale=(1 / 16,), zero_point=(dtype.limits[1],))
+
+    def reference(self, node: Node[SoftmaxParams], inputs: Arrays) -> Arrays:
+        below = _below_maximum(node, inputs["input"])
+        logarithms = below - np.log(np.exp(below).sum(node.params.axis, keepdims=True))
+        return {"output": stored_values(logarithms, node.output)}
+
+
+register(Softmax(), LogSoftmax())
