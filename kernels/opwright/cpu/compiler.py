@@ -21,7 +21,6 @@ import numba
 from numba.core import compiler, lowering, typed_passes
 from numba.core.compiler_machinery import register_pass
 
-import opwright
 from opwright.core.dtypes import DType
 from opwright.core.settings import settings
 from opwright.cpu import target
@@ -177,7 +176,7 @@ def _source_hash(module: str) -> str:
 
 @cache
 def _source(module: str) -> tuple[bytes, list[str]]:
-    base = Path(opwright.__file__).parent.parent.joinpath(*module.split("."))
+    base = Path(__file__).parents[2].joinpath(*module.split("."))
     path = base / "__init__.py" if base.is_dir() else base.with_suffix(".py")
     if not path.is_file():
         return b"", []

@@ -31,7 +31,7 @@ class Team:
         libc.calloc.restype = ctypes.c_void_p
         # Never freed: helpers may still read it while the interpreter shuts down.
         self.shared: int = libc.calloc(TEAM_WORDS, 8)
-        yield_address = ctypes.cast(libc.sched_yield, ctypes.c_void_p).value
+        yield_address = ctypes.cast(libc.sched_yield, ctypes.c_void_p).value or 0
         (ctypes.c_int64 * TEAM_WORDS).from_address(self.shared)[YIELD] = yield_address
         self._helpers: list[_Helper] = []
         self._held = threading.Lock()

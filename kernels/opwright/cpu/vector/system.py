@@ -38,18 +38,18 @@ def call_at(address: Any, *words: Any) -> None:
 
 
 @inline
-def atomic_add(counter: Pointer, amount: Any) -> Value:
+def atomic_add(counter: Pointer, amount: Any) -> Any:
     """Returns the value before."""
     return Value(DType.INT64, None, builder().atomic_rmw("add", counter.typed(None), as_value(amount).ir, "seq_cst"))
 
 
 @inline
-def atomic_swap(word: Pointer, value: Any) -> Value:
+def atomic_swap(word: Pointer, value: Any) -> Any:
     return Value(DType.INT64, None, builder().atomic_rmw("xchg", word.typed(None), as_value(value).ir, "seq_cst"))
 
 
 @inline
-def atomic_load(word: Pointer) -> Value:
+def atomic_load(word: Pointer) -> Any:
     return Value(DType.INT64, None, builder().load_atomic(word.typed(None), "seq_cst", 8))
 
 

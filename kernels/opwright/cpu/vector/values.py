@@ -124,9 +124,9 @@ class Pointer:
         return Pointer(self.dtype, builder().gep(self.ir, [offset.ir]))
 
     def __sub__(self, index: Any) -> Pointer:
-        return self + -index
+        return self.__add__(-index)
 
-    def __getitem__(self, index: Any) -> Value:
+    def __getitem__(self, index: Any) -> Any:
         return Value(self.dtype, None, builder().load((self + index).typed(None), align=1))
 
     def __setitem__(self, index: Any, value: Any) -> None:
