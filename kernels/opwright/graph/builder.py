@@ -33,7 +33,7 @@ class Operation:
     inputs: Mapping[str, Tensor]
     outputs: Mapping[str, Tensor]
     sources: tuple[int, ...]
-    """The indices, ascending, of the graph's nodes whose work it does."""
+    """The indices of the graph's nodes whose work it does, the main one first."""
 
     @property
     def name(self) -> str:
@@ -143,7 +143,7 @@ class Builder:
         stated = {port: parse(TensorSpec, it, f"outputs.{port}") for port, it in (outputs or {}).items()}
         infos = {port: tensor.info for port, tensor in given.items()}
         node = resolve(declared, params or {}, infos, stated, convention, values).node
-        used = {port: given[port] for port in node.inputs}
+        used = {port: Tensor(given[port].key, info, given[port].is_constant) for port, info in node.inputs.items()}
         folded = all(tensor.is_constant for tensor in used.values())
         stem = self._fold(node, used) if folded else f"t{len(self.emitted)}"
         results = {port: Tensor(f"{stem}.{port}", info, folded) for port, info in node.outputs.items()}

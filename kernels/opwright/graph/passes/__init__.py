@@ -5,8 +5,24 @@ from collections.abc import Collection, Sequence
 from opwright.graph.builder import Builder
 from opwright.graph.form import Tensor
 from opwright.graph.passes.flow import Flow, Rule
+from opwright.graph.passes.fusing import fold_scale_and_shift, fuse_activation, gemm_as_matmul, merge_padding
+from opwright.graph.passes.layout import keep_channels_last
+from opwright.graph.passes.moves import drop_copies, merge_permutes, permute_as_view
+from opwright.graph.passes.spelt_out import recognise_gated_activation, recognise_layer_norm
 
-PASSES: tuple[Rule, ...] = ()
+# Constants are folded as the graph is built, and a Flow never holds a dead operation, so neither is a rule here.
+PASSES: tuple[Rule, ...] = (
+    drop_copies,
+    merge_permutes,
+    gemm_as_matmul,
+    recognise_layer_norm,
+    recognise_gated_activation,
+    fold_scale_and_shift,
+    fuse_activation,
+    merge_padding,
+    keep_channels_last,
+    permute_as_view,
+)
 
 
 def optimise(builder: Builder, targets: Sequence[Tensor], given: Collection[str], passes: Sequence[Rule]) -> Flow:

@@ -36,7 +36,7 @@ class Flow:
             elif operation not in order:
                 pending.append((operation, True))
                 pending += [(it, False) for it in map(self.producer, operation.inputs.values()) if it]
-        return sorted(order, key=lambda operation: operation.sources[-1])
+        return sorted(order, key=lambda operation: max(operation.sources))
 
     def producer(self, tensor: Tensor) -> Operation | None:
         return None if tensor.is_constant else self.builder.producers.get(tensor.key)
@@ -53,9 +53,15 @@ class Flow:
         """A tensor that is asked for counts as read, so no fusion removes it."""
         return self._readers[tensor.key]
 
+    def scalar(self, tensor: Tensor) -> float | None:
+        """The value of a constant that is one plain number."""
+        fits = tensor.is_constant and tensor.info.size == 1 and not tensor.info.quantization
+        return float(self.builder.value(tensor).item()) if fits else None
+
     def absorb(self, *operations: Operation) -> None:
-        """What is emitted from here on does these operations' work too."""
-        self.builder.sources = tuple(sorted({*self.builder.sources, *(it for op in operations for it in op.sources)}))
+        """What is emitted from here on does these operations' work too, and is counted for the first of them."""
+        sources = (*(index for operation in operations for index in operation.sources), *self.builder.sources)
+        self.builder.sources = tuple(dict.fromkeys(sources))
 
     def again(self, operation: Operation, params: Mapping[str, Any] | None = None, **inputs: Tensor) -> Tensor:
         """The same operation with some parameters and inputs changed."""
@@ -99,6 +105,13 @@ class Flow:
         results = {"output": given} if isinstance(given, Tensor) else given or {}
         kept = {port: (it.shape, it.dtype) for port, it in operation.outputs.items()}
         return results if {port: (it.shape, it.dtype) for port, it in results.items()} == kept else {}
+
+
+def is_plain(operation: Operation) -> bool:
+    """Whether an operation gives floats, and does nothing beyond what its name says."""
+    activation = getattr(operation.params, "activation", None)
+    unscaled = getattr(operation.params, "scale", 1) == 1
+    return operation.output.dtype.is_float and unscaled and (activation is None or activation.is_identity)
 
 
 def _after(tensor: Tensor, replaced: Mapping[str, Tensor]) -> Tensor:

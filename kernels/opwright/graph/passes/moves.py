@@ -1,0 +1,63 @@
+"""Passes over operations that only move elements."""
+
+from collections.abc import Sequence
+
+from opwright.graph.builder import Operation
+from opwright.graph.form import Tensor
+from opwright.graph.passes.flow import Flow
+from opwright.ops.reshaping import layout_order
+
+
+def order_of(operation: Operation | None) -> tuple[int, ...] | None:
+    """The `transpose` order, if the operation is one."""
+    if operation is None or operation.name not in ("permute", "convert_layout"):
+        return None
+    node = operation.node
+    return tuple(node.params.order) if operation.name == "permute" else layout_order(node.input, node.params.layout)
+
+
+def moves_only_ones(shape: Sequence[int], order: Sequence[int]) -> bool:
+    kept = [axis for axis in order if shape[axis] != 1]
+    return kept == sorted(kept)
+
+
+def permuted(flow: Flow, tensor: Tensor, order: Sequence[int]) -> Tensor:
+    """In one step from whatever the tensor was itself permuted from, and only once for all its readers. Untagged."""
+    quantization, producer = tensor.info.quantization, flow.producer(tensor)
+    if quantization and quantization.per_channel:
+        return flow.builder.permute(tensor, order).tagged(layout=None)
+    if producer and (earlier := order_of(producer)) is not None:
+        tensor, order = producer.inputs["input"], [earlier[axis] for axis in order]
+    key = (tensor.key, tuple(order))
+    if key not in flow.memo:
+        flow.memo[key] = flow.builder.permute(tensor.tagged(quantization=None), order)
+    return flow.memo[key].tagged(layout=None, quantization=quantization)
+
+
+def drop_copies(flow: Flow, operation: Operation) -> Tensor | None:
+    """Removes views, copies and casts that change nothing, so that they hide no pattern from the other passes."""
+    if not (operation.node.operator.is_view or operation.name in ("copy", "cast", "expand")):
+        return None
+    source, output = operation.inputs["input"], operation.output
+    same = (source.shape, source.dtype, source.info.quantization) == (
+        output.shape,
+        output.dtype,
+        output.info.quantization,
+    )
+    return source if same else None
+
+
+def merge_permutes(flow: Flow, operation: Operation) -> Tensor | None:
+    """Two permutes in a row become one, or none."""
+    order = order_of(operation)
+    if order is None or order_of(flow.producer(operation.inputs["input"])) is None:
+        return None
+    return permuted(flow, operation.inputs["input"], order)
+
+
+def permute_as_view(flow: Flow, operation: Operation) -> Tensor | None:
+    """A permute that moves only axes of size 1 leaves the bytes as they are."""
+    order = order_of(operation)
+    if order is None or not moves_only_ones(operation.node.input.shape, order):
+        return None
+    return flow.builder.reshape(operation.inputs["input"].tagged(quantization=None), operation.output.shape)
