@@ -11,6 +11,7 @@ from opwright.core.npy import native
 from opwright.core.schema import quote
 from opwright.core.status import OpwrightError, parse, refusal
 from opwright.core.tensor import TensorInfo
+from opwright.formats.tflite import arithmetic, layers, movement  # noqa: F401 (they fill BUILTINS)
 from opwright.formats.tflite.reading import File, FileOperator, FileTensor, default_options, read_file
 from opwright.formats.tflite.site import BUILTINS, Site, unsupported
 from opwright.graph.builder import Builder

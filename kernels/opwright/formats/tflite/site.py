@@ -35,6 +35,16 @@ class Site:
             raise refusal("missing_input", f"inputs[{index}]", f"input {index} is missing")
         return tensor
 
+    def stored(self, index: int) -> Tensor:
+        return self[index].tagged(quantization=None)
+
+    def number(self, index: int) -> Any:
+        """The value of an input that stands for one number."""
+        if self[index].info.size != 1:
+            message = f"input {index} must hold one number, not {list(self[index].shape)}"
+            raise refusal("value_form", f"inputs[{index}]", message)
+        return self.builder.value(self[index]).item()
+
     def image(self, index: int = 0) -> Tensor:
         return self[index].tagged(layout=Layout.NDHWC if self[index].rank == 5 else Layout.NHWC)
 

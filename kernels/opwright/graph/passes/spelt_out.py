@@ -132,7 +132,9 @@ def _normalised(flow: Flow, operation: Operation) -> Tensor | None:
     if not (squares and x and axes) or x.key != difference.inputs["a"].key:
         return None
     square = match.take(squares, "square")
-    is_square = square.inputs["input"].key == centred.key if square else match.is_multiple(squares, 1, *[centred.key] * 2)
+    is_square = (
+        square.inputs["input"].key == centred.key if square else match.is_multiple(squares, 1, *[centred.key] * 2)
+    )
     if not is_square or not axes == mean_axes == tuple(range(axes[0], x.rank)):
         return None
     flow.absorb(difference, *match.passed)
