@@ -51,3 +51,9 @@ def check_output_count(rules: Rules, count: int, field: str) -> None:
     message = f"there would be {count} outputs, above the limit of {MOST_OUTPUTS}"
     rules.require(count <= MOST_OUTPUTS, "output_count", field, message, MOST_OUTPUTS, count, code=Code.LIMIT_EXCEEDED)
     rules.stop_if_broken()
+
+
+def check_sizes(rules: Rules, parameter: str, sizes: tuple[int, ...]) -> None:
+    check_rank(rules, len(sizes), f"params.{parameter}")
+    for index, size in enumerate(sizes):
+        rules.at_least(f"{parameter}[{index}]", size, 0)

@@ -6,7 +6,7 @@ from opwright.core.dtypes import Array
 from opwright.core.schema import Choice, Ints, Pairs, quote
 from opwright.ops.contract import INPUT, Arrays, Example, Infos, Node, Operator, Params, by_convention, value_port
 from opwright.ops.elementwise.base import broadcast_shape
-from opwright.ops.movement.base import TENSOR, check_rank, distinct_axes, movable, with_shape
+from opwright.ops.movement.base import TENSOR, check_sizes, distinct_axes, movable, with_shape
 from opwright.ops.numbers import Number, check_fits, constant
 from opwright.ops.registry import register
 from opwright.ops.rules import Rules
@@ -112,12 +112,6 @@ class Pad(Operator[PadParams]):
         return parameter == "pad_with_stored_zero" and fills and node.input.zero_point != 0
 
 
-def _check_sizes(rules: Rules, parameter: str, sizes: tuple[int, ...]) -> None:
-    check_rank(rules, len(sizes), f"params.{parameter}")
-    for index, size in enumerate(sizes):
-        rules.at_least(f"{parameter}[{index}]", size, 0)
-
-
 class Expand(Operator[ExpandParams]):
     """Broadcasts the input to a shape."""
 
@@ -128,7 +122,7 @@ class Expand(Operator[ExpandParams]):
 
     def infer(self, rules: Rules, params: ExpandParams) -> tuple[ExpandParams, Infos]:
         source = movable(rules)
-        _check_sizes(rules, "shape", params.shape)
+        check_sizes(rules, "shape", params.shape)
         shape = broadcast_shape(source.shape, params.shape)
         message = f"input {list(source.shape)} does not broadcast with shape {quote(list(params.shape))}"
         rules.require(shape is not None, "broadcast", "params.shape", message)
@@ -148,7 +142,7 @@ class Tile(Operator[TileParams]):
 
     def infer(self, rules: Rules, params: TileParams) -> tuple[TileParams, Infos]:
         source = movable(rules)
-        _check_sizes(rules, "multiples", params.multiples)
+        check_sizes(rules, "multiples", params.multiples)
         multiples = (1,) * (source.rank - len(params.multiples)) + params.multiples
         sizes = (1,) * (len(multiples) - source.rank) + source.shape
         output = with_shape(source, [size * times for size, times in zip(sizes, multiples)])
