@@ -115,7 +115,7 @@ def _window_table(params: PoolParams, slide: Slide, step: int) -> Array:
     starts = np.arange(slide.windows, dtype=np.int64) * slide.stride - slide.before
 
     def taps_before(edge: int) -> Array:
-        return np.minimum((np.maximum(edge - starts, 0) + slide.dilation - 1) // slide.dilation, slide.window)
+        return np.asarray((edge - starts + slide.dilation - 1) // slide.dilation).clip(0, slide.window)
 
     low, high = counted_range(params, slide)
     counted = np.maximum(taps_before(high) - taps_before(low), 1) if _divides(params) else np.ones_like(starts)

@@ -130,7 +130,8 @@ def rint(x: Value) -> Value:
 @inline
 def round_to_int32(x: Value) -> Value:
     """Ties to even, for a float32 below 2**22: adding 1.5 * 2**23 leaves the integer in the low bits."""
-    return bitcast(x + 12582912.0, I32) - constant(I32, 0x4B400000)
+    whole: Value = bitcast(x + 12582912.0, I32) - 0x4B400000
+    return whole
 
 
 @inline
