@@ -31,3 +31,11 @@ def erfc(values: Array) -> Array:
     for coefficients in reversed(_taylor_coefficients()):
         tail = tail * step + coefficients[knot]
     return np.where(values < 0, 2 - tail, tail)
+
+
+def erf(values: Array) -> Array:
+    """Near 0, where 1 - erfc would cancel, by its own series."""
+    series = np.zeros(np.shape(values))
+    for n in reversed(range(_TERMS)):
+        series = series * -np.square(values) + 1 / (math.factorial(n) * (2 * n + 1))
+    return np.where(np.abs(values) < 0.25, 2 / math.sqrt(math.pi) * values * series, 1 - erfc(values))

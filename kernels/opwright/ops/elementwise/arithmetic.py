@@ -10,6 +10,7 @@ from opwright.core.call import Convention
 from opwright.core.dtypes import Array, DType
 from opwright.core.status import Code
 from opwright.core.tensor import TensorInfo
+from opwright.ops.activations import NO_ACTIVATION, FusedActivation
 from opwright.ops.contract import Arrays, Infos, Node, P, Params, by_convention
 from opwright.ops.elementwise import tflite_steps
 from opwright.ops.elementwise.base import (
@@ -21,7 +22,8 @@ from opwright.ops.elementwise.base import (
     check_alike,
     follows_tflite,
 )
-from opwright.ops.numbers import NUMERIC, check_real, converted, real_values, requantized, stored_values
+from opwright.ops.elementwise.fused import activated, clamped, fused_activation, with_resolved_activation
+from opwright.ops.numbers import NUMERIC, check_real, converted, real_values, requantized
 from opwright.ops.registry import register
 from opwright.ops.rules import Rules
 
@@ -30,7 +32,8 @@ _BY_255 = float(np.float32(1 / 255))
 
 
 class DivParams(QuantizedParams):
-    pass
+    activation: FusedActivation = NO_ACTIVATION
+    """Applied to the result. Integer results fuse only the ReLUs."""
 
 
 class AddParams(DivParams):
@@ -71,19 +74,20 @@ class Arithmetic(Binary[P]):
         check_real(rules, "b", NUMERIC)
         dtype = self.check_types(rules)
         output = requantized(rules, broadcast(rules, ("a", "b")).replace(dtype=dtype))
-        return params, {"output": output}
+        return with_resolved_activation(rules, params, output), {"output": output}
 
     def reference(self, node: Node[P], inputs: Arrays) -> Arrays:
         (a, b), output = (node.inputs[port] for port in "ab"), node.output
+        activation = fused_activation(node.params)
         if output.dtype.is_integer and not output.quantization:
-            return {"output": self.integer(inputs["a"], inputs["b"], node)}
+            return {"output": clamped(self.integer(inputs["a"], inputs["b"], node), activation, output)}
         if self.tflite and follows_tflite(node):
             scales = (a.scale, b.scale, output.scale / getattr(node.params, "scale", 1.0))
             centred = tflite_steps.centred(inputs["a"], a), tflite_steps.centred(inputs["b"], b)
             steps = self.tflite(*centred, scales, 8 * output.dtype.itemsize) + output.zero_point
-            return {"output": converted(steps, output.dtype)}
+            return {"output": clamped(converted(steps, output.dtype), activation, output)}
         real = self.real(real_values(inputs["a"], a), real_values(inputs["b"], b), node.params)
-        return {"output": stored_values(real, output)}
+        return {"output": activated(real, activation, output)}
 
     def matters(self, node: Node[P], parameter: str) -> bool:
         quantized = node.output.quantization is not None
@@ -116,7 +120,7 @@ class _Sum(Arithmetic[AddParams]):
     function: np.ufunc
 
     def infer(self, rules: Rules, params: AddParams) -> tuple[AddParams, Infos]:
-        _, outputs = super().infer(rules, params)
+        params, outputs = super().infer(rules, params)
         return _saturating_if_quantized(rules, params, outputs["output"]), outputs
 
     def real(self, a: Array, b: Array, params: AddParams) -> Array:
@@ -158,7 +162,7 @@ class Mul(Arithmetic[MulParams]):
         scale = params.scale
         message = f"scale must be a positive number, not {scale}"
         rules.require(0 < scale < math.inf, "scale_positive", "params.scale", message)
-        _, outputs = super().infer(rules, params)
+        params, outputs = super().infer(rules, params)
         output = outputs["output"]
         if scale != 1 and output.dtype.is_integer and not output.quantization:
             scale = _BY_255 if abs(scale - _BY_255) < 1e-5 else scale

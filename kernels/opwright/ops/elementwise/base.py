@@ -6,6 +6,7 @@ from typing import Any
 from opwright.core.schema import Choice
 from opwright.core.tensor import TensorInfo
 from opwright.ops.contract import Example, Node, Operator, P, Params, Port, by_convention
+from opwright.ops.quantized import Arithmetic
 from opwright.ops.rules import Rules
 
 
@@ -16,27 +17,18 @@ class Overflow(Choice):
     SATURATE = "saturate"
 
 
-class QuantizedArithmetic(Choice):
-    """exact: the real result, rounded once, ties to even. tflite: the integer steps of LiteRT's reference kernels."""
-
-    EXACT = "exact"
-    TFLITE = "tflite"
-
-
 class NoParams(Params):
     pass
 
 
 class QuantizedParams(Params):
-    quantized_arithmetic: QuantizedArithmetic = by_convention(
-        QuantizedArithmetic.EXACT, tflite=QuantizedArithmetic.TFLITE
-    )
+    quantized_arithmetic: Arithmetic = by_convention(Arithmetic.EXACT, tflite=Arithmetic.TFLITE)
     """How quantised tensors are worked on."""
 
 
 def follows_tflite(node: Node[Any]) -> bool:
     quantized = any(info.quantization for info in node.inputs.values())
-    return quantized and getattr(node.params, "quantized_arithmetic", None) is QuantizedArithmetic.TFLITE
+    return quantized and getattr(node.params, "quantized_arithmetic", None) is Arithmetic.TFLITE
 
 
 class Elementwise(Operator[P]):

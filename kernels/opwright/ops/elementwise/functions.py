@@ -9,6 +9,7 @@ from opwright.core.rounding import Rounding, round_to_integer
 from opwright.ops.contract import Arrays, Example, Infos, Node
 from opwright.ops.elementwise import tflite_steps
 from opwright.ops.elementwise.base import QuantizedParams, Unary, follows_tflite
+from opwright.ops.error_function import erf
 from opwright.ops.numbers import NUMERIC, check_real, converted, real_values, requantized, stored_values
 from opwright.ops.registry import register
 from opwright.ops.rules import Rules
@@ -66,6 +67,7 @@ register(
     Function("rsqrt", lambda x: 1 / np.sqrt(x), "1 / sqrt(x).", tflite=tflite_steps.rsqrt),
     Function("exp", np.exp, "The exponential."),
     Function("log", np.log, "The natural logarithm."),
+    Function("erf", erf, "The error function."),
     Function("sin", np.sin, "The sine, of radians."),
     Function("cos", np.cos, "The cosine, of radians."),
     Function("tan", np.tan, "The tangent, of radians."),
