@@ -88,3 +88,16 @@ def reciprocal(values: Array, integer_bits: int) -> tuple[Array, Array]:
     """1 / x for positive x, as a Q0 number and the count of bits to shift it right by."""
     headroom = 32 - bit_length(values)
     return saturating_shift_left(two_over_one_plus((values << headroom) - 2**31), 1), integer_bits - headroom
+
+
+def inverse_square_root(values: Array) -> tuple[Array, Array]:
+    """1 / sqrt(x) for whole numbers, as a multiplier and shift, by five steps of Newton's method in Q3."""
+    pairs = (30 - bit_length(np.maximum(values, 1)) - 1) >> 1
+    scaled = np.where(pairs < 0, values >> (2 * np.maximum(-pairs, 0)), values << (2 * np.maximum(pairs, 0)))
+    half, estimate = rounding_shift_right(scaled >> 1, 1), np.full(np.shape(values), 1 << 28)
+    for _ in range(5):
+        cube = saturating_shift_left(high_multiply(high_multiply(estimate, estimate), estimate), 6)
+        estimate = saturating_shift_left(high_multiply(3 << 27, estimate) - high_multiply(half, cube), 3)
+    right = 11 - pairs
+    multiplier = high_multiply(estimate, _constant(math.sqrt(0.5))) << np.maximum(-right, 0)
+    return np.where(values <= 1, HIGHEST, multiplier), np.where(values <= 1, 0, -np.maximum(right, 0))

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from opwright.core.call import Convention
-from opwright.core.dtypes import FLOATS, Array
+from opwright.core.dtypes import FLOATS, Array, DType
 from opwright.core.layouts import Layout
-from opwright.core.schema import Int
+from opwright.core.schema import Int, Ints
 from opwright.ops.contract import Node, Params
 from opwright.ops.rules import Rules, channels_last_by_default
 
@@ -35,10 +35,10 @@ def channel_axis(node: Node[Any]) -> int:
     return node.input.axes["C"] if node.params.axis is None else int(node.params.axis)
 
 
-def check_vectors(rules: Rules, ports: tuple[str, ...], channels: int) -> None:
+def check_vectors(rules: Rules, ports: tuple[str, ...], channels: int, dtypes: tuple[DType, ...] = FLOATS) -> None:
     for port in ports:
         if vector := rules.inputs.get(port):
-            rules.dtype(port, FLOATS)
+            rules.dtype(port, dtypes)
             message = f"{port} must have shape [{channels}], one for each channel, not {list(vector.shape)}"
             fits = vector.size == channels and vector.shape[-1:] == (channels,)
             rules.require(fits, "channel_count", f"inputs.{port}.shape", message, [channels], list(vector.shape))
@@ -47,3 +47,12 @@ def check_vectors(rules: Rules, ports: tuple[str, ...], channels: int) -> None:
 def along(vector: Array, axis: int, rank: int) -> Array:
     """In float64, shaped to broadcast along one axis."""
     return vector.astype(np.float64).reshape([vector.size if index == axis else 1 for index in range(rank)])
+
+
+def checked_axes(rules: Rules, axes: Ints) -> tuple[int, ...]:
+    """Counted from 0, in the order given. Stops the rule if one is outside the input's rank or repeated."""
+    counted = tuple(rules.axis("axes", axis, rules.inputs["input"].rank) for axis in axes)
+    message = f"axes {list(axes[:9])} names an axis twice"
+    if not rules.require(len(set(counted)) == len(counted), "axes_distinct", "params.axes", message):
+        rules.stop_if_broken()
+    return counted

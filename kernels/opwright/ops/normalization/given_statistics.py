@@ -5,11 +5,14 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
-from opwright.core.dtypes import FLOATS, Array
+from opwright.core.dtypes import EIGHT_BIT, FLOATS, Array
 from opwright.core.rounding import round_to_float
+from opwright.core.schema import Int
 from opwright.ops.activations import NO_ACTIVATION, FusedActivation
-from opwright.ops.contract import INPUT, Arity, Arrays, Example, Infos, Node, Operator, Port, by_convention
+from opwright.ops.contract import INPUT, Arity, Arrays, Example, Infos, Node, Operator, Params, Port, by_convention
+from opwright.ops.convolution.weights import depthwise_order
 from opwright.ops.normalization.channels import ChannelParams, along, channel_axis, check_vectors, find_channels
+from opwright.ops.quantized import quantized_output, real_values, stored_values
 from opwright.ops.registry import register
 from opwright.ops.rules import Rules
 
@@ -63,4 +66,67 @@ class BatchNorm(Operator[BatchNormParams]):
         return {"output": round_to_float(node.params.activation.apply(normalized), node.output.dtype)}
 
 
-register(BatchNorm())
+class FuseParams(Params):
+    epsilon: Epsilon = by_convention(0.001, onnx=1e-5, pytorch=1e-5)
+    """Added to the variance."""
+    depthwise: bool = False
+    """Whether the weights are depthwise_conv2d's, whose channels are last under NHWC."""
+    axis: Int | None = None
+    """The weights' axis of output channels. Left out: 0, or as depthwise_conv2d has it."""
+
+
+class FuseBatchNorm(Operator[FuseParams]):
+    """The weights and bias of one convolution that equals a convolution followed by batch_norm."""
+
+    name = "fuse_batch_norm"
+    params = FuseParams
+    inputs = (Port("weights", "The convolution's."), *_STATISTICS, Port("bias", "The convolution's.", Arity.OPTIONAL))
+    outputs = (
+        Port("fused_weights", "weights * g, for g = gamma / sqrt(variance + epsilon)."),
+        Port("fused_bias", "(bias - mean) * g + beta."),
+    )
+    example = Example(
+        {}, {"weights": {"shape": [4, 3, 3, 2], "dtype": "float32"}, **dict.fromkeys(_STATISTIC_NAMES, _VECTOR)}
+    )
+
+    def infer(self, rules: Rules, params: FuseParams) -> tuple[FuseParams, Infos]:
+        weights = rules.inputs["weights"]
+        rules.dtype("weights", FLOATS)
+        usual = depthwise_order(rules, None).index("O") if params.depthwise else 0
+        axis = rules.axis("axis", usual if params.axis is None else params.axis, weights.rank)
+        check_vectors(rules, (*_STATISTIC_NAMES, "bias"), weights.shape[axis])
+        bias = weights.replace(shape=(weights.shape[axis],), layout=None)
+        return params.replace(axis=axis), {"fused_weights": weights, "fused_bias": bias}
+
+    def reference(self, node: Node[FuseParams], inputs: Arrays) -> Arrays:
+        mean, factor, offset = batch_norm_terms(inputs, node.params.epsilon)
+        weights, dtype = inputs["weights"].astype(np.float64), node.inputs["weights"].dtype
+        bias = inputs["bias"].astype(np.float64).reshape(-1) if "bias" in inputs else 0
+        return {
+            "fused_weights": round_to_float(weights * along(factor, node.params.axis or 0, weights.ndim), dtype),
+            "fused_bias": round_to_float((bias - mean) * factor + offset, dtype),
+        }
+
+
+class NormalizePlanarYuv(Operator[ChannelParams]):
+    """(x - mean) / std for each channel, on real values. It converts no colours."""
+
+    name = "normalize_planar_yuv"
+    params = ChannelParams
+    inputs = (INPUT, _MEAN, Port("std", "One for each channel."))
+    example = Example({}, {"input": {"shape": [1, 4, 3, 3], "dtype": "float32"}, "mean": _VECTOR, "std": _VECTOR})
+
+    def infer(self, rules: Rules, params: ChannelParams) -> tuple[ChannelParams, Infos]:
+        rules.dtype("input", FLOATS + EIGHT_BIT)
+        explicit, axis = find_channels(rules, params.axis)
+        source = rules.inputs["input"]
+        check_vectors(rules, ("mean", "std"), source.shape[axis], FLOATS + EIGHT_BIT)
+        return params.replace(axis=explicit), {"output": quantized_output(rules, source)}
+
+    def reference(self, node: Node[ChannelParams], inputs: Arrays) -> Arrays:
+        real = {name: real_values(array, node.inputs[name]) for name, array in inputs.items()}
+        mean, std = (along(real[name], channel_axis(node), node.input.rank) for name in ("mean", "std"))
+        return {"output": stored_values((real["input"] - mean) / std, node.output)}
+
+
+register(BatchNorm(), FuseBatchNorm(), NormalizePlanarYuv())

@@ -1,0 +1,1 @@
+"""Resampling a tensor to other sizes."""
