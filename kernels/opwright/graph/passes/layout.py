@@ -29,6 +29,10 @@ def _inverse(order: Order) -> Order:
     return tuple(map(order.index, range(len(order))))
 
 
+def _unchanged(params: Any, order: Order) -> Changes:
+    return {}
+
+
 def _one_axis(params: Any, order: Order) -> Changes:
     return {"axis": order.index(params.axis)}
 
@@ -53,7 +57,7 @@ _FOLLOWERS: dict[str, Callable[[Any, Order], Changes]] = {
     **dict.fromkeys(("quantize", "dequantize"), _scaling),
     "slice": _slice,
     "resize": _slice,
-    "activation": lambda params, order: {},
+    "activation": _unchanged,
     "select": lambda params, order: None if params.vector_picks_rows else {},
 }
 
@@ -91,7 +95,7 @@ def _follow(flow: Flow, operation: Operation) -> dict[str, Tensor] | None:
     if not any(tensor.rank == rank and _was_channels_last(flow, tensor) for tensor in operation.inputs.values()):
         return None
     order = _TO_LAST[rank]
-    changes = _FOLLOWERS.get(operation.name, lambda params, order: {})(operation.params, order)
+    changes = _FOLLOWERS.get(operation.name, _unchanged)(operation.params, order)
     infos = (*operation.node.inputs.values(), *operation.node.outputs.values())
     if changes is None or any(info.quantization and info.quantization.per_channel for info in infos):
         return None
