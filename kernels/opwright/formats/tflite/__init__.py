@@ -120,7 +120,7 @@ def _mistakes(operator: FileOperator) -> list[OpwrightError]:
     return [
         unsupported(f"the option {option} = {quote(value)} is not supported", f"options.{option}")
         for option, value in operator.options.items()
-        if option not in builtin.handled and value != defaults[option]
+        if option not in builtin.handled and value != defaults.get(option)
     ]
 
 

@@ -4,6 +4,7 @@ import math
 from functools import partial
 from typing import Any
 
+from opwright.core.call import Convention
 from opwright.core.dtypes import EIGHT_BIT
 from opwright.core.status import refusal
 from opwright.formats.tflite.site import Site, builtin, unsupported
@@ -13,6 +14,10 @@ _ACTIVATIONS = ("none", "relu", "relu_n1_to_1", "relu6")
 _PADDINGS = ("same_upper", "valid")
 _WINDOW = "padding stride_w stride_h fused_activation_function"
 _DILATED = f"{_WINDOW} dilation_w_factor dilation_h_factor"
+_SAMPLING = "align_corners half_pixel_centers"
+_DETECTION = """max_detections max_classes_per_detection num_classes use_regular_nms detections_per_class
+nms_score_threshold nms_iou_threshold y_scale x_scale h_scale w_scale _output_quantized
+_support_output_type_float_in_quantized_op"""
 
 
 def _choice(site: Site, option: str, names: tuple[str, ...]) -> str:
@@ -86,8 +91,14 @@ def _transposed(site: Site, letters: str, weights_layout: str) -> Tensor:
         # The padding is that of the convolution which takes the output back to the input.
         covered = size if geometry["padding"] == "same_upper" else size - span + 1
         before = max((math.ceil(covered / max(stride, 1)) - 1) * stride + span - size, 0) // 2
-        padding.append((before, (count - 1) * stride + span - before - size))
-    params = {**geometry, "padding": padding, "activation": fused_activation(site), "weights_layout": weights_layout}
+        padding.append((before, max((count - 1) * stride + span - before - size, 0)))
+    params = {
+        **geometry,
+        "padding": padding,
+        "output_size": sizes,
+        "activation": fused_activation(site),
+        "weights_layout": weights_layout,
+    }
     return site.op(f"conv_transpose{len(letters)}d", params, **_operands(site, site.image(2), bias=3))
 
 
@@ -137,3 +148,40 @@ def _softmax(site: Site) -> Tensor:
 @builtin("LOG_SOFTMAX", "LogSoftmaxOptions")
 def _log_softmax(site: Site) -> Tensor:
     return site.op("log_softmax", input=site[0])
+
+
+@builtin("L2_NORMALIZATION", "L2NormOptions")
+def _l2_normalization(site: Site) -> Tensor:
+    return site.op("l2_normalize", input=site[0])
+
+
+@builtin("LOCAL_RESPONSE_NORMALIZATION", "LocalResponseNormalizationOptions", "radius bias alpha beta")
+def _local_response_normalization(site: Site) -> Tensor:
+    options = site.options
+    params = {"size": 2 * options["radius"] + 1, "kappa": options["bias"], "alpha": options["alpha"]}
+    return site.op("local_response_norm", {**params, "beta": options["beta"], "axis": -1}, input=site[0])
+
+
+def _resize(mode: str, site: Site) -> Tensor:
+    corners, centres = site.options["align_corners"], site.options["half_pixel_centers"]
+    if corners and centres:
+        raise unsupported("align_corners and half_pixel_centers exclude each other", "options.align_corners")
+    coordinates = "align_corners" if corners else "half_pixel" if centres else "asymmetric"
+    params = {"mode": mode, "sizes": site.ints(1, 2), "axes": [1, 2], "coordinates": coordinates}
+    return site.inner("resize", params, input=site.image())
+
+
+builtin("RESIZE_BILINEAR", "ResizeBilinearOptions", _SAMPLING)(partial(_resize, "linear"))
+builtin("RESIZE_NEAREST_NEIGHBOR", "ResizeNearestNeighborOptions", _SAMPLING)(partial(_resize, "nearest"))
+
+
+@builtin("custom TFLite_Detection_PostProcess", handled=_DETECTION)
+def _detection_post_process(site: Site) -> list[Tensor]:
+    options = site.options
+    params = {
+        **{name: options.get(name) for name in _DETECTION.split()[:5]},
+        **{name: options.get(f"nms_{name}") for name in ("score_threshold", "iou_threshold")},
+        "scales": [options.get(f"{letter}_scale") for letter in "yxhw"],
+    }
+    inputs = {port: site[index] for index, port in enumerate(("box_encodings", "class_scores", "anchors"))}
+    return list(site.builder.emit("detection_post_process", params, inputs, None, Convention.TFLITE).values())

@@ -178,3 +178,25 @@ def _fill(site: Site) -> Tensor:
 @builtin("ZEROS_LIKE")
 def _zeros_like(site: Site) -> Tensor:
     return site.inner("expand", {"shape": site[0].shape}, input=site.builder.constant(0, site[0].dtype))
+
+
+@builtin("RANGE")
+def _range(site: Site) -> Tensor:
+    return site.op("range", {name: site.number(index) for index, name in enumerate(("start", "end", "step"))})
+
+
+@builtin("ONE_HOT", "OneHotOptions", "axis")
+def _one_hot(site: Site) -> Tensor:
+    params = {"depth": site.ints(1, 1)[0], "on_value": site.number(2), "off_value": site.number(3)}
+    return site.op("one_hot", {**site.options, **params}, indices=site[0])
+
+
+@builtin("SCATTER_ND")
+def _scatter_nd(site: Site) -> Tensor:
+    zeros = site.inner("expand", {"shape": site.ints(2)}, input=site.builder.constant(0, site[1].dtype))
+    return site.inner("scatter", {"reduction": "add"}, input=zeros, indices=site[0], updates=site.stored(1))
+
+
+@builtin("TOPK_V2")
+def _top_k(site: Site) -> list[Tensor]:
+    return _several(site, "top_k", site.stored(0), k=site.ints(1, 1)[0], index_dtype=site.declared[-1].dtype)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import tflite
+from flatbuffers import flexbuffers
 
 from opwright.core.dtypes import Array
 from opwright.core.status import Code, refusal
@@ -15,10 +16,11 @@ from opwright.graph.form import MOST_NODES
 from opwright.graph.trace import check_size
 
 _MOST_TENSORS = 5 * MOST_NODES
-_DAMAGE = (struct.error, IndexError, ValueError, TypeError, OverflowError, AttributeError)
+_DAMAGE = (struct.error, LookupError, ValueError, TypeError, OverflowError, AttributeError)
 # A table without fields, whose accessors give the schema's defaults.
 _EMPTY_TABLE = struct.pack("<HHi", 4, 4, 4)
 _CUSTOM = 32
+_MOST_CUSTOM_OPTIONS = 64
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,14 @@ def _options(kind: str, data: bytes, position: int, reader: "_Reader") -> dict[s
 @cache
 def default_options(kind: str) -> dict[str, Any]:
     return _options(kind, _EMPTY_TABLE, 4, _Reader(b"")) if kind else {}
+
+
+def _custom_options(data: bytes) -> dict[str, Any]:
+    entries = flexbuffers.GetRoot(data).AsMap
+    if len(entries) > _MOST_CUSTOM_OPTIONS:
+        raise ValueError(f"an operator has {len(entries)} custom options")
+    pairs = ((entries.Keys[index].AsKey, entries.Values[index]) for index in range(len(entries)))
+    return {key: value.Value if value.IsNumeric or value.IsBool else "no number" for key, value in pairs}
 
 
 class _Reader:
@@ -143,6 +153,8 @@ class _Reader:
         if kind == "NONE" or table is None:
             kind = ""
         options = _options(kind, self._data, table.Pos, self) if hasattr(tflite, kind) else {}
+        if name == "custom TFLite_Detection_PostProcess":
+            kind, options = "", _custom_options(bytes(self.numbers(operator, "CustomOptions")))
         return FileOperator(name, self.numbers(operator, "Inputs"), self.numbers(operator, "Outputs"), kind, options)
 
     def file(self) -> File:

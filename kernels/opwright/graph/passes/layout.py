@@ -19,8 +19,8 @@ Order = tuple[int, ...]
 Changes = dict[str, Any] | None
 
 _BY_LAYOUT_TAG = (
-    *("pool2d", "pool3d", "batch_to_space", "space_to_batch", "depth_to_space", "space_to_depth"),
-    *("batch_norm", "instance_norm", "group_norm", "channel_shuffle", "local_response_norm"),
+    *("pool2d", "pool3d", "batch_to_space", "space_to_batch", "depth_to_space", "space_to_depth", "channel_shuffle"),
+    *("batch_norm", "instance_norm", "group_norm", "local_response_norm"),
 )
 _TO_LAST = {3: (1, 2, 0), 4: (0, 2, 3, 1), 5: (0, 2, 3, 4, 1)}
 

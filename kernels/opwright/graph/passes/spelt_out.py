@@ -138,7 +138,7 @@ def _normalised(flow: Flow, operation: Operation) -> Tensor | None:
     if not is_square or not axes == mean_axes == tuple(range(axes[0], x.rank)):
         return None
     flow.absorb(difference, *match.passed)
-    return flow.builder.op("layer_norm", {"axis": axes[0], "epsilon": epsilon}, input=x)
+    return flow.builder.op("layer_norm", {"axes": axes, "epsilon": epsilon}, input=x)
 
 
 def recognise_layer_norm(flow: Flow, operation: Operation) -> Tensor | None:
@@ -152,7 +152,10 @@ def recognise_layer_norm(flow: Flow, operation: Operation) -> Tensor | None:
     port = "gamma" if operation.name == "mul" else "beta"
     if not norm or not constant.is_constant or not {port, "beta"}.isdisjoint(norm.inputs):
         return None
-    inner = source.shape[norm.params.axis :]
+    axes = tuple(norm.params.axes)
+    inner = source.shape[source.rank - len(axes) :]
+    if axes != tuple(range(source.rank - len(axes), source.rank)):
+        return None
     if constant.shape[-len(inner) :] != inner or constant.info.size != math.prod(inner):
         return None
     flow.absorb(norm)
