@@ -5,7 +5,6 @@ import math
 import numpy as np
 
 from opwright.core.dtypes import EIGHT_BIT, FLOATS, INTEGERS, Array, DType
-from opwright.core.rounding import Rounding
 from opwright.core.status import Code
 from opwright.core.tensor import Quantization, TensorInfo
 from opwright.ops.activations import Activation, ActivationFunction
@@ -13,6 +12,7 @@ from opwright.ops.contract import Arrays, Example, Infos, Node, Operator, by_con
 from opwright.ops.quantized import Arithmetic, every_stored_value, quantized_output, real_values, stored_values
 from opwright.ops.registry import register
 from opwright.ops.rules import Rules
+from opwright.ops.tflite_activations import tflite_activation
 
 _TABULATED = (*EIGHT_BIT, DType.INT16, DType.UINT16)
 
@@ -37,9 +37,10 @@ def activation_table(
 ) -> Array:
     """The output for every 8- or 16-bit input, indexed by the input's bits read as an unsigned number."""
     stored = every_stored_value(source.dtype)
-    rounding = Rounding.HALF_AWAY if arithmetic is Arithmetic.TFLITE else Rounding.HALF_EVEN
     with np.errstate(all="ignore"):
-        return stored_values(activation.apply(real_values(stored, source)), output, rounding)
+        if arithmetic is Arithmetic.TFLITE:
+            return tflite_activation(activation, stored, source, output)
+        return stored_values(activation.apply(real_values(stored, source)), output)
 
 
 def look_up(table: Array, stored: Array) -> Array:

@@ -11,6 +11,7 @@ from opwright.core.schema import Int
 from opwright.core.tensor import Quantization
 from opwright.ops import fixed_point
 from opwright.ops.contract import Arrays, Example, Infos, Node, Operator, Params, by_convention
+from opwright.ops.fixed_point_functions import exp_of_negative, logarithm, reciprocal
 from opwright.ops.quantized import Arithmetic, quantized_output, real_values, stored_values
 from opwright.ops.registry import register
 from opwright.ops.rules import Rules
@@ -34,13 +35,16 @@ def difference_scaling(node: Node[SoftmaxParams]) -> tuple[Array, Array]:
     return fixed_point.split_multiplier(beta * node.input.scale * 2.0 ** (31 - DIFFERENCE_BITS))
 
 
+def _radius(node: Node[SoftmaxParams]) -> int:
+    """The largest difference that is sure to fit Q5."""
+    return math.floor(math.ldexp(2**DIFFERENCE_BITS - 1, 31 - DIFFERENCE_BITS - int(difference_scaling(node)[1])))
+
+
 def fixed_point_exponentials(node: Node[SoftmaxParams]) -> Array:
     """For the arithmetic tflite: exp(-beta * scale * d) in Q0 for d = max - x from 0 to 255, or 0 if out of range."""
-    multiplier, shift = difference_scaling(node)
     distances = np.arange(256)
-    radius = math.floor((2**DIFFERENCE_BITS - 1) * 2.0 ** (31 - DIFFERENCE_BITS - int(shift)))
-    scaled = fixed_point.scale_rounding_twice(-distances, multiplier, shift)
-    return np.where(distances <= radius, fixed_point.exp_of_negative(scaled, DIFFERENCE_BITS), 0)
+    scaled = fixed_point.scale_rounding_twice(-distances, *difference_scaling(node))
+    return np.where(distances <= _radius(node), exp_of_negative(scaled, DIFFERENCE_BITS), 0)
 
 
 class _Softmax(Operator[SoftmaxParams]):
@@ -95,8 +99,8 @@ class Softmax(_Softmax):
     def reference(self, node: Node[SoftmaxParams], inputs: Arrays) -> Arrays:
         if _uses_fixed_point(node):
             _, exponentials, sums = _fixed_point_terms(node, inputs["input"])
-            reciprocal, shift = fixed_point.reciprocal(sums, SUM_BITS)
-            steps = fixed_point.rounding_shift_right(fixed_point.high_multiply(reciprocal, exponentials), shift + 23)
+            inverse, shift = reciprocal(sums, SUM_BITS)
+            steps = fixed_point.rounding_shift_right(fixed_point.high_multiply(inverse, exponentials), shift + 23)
             return {"output": saturate(steps + node.output.zero_point, node.output.dtype)}
         exponentials = np.exp(_below_maximum(node, inputs["input"]))
         return {"output": stored_values(exponentials / exponentials.sum(node.params.axis, keepdims=True), node.output)}
@@ -111,8 +115,17 @@ class LogSoftmax(_Softmax):
         return Quantization(scale=(1 / 16,), zero_point=(dtype.limits[1],))
 
     def reference(self, node: Node[SoftmaxParams], inputs: Arrays) -> Arrays:
-        below = _below_maximum(node, inputs["input"])
-        logarithms = below - np.log(np.exp(below).sum(node.params.axis, keepdims=True))
+        if _uses_fixed_point(node):
+            distances, _, sums = _fixed_point_terms(node, inputs["input"])
+            below = fixed_point.scale_rounding_twice(-distances, *difference_scaling(node))
+            logarithms = below - logarithm(sums, SUM_BITS, DIFFERENCE_BITS)
+            steps = fixed_point.rounding_shift_right(logarithms, 31 - DIFFERENCE_BITS - 4)
+            steps = np.where(distances <= _radius(node), steps, -256)
+            return {"output": saturate(steps + node.output.zero_point, node.output.dtype)}
+        below, axis = _below_maximum(node, inputs["input"]), node.params.axis
+        # Leaving one maximum out of the sum keeps a logarithm near 0 accurate.
+        others = np.where(below == 0, 0, np.exp(below)).sum(axis, keepdims=True)
+        logarithms = below - np.log1p(others + ((below == 0).sum(axis, keepdims=True) - 1))
         return {"output": stored_values(logarithms, node.output)}
 
 

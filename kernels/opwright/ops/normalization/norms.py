@@ -10,9 +10,10 @@ from opwright.core.dtypes import EIGHT_BIT, FLOATS, Array
 from opwright.core.rounding import round_to_float, saturate
 from opwright.core.schema import Choice, Int
 from opwright.core.tensor import Quantization
-from opwright.ops import fixed_point
 from opwright.ops.activations import Number
 from opwright.ops.contract import Arrays, Example, Infos, Node, Operator, Params, by_convention
+from opwright.ops.fixed_point import scale_rounding_twice
+from opwright.ops.fixed_point_functions import inverse_square_root
 from opwright.ops.normalization.channels import ChannelParams, channel_axis, find_channels
 from opwright.ops.normalization.given_statistics import Epsilon
 from opwright.ops.quantized import Arithmetic, quantized_output, real_values, stored_values
@@ -49,8 +50,8 @@ class L2Normalize(Operator[L2NormalizeParams]):
         params, output = node.params, node.output
         if output.dtype in EIGHT_BIT and params.arithmetic is Arithmetic.TFLITE and params.p == 2:
             centred = inputs["input"].astype(np.int64) - node.input.zero_point
-            inverse = fixed_point.inverse_square_root(np.square(centred).sum(params.axis, keepdims=True))
-            steps = fixed_point.scale_rounding_twice(centred << 7, *inverse)
+            inverse = inverse_square_root(np.square(centred).sum(params.axis, keepdims=True))
+            steps = scale_rounding_twice(centred << 7, *inverse)
             return {"output": saturate(steps + output.zero_point, output.dtype)}
         values = real_values(inputs["input"], node.input)
         least = params.epsilon ** (1 / params.p) if params.epsilon_under_root else params.epsilon

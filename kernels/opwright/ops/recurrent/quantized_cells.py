@@ -1,0 +1,199 @@
+"""One time step of the two integer LSTMs."""
+
+import math
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import Field
+
+from opwright.core.dtypes import Array, DType
+from opwright.core.rounding import saturate
+from opwright.core.schema import Int
+from opwright.core.tensor import TensorInfo
+from opwright.ops.activations import logistic
+from opwright.ops.contract import Arrays, Example, Infos, Node, Params, Port
+from opwright.ops.fixed_point import divide_toward_zero, rounding_shift_right, scale_by, scale_rounding_twice
+from opwright.ops.fixed_point_functions import inverse_square_root, logistic16, tanh16
+from opwright.ops.recurrent.cells import GATES, PLAIN_SHAPES, ClipParams, LstmStep, bias_of, lstm_example
+from opwright.ops.registry import register
+from opwright.ops.rules import Rules
+
+_GATE_SUM_SCALE, _GATE_SCALE, _CELL_SCALE, _STATE_SCALE = 2.0**-12, 2.0**-15, 2.0**-11, 2.0**-7
+Scale = Annotated[float, Field(gt=1e-30, lt=1e30)]
+
+
+def _int16(values: Array) -> Array:
+    return np.asarray(np.clip(values, *DType.INT16.limits), np.int64)
+
+
+def _sums(values: Array, weights: Array, bias: Array | int = 0) -> Array:
+    """In int32, which wraps."""
+    products = (values.astype(np.float64) @ weights.astype(np.float64).T).astype(np.int64)
+    return np.asarray((products + bias).astype(np.int32), np.int64)
+
+
+def _centred(node: Node[Any], inputs: Arrays) -> Arrays:
+    return {name: array.astype(np.int64) - node.inputs[name].zero_point for name, array in inputs.items()}
+
+
+def _check_type(rules: Rules, port: str, dtype: DType, scale: float | None = None, point: int | None = None) -> None:
+    info, field = rules.inputs[port], f"inputs.{port}.quantization"
+    if not rules.dtype(port, (dtype,)) or dtype is DType.INT32:
+        return
+    if rules.require(info.quantization, "quantization_needed", field, f"{port} needs a quantization"):
+        rules.whole_tensor_quantization(info.quantization, f"inputs.{port}")
+        for what, wanted, actual in (("scale", scale, info.scale), ("zero point", point, info.zero_point)):
+            message = f"the {what} of {port} must be {wanted}, not {actual}"
+            rules.require(wanted in (None, actual), "fixed_quantization", field, message, wanted, actual)
+
+
+def _example_fields(port: str, dtype: str, zero_point: int) -> dict[str, Any]:
+    if port.endswith("bias"):
+        return {"dtype": "int32"}
+    if port == "cell_state_in":
+        return {"dtype": "int16", "quantization": {"scale": [_CELL_SCALE]}}
+    return {"dtype": dtype, "quantization": {"scale": [_STATE_SCALE], "zero_point": [zero_point]}}
+
+
+class LstmQuantizedParams(Params):
+    """There are none."""
+
+
+class LstmQuantized(LstmStep[LstmQuantizedParams]):
+    """One step of a plain uint8 LSTM. input and the output state have scale 1/128 and zero point 128, the weights share
+    one quantization, and the cell state is int16 at 2^-11.
+
+    Gate sums are requantised to 2^-12 with double rounding; gates (2^-15) and products are each rounded to nearest.
+    """
+
+    name = "lstm_quantized"
+    params = LstmQuantizedParams
+    inputs = tuple(Port(port, f"[{names}].") for port, names in PLAIN_SHAPES.items())
+    example = Example({}, lstm_example(lambda port: _example_fields(port, "uint8", 128)))
+
+    def infer(self, rules: Rules, params: LstmQuantizedParams) -> tuple[LstmQuantizedParams, Infos]:
+        weights = rules.inputs["input_to_input_weights"]
+        for port in rules.inputs:
+            if port.endswith("weights"):
+                _check_type(rules, port, DType.UINT8, weights.scale, weights.zero_point)
+            elif port == "cell_state_in":
+                _check_type(rules, port, DType.INT16, _CELL_SCALE, 0)
+            else:
+                _check_type(rules, port, DType.INT32 if port.endswith("bias") else DType.UINT8, _STATE_SCALE, 128)
+        return params, self.step_outputs(rules)
+
+    def reference(self, node: Node[LstmQuantizedParams], inputs: Arrays) -> Arrays:
+        given = _centred(node, inputs)
+        multiplier = node.inputs["input_to_input_weights"].scale * _STATE_SCALE / _GATE_SUM_SCALE
+
+        def held(real: Array, scale: float) -> Array:
+            return _int16(np.rint(real / scale)) * scale
+
+        def gate(name: str) -> Array:
+            recurrent = _sums(given["output_state_in"], given[f"recurrent_to_{name}_weights"], given[bias_of(name)])
+            sums = _sums(given["input"], given[f"input_to_{name}_weights"], recurrent)
+            real = _int16(scale_by(sums, multiplier)) * _GATE_SUM_SCALE
+            return held(np.tanh(real) if name == "cell" else logistic(real), _GATE_SCALE)
+
+        admit, forget, candidate, emit = map(gate, GATES)
+        kept = held(forget * given["cell_state_in"] * _CELL_SCALE, _CELL_SCALE)
+        cell = held(kept + held(admit * candidate, _CELL_SCALE), _CELL_SCALE)
+        hidden = held(emit * held(np.tanh(cell), _GATE_SCALE), _GATE_SCALE)
+        return {
+            "output": saturate(np.rint(hidden / _STATE_SCALE) + 128, DType.UINT8),
+            "cell_state": saturate(cell / _CELL_SCALE, DType.INT16),
+        }
+
+
+class QlstmParams(ClipParams):
+    input_intermediate_scale: Scale = _GATE_SUM_SCALE
+    """The scale of the gate's sum before layer norm. Without layer norm, the four gates' sums are at 2^-12."""
+    forget_intermediate_scale: Scale = _GATE_SUM_SCALE
+    cell_intermediate_scale: Scale = _GATE_SUM_SCALE
+    output_intermediate_scale: Scale = _GATE_SUM_SCALE
+    hidden_state_scale: Scale | None = None
+    """Of the int8 state before the projection. Left out: that of output_state_in."""
+    hidden_state_zero_point: Annotated[Int, Field(ge=-128, le=127)] | None = None
+    """Left out: that of output_state_in."""
+
+
+def _layer_norm(sums: Array, gains: Array, bias: Array, scale: float) -> Array:
+    """From any scale to 2^-12, with ten extra bits on the way."""
+    count = max(sums.shape[1], 1)
+    mean = divide_toward_zero(sums.sum(1, keepdims=True) * 1024, count)
+    variance = divide_toward_zero(np.square(sums).sum(1, keepdims=True) * (2**20 // count) - mean * mean, 2**20)
+    variance = np.where(variance < 1, min(max(int(10000 * scale), 1), 2**31 - 1), variance)
+    normalized = scale_rounding_twice(1024 * sums - mean, *inverse_square_root(variance))
+    steps = rounding_shift_right(normalized * gains + bias, 10).astype(np.int32).astype(np.int64)
+    return _int16(scale_by(steps, scale / _GATE_SUM_SCALE))
+
+
+def _clipped(values: Array, limit: float, info: TensorInfo) -> Array:
+    steps = int(min(float(np.float32(limit) / np.float32(info.scale)), info.dtype.limits[1]))
+    return np.clip(values, -steps, steps) if steps else values
+
+
+class Qlstm(LstmStep[QlstmParams]):
+    """One step of an int8 LSTM with lstm's options, by the integer steps of TFLite's kernel.
+
+    Weights are symmetric int8; peephole and layer norm weights and the cell state are symmetric int16, and the cell's
+    scale is a power of two from 2^-15 to 2^-9.
+    """
+
+    name = "qlstm"
+    params = QlstmParams
+    example = Example({}, lstm_example(lambda port: _example_fields(port, "int8", 0)))
+
+    def infer(self, rules: Rules, params: QlstmParams) -> tuple[QlstmParams, Infos]:
+        for port in rules.inputs:
+            wide = port.startswith("cell_") or "layer_norm" in port
+            dtype = DType.INT32 if port.endswith("bias") else DType.INT16 if wide else DType.INT8
+            _check_type(rules, port, dtype, point=None if port in ("input", "output_state_in") else 0)
+        scale, state = rules.inputs["cell_state_in"].scale, rules.inputs["output_state_in"]
+        message = f"the scale of cell_state_in must be a power of two from 2^-15 to 2^-9, not {scale}"
+        fits = scale in [2.0**-bits for bits in range(9, 16)]
+        rules.require(fits, "cell_scale", "inputs.cell_state_in.quantization.scale", message)
+        point = state.zero_point if params.hidden_state_zero_point is None else params.hidden_state_zero_point
+        explicit = params.replace(
+            hidden_state_scale=params.hidden_state_scale or state.scale, hidden_state_zero_point=point
+        )
+        return explicit, self.step_outputs(rules)
+
+    def reference(self, node: Node[QlstmParams], inputs: Arrays) -> Arrays:
+        params, given = node.params, _centred(node, inputs)
+        scales = {name: np.float32(info.scale) for name, info in node.inputs.items()}
+
+        def gate(name: str, cell: Array) -> Array:
+            gains, bias = f"{name}_layer_norm_weights", given[bias_of(name)]
+            scale = np.float32(getattr(params, f"{name}_intermediate_scale") if gains in given else _GATE_SUM_SCALE)
+
+            def product(source: str, weights: str, offset: Array | int = 0) -> Array:
+                return scale_by(_sums(given[source], given[weights], offset), scales[weights] * scales[source] / scale)
+
+            sums = _int16(product("input", f"input_to_{name}_weights", 0 if gains in given else bias))
+            sums = _int16(sums + product("output_state_in", f"recurrent_to_{name}_weights"))
+            if (peephole := f"cell_to_{name}_weights") in given:
+                sums = _int16(
+                    sums + scale_by(cell * given[peephole], scales["cell_state_in"] * scales[peephole] / scale)
+                )
+            if gains in given:
+                sums = _layer_norm(sums, given[gains], bias, float(scales[gains]))
+            return tanh16(sums, 3) if name == "cell" else logistic16(sums)
+
+        cell, fraction_bits = given["cell_state_in"], -round(math.log2(scales["cell_state_in"]))
+        forget = gate("forget", cell)
+        admit = gate("input", cell) if "input_gate_bias" in given else 2**15 - 1 - forget
+        added = rounding_shift_right(admit * gate("cell", cell), 30 - fraction_bits)
+        cell = _int16(rounding_shift_right(forget * cell, 15) + added)
+        cell = _clipped(cell, params.cell_clip, node.outputs["cell_state"])
+        scale, point = np.float32(params.hidden_state_scale), params.hidden_state_zero_point or 0
+        hidden = scale_by(gate("output", cell) * tanh16(cell, 15 - fraction_bits), np.float32(2**-30) / scale)
+        output = saturate(hidden + point, DType.INT8)
+        if "projection_weights" in given:
+            sums = _sums(output.astype(np.int64) - point, given["projection_weights"], given.get("projection_bias", 0))
+            steps = scale_by(sums, scales["projection_weights"] * scale / scales["output_state_in"])
+            output = _clipped(saturate(steps + node.output.zero_point, DType.INT8), params.projection_clip, node.output)
+        return {"output": output, "cell_state": saturate(cell, DType.INT16)}
+
+
+register(LstmQuantized(), Qlstm())
