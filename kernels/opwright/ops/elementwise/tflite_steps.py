@@ -12,13 +12,13 @@ from opwright.ops.fixed_point import (
     HIGHEST,
     bit_length,
     high_multiply,
-    reciprocal,
     rounding_shift_right,
     saturating_shift_left,
     scale_by,
     scale_rounding_twice,
     split_multiplier,
 )
+from opwright.ops.fixed_point_functions import reciprocal
 
 
 def centred(stored: Array, info: TensorInfo) -> Array:
