@@ -30,10 +30,10 @@ def parse_call(call: CallLike, operator: str = "") -> Call:
     return call if isinstance(call, Call) else parse(Call, {} if call is None else call, subject=operator)
 
 
-def check(operator: str, call: CallLike) -> Status:
+def check(operator: str, call: CallLike, payloads: Arrays | None = None) -> Status:
     """`validate`, but a refusal is raised, so that a SchemaError can be told from a broken rule."""
     declared, parsed = find_operator(operator), parse_call(call, operator)
-    checked = CheckedCall(declared, parsed, inline_payloads(declared, parsed))
+    checked = CheckedCall(declared, parsed, _merged(inline_payloads(declared, parsed), payloads or {}))
     outputs = checked.resolution.outputs
     described = ", ".join(f"{name} is {info.dtype} {list(info.shape)}" for name, info in outputs.items())
     return Status(
