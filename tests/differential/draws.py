@@ -56,7 +56,7 @@ def ours(convention, operator, params, output=None, **inputs):
         "outputs": {"output": output} if output else {},
     }
     arrays = {name: array for name, (array, _) in pairs.items()}
-    return [opwright.compute(operator, {**call, "backend": backend}, **arrays) for backend in ("reference",)]
+    return [opwright.compute(operator, {**call, "backend": backend}, **arrays) for backend in ("reference", "auto")]
 
 
 def assert_agree(results, expected):

@@ -89,27 +89,40 @@ def test_fully_connected(seed, dtype):
     check("fully_connected", {"activation": FUSED[fused], "keep_dims": keep}, inputs, output, expected)
 
 
+@seeded(5)
 @eight_bit
-@pytest.mark.parametrize("builtin", ["CONV_2D", "FULLY_CONNECTED"])
-def test_sums_at_and_beside_ties(dtype, builtin):
+@pytest.mark.parametrize("operator", ["conv2d", "depthwise_conv2d", "conv_transpose2d", "fully_connected"])
+def test_sums_at_and_beside_ties(seed, dtype, operator):
     """Random sums are almost never near enough to a tie to tell one multiplier or rounding from the next."""
-    draw = Draw(0)
-    for scales in ([0.5, 0.25, 0.5], *([draw.real(0.001, 0.01), draw.real(0.001, 0.01), 50.0] for _ in range(4))):
-        first, second, third = ({"scale": [scale], "zero_point": [128 * (dtype == "uint8")]} for scale in scales)
-        ties = np.rint((np.arange(-100, 100) + 0.5) * scales[2] / (scales[0] * scales[1]))
-        sums = (ties[:, None] + np.arange(-12, 13)).astype(np.int32).ravel()
-        ones = [1] * (3 if builtin == "CONV_2D" else 1)
-        inputs = {
-            "input": Tensor(np.full([1, *ones], first["zero_point"][0], dtype), first),
-            "weights": Tensor(np.ones([len(sums), *ones], dtype), second, constant=True),
-            "bias": Tensor(sums, {"scale": [scales[0] * scales[1]]}, constant=True),
-        }
-        output = Tensor(np.zeros(1, dtype), third)
-        options, fields = (
-            ("Conv2DOptions", {"strideH": 1, "strideW": 1}) if len(ones) > 1 else ("FullyConnectedOptions", {})
-        )
-        expected = run_tflite(builtin, list(inputs.values()), [output], options, **fields)
-        check("conv2d" if len(ones) > 1 else "fully_connected", {}, inputs, output, expected)
+    draw = Draw(seed)
+    scales = [draw.real(0.002, 0.01), draw.real(0.002, 0.01), 20.0] if seed else [0.5, 0.25, 0.5]
+    first, second, third = ({"scale": [scale], "zero_point": [128 * (dtype == "uint8")]} for scale in scales)
+    ties = np.rint((np.arange(-100, 100) + 0.5) * scales[2] / (scales[0] * scales[1]))
+    sums = (ties[:, None] + np.arange(-12, 13)).astype(np.int32).ravel()
+    builtin, options, shape = {
+        "conv2d": ("CONV_2D", "Conv2DOptions", [len(sums), 1, 1, 1]),
+        "depthwise_conv2d": ("DEPTHWISE_CONV_2D", "DepthwiseConv2DOptions", [1, 1, 1, len(sums)]),
+        "conv_transpose2d": ("TRANSPOSE_CONV", "TransposeConvOptions", [len(sums), 1, 1, 1]),
+        "fully_connected": ("FULLY_CONNECTED", "FullyConnectedOptions", [len(sums), 1]),
+    }[operator]
+    inputs = {
+        "input": Tensor(np.full([1] * len(shape), first["zero_point"][0], dtype), first),
+        "weights": Tensor(np.ones(shape, dtype), second, constant=True),
+        "bias": Tensor(sums, {"scale": [scales[0] * scales[1]]}, constant=True),
+    }
+    operands, output = list(inputs.values()), Tensor(np.zeros(1, dtype), third)
+    if operator == "conv_transpose2d":
+        operands[:2] = constant([1, 1, 1, len(sums)]), inputs["weights"], inputs["input"]
+    fields = {"strideH": 1, "strideW": 1} if len(shape) > 2 else {}
+    check(operator, {}, inputs, output, run_tflite(builtin, operands, [output], options, **fields))
+
+
+@seeded(6)
+def test_enough_products_to_tell_the_multipliers_precision(seed):
+    draw = Draw(seed)
+    a, b = tensor(draw, [700, 24], "int8"), tensor(draw, [24, 700], "int8")
+    output = Tensor(a.array, {"scale": [a.quantization["scale"][0] * b.quantization["scale"][0] * draw.real(500, 900)]})
+    check("matmul", {}, {"a": a, "b": b}, output, run_tflite("BATCH_MATMUL", [a, b], [output], "BatchMatMulOptions"))
 
 
 @seeded(10)
@@ -210,12 +223,13 @@ def test_l2_normalize(seed, dtype):
 @seeded(4)
 def test_local_response_norm(seed):
     draw = Draw(seed)
-    source, radius = tensor(draw, [2, 3, 4, 7], "float32"), draw.int(0, 8)
+    source, radius = tensor(draw, [2, 3, 4, 7], "float32"), draw.int(1, 8)
     fields = {"radius": radius, "bias": 2.0, "alpha": 0.25, "beta": 0.75}
     expected = run_tflite(
         "LOCAL_RESPONSE_NORMALIZATION", [source], [source], "LocalResponseNormalizationOptions", **fields
     )
-    params = {"size": 2 * radius + 1, "kappa": 2, "alpha": 0.25, "beta": 0.75}
+    # The reference kernel, unlike TensorFlow's definition, stops one channel short of the window's end.
+    params = {"size": 2 * radius, "extra_cell_before": True, "kappa": 2, "alpha": 0.25, "beta": 0.75}
     check("local_response_norm", params, {"input": source}, source, expected)
 
 
@@ -263,7 +277,8 @@ def lstm_shapes(draw):
     """In the order of TFLite's inputs, with None for what the drawn options leave out."""
     gated, peepholes, projected, normalized = (draw.flag() for _ in range(4))
     batch, inputs, units = 6, draw.int(1, 20), draw.int(4, 20)
-    outputs = draw.int(1, 9) if projected else units
+    # LiteRT's integer kernel takes the length of its peepholes from the output, so there the two must be equal.
+    outputs = draw.int(1, 9) if projected and not peepholes else units
 
     def gates(name, shape, present=True):
         return {name(gate): shape if present and (gated or gate != "input") else None for gate in GATES}
@@ -305,7 +320,7 @@ def test_lstm_step(seed, operator):
     intermediates = []
     if operator == "qlstm":
         stages = [draw.quantization("int16", 1e-4, 1e-3, symmetric=True) for _ in GATES] + [
-            draw.quantization("int8", 0.004, 0.01)
+            draw.quantization("int8", 0.004, 0.01, symmetric="projection_weights" in tensors)
         ]
         intermediates = [Tensor(np.zeros(0, np.int16), stage) for stage in stages]
         params |= {f"{gate}_intermediate_scale": stage["scale"][0] for gate, stage in zip(GATES, stages)}

@@ -9,7 +9,7 @@ from opwright.core.schema import Int
 from opwright.core.tensor import TensorInfo
 from opwright.ops.contract import INPUT, Arrays, Example, Infos, Node, Port, by_convention
 from opwright.ops.registry import register
-from opwright.ops.requantization import MultiplierPrecision, Requantization, WeightedParams
+from opwright.ops.requantization import Requantization, WeightedParams
 from opwright.ops.rules import Rules, channels_last_by_default
 from opwright.ops.weighted import BIAS, WeightedOperator
 
@@ -22,9 +22,6 @@ class FullyConnectedParams(WeightedParams):
         onnx=Requantization.FLOAT32,
         pytorch=Requantization.FLOAT32,
         tflite=Requantization.FLOAT64,
-    )
-    multiplier_precision: MultiplierPrecision = by_convention(
-        MultiplierPrecision.FLOAT32, tflite=MultiplierPrecision.FLOAT64
     )
     transpose_weights: bool = True
     """Whether the weights are [O, K], rather than [K, O]."""

@@ -8,9 +8,9 @@ from opwright.core.dtypes import EIGHT_BIT, FLOATS, Array, DType
 from opwright.core.rounding import round_to_float
 from opwright.core.tensor import TensorInfo
 from opwright.ops.activations import NO_ACTIVATION, FusedActivation, Number
-from opwright.ops.contract import Arity, Arrays, Example, Infos, Node, Operator, Params, Port, by_convention
+from opwright.ops.contract import Arity, Arrays, Example, Infos, Node, Operator, Params, Port
 from opwright.ops.registry import register
-from opwright.ops.requantization import MultiplierPrecision, WeightedParams
+from opwright.ops.requantization import WeightedParams
 from opwright.ops.rules import Rules
 from opwright.ops.weighted import BIAS, WeightedOperator, zero_point_ports
 
@@ -25,9 +25,7 @@ class Transposes(Params):
 
 
 class MatmulParams(WeightedParams, Transposes):
-    multiplier_precision: MultiplierPrecision = by_convention(
-        MultiplierPrecision.FLOAT32, tflite=MultiplierPrecision.FLOAT32_PRODUCT
-    )
+    """Those of every sum of products, and the transposes."""
 
 
 class GemmParams(Transposes):

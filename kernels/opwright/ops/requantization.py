@@ -41,12 +41,11 @@ class Requantization(Choice):
 
 class MultiplierPrecision(Choice):
     """How m = input scale * weight scale / output scale is worked out: both steps in float32, both in float64, or
-    only the product in float32. by_dtype is float32_product for uint8 and float64 for other inputs."""
+    only the product in float32."""
 
     FLOAT32 = "float32"
     FLOAT64 = "float64"
     FLOAT32_PRODUCT = "float32_product"
-    BY_DTYPE = "by_dtype"
 
 
 class WeightedParams(Params):
@@ -58,7 +57,7 @@ class WeightedParams(Params):
         Requantization.DOUBLE_ROUNDING, onnx=Requantization.FLOAT32, pytorch=Requantization.FLOAT32
     )
     multiplier_precision: MultiplierPrecision = by_convention(
-        MultiplierPrecision.FLOAT32, tflite=MultiplierPrecision.BY_DTYPE
+        MultiplierPrecision.FLOAT32, tflite=MultiplierPrecision.FLOAT64
     )
     multiplier: Ints | None = None
     """With `shift`, it replaces the scales: one from 0 to 2^31 - 1, or one for each output channel."""

@@ -87,12 +87,8 @@ class WeightedOperator(Operator[W]):
         _check_integer_scaling(rules, params, output, channels)
         rules.stop_if_broken()
 
-        precision = params.multiplier_precision
-        if precision is MultiplierPrecision.BY_DTYPE:
-            narrow = source.dtype is DType.UINT8
-            precision = MultiplierPrecision.FLOAT32_PRODUCT if narrow else MultiplierPrecision.FLOAT64
-        mode = params.requantization.canonical
-        params = params.replace(activation=activation, requantization=mode, multiplier_precision=precision)
+        mode, precision = params.requantization.canonical, params.multiplier_precision
+        params = params.replace(activation=activation, requantization=mode)
         if requantizes(output.dtype) and mode.is_fixed_point and params.multiplier is None:
             multiplier, shift = split_multiplier(real_multipliers(source, weights, output, precision))
             params = params.replace(multiplier=tuple(multiplier.tolist()), shift=tuple(shift.tolist()))

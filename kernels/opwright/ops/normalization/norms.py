@@ -6,7 +6,7 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
-from opwright.core.dtypes import EIGHT_BIT, FLOATS, Array
+from opwright.core.dtypes import EIGHT_BIT, FLOATS, Array, DType
 from opwright.core.rounding import round_to_float, saturate
 from opwright.core.schema import Choice, Int
 from opwright.core.tensor import Quantization
@@ -50,8 +50,10 @@ class L2Normalize(Operator[L2NormalizeParams]):
         params, output = node.params, node.output
         if output.dtype in EIGHT_BIT and params.arithmetic is Arithmetic.TFLITE and params.p == 2:
             centred = inputs["input"].astype(np.int64) - node.input.zero_point
-            inverse = inverse_square_root(np.square(centred).sum(params.axis, keepdims=True))
-            steps = scale_rounding_twice(centred << 7, *inverse)
+            multiplier, shift = inverse_square_root(np.square(centred).sum(params.axis, keepdims=True))
+            # The factor 128 goes into the values for uint8, but into the shift for int8.
+            early = 7 * (output.dtype is DType.UINT8)
+            steps = scale_rounding_twice(centred << early, multiplier, shift + 7 - early)
             return {"output": saturate(steps + output.zero_point, output.dtype)}
         values = real_values(inputs["input"], node.input)
         least = params.epsilon ** (1 / params.p) if params.epsilon_under_root else params.epsilon
