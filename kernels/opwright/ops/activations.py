@@ -137,7 +137,7 @@ class Activation(Params):
     def _suggest_function(cls, given: Any) -> Any:
         name = given.get("function") if isinstance(given, dict) else None
         if isinstance(name, str) and name.lower() not in list(_F):
-            raise broken("enum", f"there is no activation {quote(name)}{suggest(name, _F)}", field="function")
+            raise broken("enum", f"there is no activation {quote(name)}{suggest(name, map(str, _F))}", field="function")
         return given
 
     def resolved(self, rules: Rules) -> Self:

@@ -20,7 +20,7 @@ class Arithmetic(Choice):
 def real_values(stored: Array, info: TensorInfo) -> Array:
     if not info.quantization:
         return stored.astype(np.float64)
-    scales, zero_points = info.quantization.along(info.rank)
+    scales, zero_points = info.quantization.along(stored.ndim)
     return np.asarray((stored.astype(np.float64) - zero_points) * scales)
 
 

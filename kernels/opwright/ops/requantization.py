@@ -11,7 +11,7 @@ from opwright.core.schema import Choice, Ints
 from opwright.core.tensor import UNIT_QUANTIZATION, TensorInfo
 from opwright.ops.activations import NO_ACTIVATION, FusedActivation
 from opwright.ops.contract import Node, Params, by_convention
-from opwright.ops.fixed_point import HIGHEST, scale_rounding_twice, split_multiplier
+from opwright.ops.fixed_point import HIGHEST, bit_length, scale_rounding_twice, split_multiplier
 
 
 class Requantization(Choice):
@@ -134,6 +134,9 @@ def requantizer_of(node: Node[Any]) -> Requantizer | None:
     else:
         multiplier, shift = np.broadcast_arrays(np.array(params.multiplier, np.int64), np.array(params.shift, np.int64))
         real = np.ldexp(multiplier.astype(np.float64), shift - 31)
+        # The same product, with a small multiplier taking the left shift that would overflow an int32 sum.
+        moved = np.clip(shift, 0, 31 - bit_length(multiplier))
+        multiplier, shift = multiplier << moved, shift - moved
     bounds = params.activation.stored_bounds(node.output)
     return make_requantizer(params.requantization, real, (multiplier, shift), node.output.zero_point, bounds)
 

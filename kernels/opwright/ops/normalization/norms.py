@@ -56,7 +56,7 @@ class L2Normalize(Operator[L2NormalizeParams]):
             steps = scale_rounding_twice(centred << early, multiplier, shift + 7 - early)
             return {"output": saturate(steps + output.zero_point, output.dtype)}
         values = real_values(inputs["input"], node.input)
-        least = params.epsilon ** (1 / params.p) if params.epsilon_under_root else params.epsilon
+        least = np.power(params.epsilon, 1 / params.p) if params.epsilon_under_root else params.epsilon
         norm = np.maximum((np.abs(values) ** params.p).sum(params.axis, keepdims=True) ** (1 / params.p), least)
         return {"output": stored_values(np.where(norm == 0, 0, values / norm), output)}
 
