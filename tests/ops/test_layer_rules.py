@@ -155,7 +155,10 @@ def odd_call(rng, operator):
     dtype, inputs = pick(["float32", "float16", "bfloat16", "float64", "int8", "uint8", "int16", "int32"]), {}
     for name, info in example["inputs"].items():
         shape = [sizes.get(size, size) for size in info["shape"]]
-        inputs[name] = {**info, "shape": pick([shape] * 6 * len(example["inputs"]) + [shape[1:], [1, *shape], shape[-1:], []])}
+        inputs[name] = {
+            **info,
+            "shape": pick([shape] * 6 * len(example["inputs"]) + [shape[1:], [1, *shape], shape[-1:], []]),
+        }
         if info["dtype"] == "float32":
             inputs[name]["dtype"] = "int32" if name == "bias" and "int" in dtype else dtype
             if dtype in ("int8", "uint8", "int16") and name != "bias":
