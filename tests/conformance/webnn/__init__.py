@@ -1,0 +1,1 @@
+"""The W3C WebNN conformance cases, mapped onto the registry."""
