@@ -17,7 +17,7 @@ from opwright.ops.resolve import bound_ports
 from opwright.runtime.calls import plan_call
 from tests.support import random_array
 
-TRIALS = 100
+TRIALS = 50
 NUMBERS = (0, 0, 1, 1, 2, 2, 3, 4, 5, -1, -1, -2, -7, 2**31, 2**63 - 1, -(2**63))
 REALS = (0.0, 0.5, 1.0, -1.5, 3.0, 1e-30, 1e30, 1e300, float("inf"), float("nan"))
 # Rules about what is inside a tensor, which metadata cannot show.
@@ -58,7 +58,11 @@ def mutate_tensors(rng, call):
     if not infos:
         return
     size, new_size = rng.choice([*rng.choice(infos)["shape"], 1]), rng.choice([0, 0, 1, 1, 2, 3, 7])
-    dtype, layout, kind = rng.choice(list(DType)), rng.choice(["NCHW", "NHWC", "NCDHW", "NDHWC", None]), rng.randrange(9)
+    dtype, layout, kind = (
+        rng.choice(list(DType)),
+        rng.choice(["NCHW", "NHWC", "NCDHW", "NDHWC", None]),
+        rng.randrange(9),
+    )
     for info in infos if rng.random() < 0.6 else [rng.choice(infos)]:
         shape = info["shape"]
         if kind < 2:

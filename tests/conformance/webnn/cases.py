@@ -14,7 +14,7 @@ MAPPINGS = tensors.MAPPINGS | layers.MAPPINGS | recurrent.MAPPINGS
 WRONG_CASES = {
     "batchNormalization options.axis=0 + gelu": "an expected value is itself further from the exact one than allowed",
 }
-"""test_webnn.py proves each.""" 
+"""test_webnn.py proves each."""
 
 
 @cache

@@ -10,7 +10,9 @@ def _pairs(padding):
 
 
 def _pool(kind):
-    def run(input, layout="nchw", padding=(0,) * 4, windowDimensions=None, roundingType="floor", outputSizes=None, **rest):
+    def run(
+        input, layout="nchw", padding=(0,) * 4, windowDimensions=None, roundingType="floor", outputSizes=None, **rest
+    ):
         spatial = slice(2, 4) if layout == "nchw" else slice(1, 3)
         params = {"kind": kind, "window": windowDimensions or input.shape[spatial], "padding": _pairs(padding), **rest}
 
@@ -31,7 +33,15 @@ def _conv(input, filter, bias=None, padding=(0,) * 4, inputLayout="nchw", filter
 
 
 def _conv_transpose(
-    input, filter, bias=None, padding=(0,) * 4, inputLayout="nchw", filterLayout="iohw", outputPadding=None, outputSizes=None, **rest
+    input,
+    filter,
+    bias=None,
+    padding=(0,) * 4,
+    inputLayout="nchw",
+    filterLayout="iohw",
+    outputPadding=None,
+    outputSizes=None,
+    **rest,
 ):
     params = {"padding": _pairs(padding), "weights_layout": filterLayout, **rest}
     params |= {"output_size": outputSizes} if outputSizes else {"output_padding": outputPadding}
