@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from tests.oracles.onnx_node import run_onnx
-from tests.oracles.tflite_node import Tensor, run_tflite
 
 from tests.ops.worked import Quantized, computed
+from tests.oracles.onnx_node import run_onnx
+from tests.oracles.tflite_node import Tensor, run_tflite
 from tests.support import random_array
 
 SEEDS = range(20)
@@ -144,7 +144,6 @@ def stated(output):
         ("add", "AddOptions", "uint8 int8 int16"),
         ("sub", "SubOptions", "uint8 int8 int16"),
         ("mul", "MulOptions", "uint8 int8 int16"),
-        ("div", "DivOptions", "uint8 int8"),
         ("squared_difference", None, "int8"),
         ("prelu", None, "uint8 int8"),
     ],
@@ -154,12 +153,26 @@ def test_quantised_arithmetic_is_litert_s_bit_for_bit(operator, options, dtypes)
         dtype = str(rng.choice(dtypes.split()))
         a, b = (quantized(rng, shape, dtype) for shape in broadcasting_shapes(rng))
         output = quantized(rng, a.array.shape, dtype, rng.uniform(0.05, 0.4))
-        b.array[b.array == b.zero_point] += operator == "div"
         fused = ints(rng, 0, 3)
         fields = {"fusedActivationFunction": fused} if options else {}
         params = {"activation": ("none", "relu", "relu_n1_to_1", "relu6")[fused]} if options else {}
         theirs = run_tflite(operator.upper(), [tensor(a), tensor(b)], [tensor(output)], options, **fields)
         agree(tflite(operator, params | stated(output), a=a, b=b), theirs)
+
+
+def test_quantised_division_is_litert_s_wherever_that_is_defined():
+    for rng in draws():
+        dtype = str(rng.choice(["uint8", "int8"]))
+        a, b, output = (quantized(rng, [1000], dtype) for _ in range(3))
+        b.array[b.array == b.zero_point] += 1
+        real_a, real_b = ((x.array.astype(float) - x.zero_point) * x.scale for x in (a, b))
+        steps = real_a / real_b / output.scale
+        ours = tflite("div", stated(output), a=a, b=b)
+        theirs = run_tflite("DIV", [tensor(a), tensor(b)], [tensor(output)], "DivOptions")
+        # Below one step, LiteRT's shift can pass 31 bits, and it gives values from anywhere in the type.
+        small = np.abs(steps) < 1
+        agree(ours[~small], theirs[~small])
+        assert (np.abs(ours[small].astype(float) - output.zero_point - steps[small]) < 1).all()
 
 
 @pytest.mark.parametrize("operator", ["equal", "greater", "less_equal"])

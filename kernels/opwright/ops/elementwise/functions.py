@@ -63,7 +63,7 @@ register(
     Function("ceil", np.ceil, "The nearest whole number above."),
     Function("round", np.rint, "The nearest whole number; ties go to the even one."),
     Function("reciprocal", np.reciprocal, "1 / x."),
-    Function("sqrt", np.sqrt, "The square root."),
+    Function("sqrt", np.sqrt, "The square root.", tflite=tflite_steps.sqrt),
     Function("rsqrt", lambda x: 1 / np.sqrt(x), "1 / sqrt(x).", tflite=tflite_steps.rsqrt),
     Function("exp", np.exp, "The exponential."),
     Function("log", np.log, "The natural logarithm."),

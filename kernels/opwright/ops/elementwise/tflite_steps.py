@@ -1,7 +1,6 @@
 """The integer steps by which LiteRT's reference kernels work on quantised tensors.
 
 Each function takes stored values less their zero point, as int64, and gives the same for the output, unclamped.
-Ratios of scales are taken in float32 wherever LiteRT takes them so.
 """
 
 import numpy as np
@@ -46,17 +45,18 @@ def squared_difference(a: Array, b: Array, scales: tuple[float, ...], bits: int)
 
 
 def mul(a: Array, b: Array, scales: tuple[float, ...], bits: int) -> Array:
-    first, second, output = np.array(scales, np.float32)
+    first, second, output = scales
     return scale_by(a * b, first * second / output)
 
 
 def prelu(a: Array, b: Array, scales: tuple[float, ...], bits: int) -> Array:
-    first, _, output = np.array(scales, np.float32)
+    first, _, output = scales
     return np.where(a >= 0, scale_by(a, first / output), mul(a, b, scales, bits))
 
 
 def div(a: Array, b: Array, scales: tuple[float, ...], bits: int) -> Array:
-    first, second, output = np.array(scales, np.float32)
+    """For quotients below one step LiteRT may shift by 32 or more, which C leaves undefined. Here they round."""
+    first, second, output = scales
     multiplier, shift = split_multiplier(first / (second * output))
     a = np.where(b < 0, -a, a)
     inverse, inverse_shift = reciprocal(np.maximum(np.abs(b), 1), 31)
@@ -73,7 +73,13 @@ def comparable(values: Array, scale: float) -> Array:
 
 
 def absolute(values: Array, scale: float, output_scale: float) -> Array:
-    return scale_by(np.abs(values), float(np.float32(scale) / np.float32(output_scale)))
+    return scale_by(np.abs(values), scale / output_scale)
+
+
+def sqrt(values: Array, scale: float, output_scale: float) -> Array:
+    """LiteRT works in float32 here, and truncates."""
+    roots = np.sqrt(np.maximum(values, 0).astype(np.float32) * np.float32(scale))
+    return np.asarray(np.trunc(roots / np.float32(output_scale)), np.float64)
 
 
 def rsqrt(values: Array, scale: float, output_scale: float) -> Array:
@@ -88,7 +94,7 @@ def rsqrt(values: Array, scale: float, output_scale: float) -> Array:
     estimate = np.where(values <= 1, HIGHEST, estimate << np.maximum(-shift, 0))
     shift = np.where(values <= 1, 0, np.maximum(shift, 0))
     root = scale_rounding_twice(np.ones_like(values), estimate, 20 - shift)
-    multiplier, output_shift = split_multiplier(1 / np.float64(np.sqrt(np.float32(scale)) * np.float32(output_scale)))
+    multiplier, output_shift = split_multiplier(1 / (np.sqrt(scale) * output_scale))
     return np.select([values > 0, values == 0], [scale_rounding_twice(root, multiplier, output_shift - 20), HIGHEST], 0)
 
 
