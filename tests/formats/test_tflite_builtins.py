@@ -112,7 +112,7 @@ def movement(d):
     case("PADV2", [x, pairs, const([7], d, scale=x.scale, zero_point=x.zero_point)], x)
     for mode in (0, 1):
         case("MIRROR_PAD", [x, pairs], x, ("MirrorPad", {"mode": mode}))
-    case("SLICE", [x, const([0, 1, 2, 0]), const([1, -1, 3, 4])], x)
+    case("SLICE", [x, const([0, 1, 2, 0]), const([1, -1, 3, 4])], tensor(d, (1, 6, 3, 4)))
     bounds = [const([0, 5, 1, 0]), const([2, 0, 2, 3]), const([1, -2, 1, 1])]
     for masks in ({}, {"beginMask": 2, "endMask": 8, "shrinkAxisMask": 4}, {"newAxisMask": 1, "ellipsisMask": 2}):
         case("STRIDED_SLICE", [x, *bounds], x, ("StridedSlice", masks))
@@ -208,8 +208,10 @@ def values_for(described, positive):
 def test_a_builtin_agrees_with_litert(name, inputs, outputs, options, positive):
     data = single(name, inputs, outputs, options)
     arrays = {f"t{index}": values_for(it, positive) for index, it in enumerate(inputs) if it.data is None}
-    runner = litert(data, arrays.values())
-    results = opwright.load_model(data).run(arrays)
+    # This reference kernel drops the last cell of its window. LiteRT's default one is as documented.
+    flawed = name == "LOCAL_RESPONSE_NORMALIZATION"
+    runner = litert(data, arrays.values(), "BUILTIN_WITHOUT_DEFAULT_DELEGATES" if flawed else "BUILTIN_REF")
+    results = opwright.load_model(data, backend="reference").run(arrays)
     assert len(results) == len(outputs)
     for details in runner.get_output_details():
         ours, theirs = results[details["name"]], runner.get_tensor(details["index"])

@@ -55,6 +55,7 @@ def build(tensors, operators, outputs):
         code, operator = schema.OperatorCodeT(), schema.OperatorT()
         code.builtinCode = getattr(schema.BuiltinOperator, name, schema.BuiltinOperator.CUSTOM)
         code.deprecatedBuiltinCode, code.customCode = min(code.builtinCode, 127), None if name.isupper() else name
+        code.version = 2 if name == "BROADCAST_TO" else 1
         operator.opcodeIndex, operator.inputs, operator.outputs = len(model.operatorCodes), reads, writes
         if isinstance(options, bytes):
             operator.customOptions = list(options)
@@ -76,11 +77,11 @@ def single(name, inputs, outputs, options=None):
     return build([*inputs, *outputs], [(name, list(range(len(inputs))), written, options)], written)
 
 
-def litert(data, arrays):
+def litert(data, arrays, kernels="BUILTIN_REF"):
     """The interpreter after a run, with every tensor kept."""
-    reference = interpreter.OpResolverType.BUILTIN_REF
+    resolver = getattr(interpreter.OpResolverType, kernels)
     runner = interpreter.Interpreter(
-        model_content=data, experimental_op_resolver_type=reference, experimental_preserve_all_tensors=True
+        model_content=data, experimental_op_resolver_type=resolver, experimental_preserve_all_tensors=True
     )
     runner.allocate_tensors()
     for details, array in zip(runner.get_input_details(), arrays):

@@ -20,7 +20,7 @@ from opwright.core.tensor import MAX_RANK, Encoding, Quantization, TensorInfo
 from opwright.core.values import array_from_data
 from opwright.graph.builder import Builder
 from opwright.graph.form import Constant, Graph, GraphInput, GraphNode, Tensor
-from opwright.graph.trace import Problems, check_size
+from opwright.graph.trace import Problems, at_node, check_size
 from opwright.ops.contract import Arity
 from opwright.ops.registry import operators
 from opwright.ops.rules import channels_last_by_default
@@ -118,7 +118,7 @@ def import_document(document: GraphDocument, files: Mapping[str, memoryview] | N
         except OpwrightError as error:
             problems.add(error)
             broken.add(name)
-    nodes = [_node(index, node, document.convention) for index, node in enumerate(document.nodes)]
+    nodes = [_node(index, node, document.convention, problems) for index, node in enumerate(document.nodes)]
     return Graph("graph", inputs, constants, nodes, document.outputs, broken=broken)
 
 
@@ -155,15 +155,20 @@ def _constant(
     return Constant(info.dense(), aligned_copy(tensor))
 
 
-def _node(index: int, node: GraphDocumentNode, convention: Convention) -> GraphNode:
+def _node(index: int, node: GraphDocumentNode, convention: Convention, problems: Problems) -> GraphNode:
     first = next((output.name for output in node.outputs.values() if output.name), None)
     name = node.name or first or f"{node.operator}_{index}"
     outputs = {port: it.name or (name if port == "output" else f"{name}.{port}") for port, it in node.outputs.items()}
+    known = node.operator in operators()
+    if not known:
+        message = f"there is no such operator{problems.hint(node.operator, operators())}"
+        mistake = refusal("unknown_operator", "operator", message, code=Code.UNSUPPORTED)
+        problems.add(at_node(mistake, index, name, node.operator))
     if not outputs:
-        declared = operators()[node.operator].outputs if node.operator in operators() else ()
+        declared = operators()[node.operator].outputs if known else ()
         ports = [port.name for port in declared if port.arity is Arity.REQUIRED] or ["output"]
         outputs = {port: name if len(ports) == 1 else f"{name}.{port}" for port in ports}
-    translate = partial(_translate, node, node.convention or convention, list(outputs))
+    translate = partial(_translate, node, node.convention or convention, list(outputs)) if known else None
     return GraphNode(name, node.operator, list(node.inputs.values()), list(outputs.values()), translate)
 
 

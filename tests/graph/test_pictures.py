@@ -1,0 +1,109 @@
+"""Pictures in, labels out."""
+
+import io
+import struct
+import zlib
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from opwright.graph.labels import read_labels
+from tests.graph.support import Net, refused
+from tests.support import assert_refused
+
+PIXELS = np.random.default_rng(0).integers(0, 256, (4, 6, 3), np.uint8)
+GREY = PIXELS[..., :1].repeat(3, 2)
+
+
+def taking(shape=(1, 4, 6, 3), dtype="uint8", quantization=None, **options):
+    net = Net(x={"shape": shape, "dtype": dtype, "quantization": quantization})
+    net.unary("copy", "x")
+    return net.load(**options)
+
+
+def saved(image, kind="PNG", **options):
+    image = image if isinstance(image, Image.Image) else Image.fromarray(image)
+    image.save(buffer := io.BytesIO(), kind, **options)
+    return buffer.getvalue()
+
+
+def turned():
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    return saved(np.rot90(PIXELS), exif=exif)
+
+
+@pytest.mark.parametrize(
+    ("data", "wanted"),
+    [
+        (saved(PIXELS, "BMP"), PIXELS),
+        (saved(np.dstack([PIXELS, PIXELS[..., 0]])), PIXELS),
+        (saved(Image.fromarray(PIXELS).quantize(), transparency=bytes(range(24))), PIXELS),
+        (saved(PIXELS[..., 0]), GREY),
+        (saved(PIXELS[..., 0].astype(np.uint16) * 257), GREY),
+        (turned(), PIXELS),
+        (saved(Image.new("CMYK", (6, 4), (0, 255, 255, 0)), "JPEG", quality=100), np.tile([255, 0, 0], (4, 6, 1))),
+    ],
+    ids=["bmp", "alpha", "palette", "grey", "16-bit", "exif", "cmyk"],
+)
+def test_kinds_of_picture(data, wanted):
+    np.testing.assert_array_equal(taking().picture(data), wanted[None])
+
+
+def test_mean_and_std_on_either_scale():
+    mean, std = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
+    wanted = ((PIXELS / 255 - mean) / std).transpose(2, 0, 1)[None]
+    for unit in (1, 255):
+        model = taking((1, 3, 4, 6), "float32", mean=mean * unit, std=std * unit)
+        np.testing.assert_allclose(model.picture(saved(PIXELS)), wanted, atol=1e-6)
+    assert_refused(refused(taking(dtype="float32").picture, saved(PIXELS)), "preprocessing_needed")
+
+
+def test_quantised_inputs():
+    np.testing.assert_array_equal(taking(dtype="int8").picture(saved(PIXELS))[0], PIXELS.astype(int) - 128)
+    model = taking(dtype="int8", quantization={"scale": 1 / 64, "zero_point": 10}, mean=128, std=64)
+    np.testing.assert_array_equal(model.picture(saved(PIXELS))[0], np.minimum(PIXELS.astype(int) - 118, 127))
+
+
+def test_resizing_and_cropping():
+    halved = PIXELS.reshape(2, 2, 3, 2, 3).mean((1, 3)).astype(np.uint8)
+    np.testing.assert_array_equal(taking((1, 2, 3, 3), layout="NHWC").picture(saved(PIXELS))[0], halved)
+    for resample in ("bilinear", "antialiased", "bicubic", "nearest"):
+        model = taking((1, 2, 2, 3), resize=4, keep_aspect=True, resample=resample)
+        np.testing.assert_array_equal(model.picture(saved(PIXELS))[0], PIXELS[1:3, 2:4])
+    assert_refused(refused(taking, resize=3), "resize_size")
+    assert_refused(refused(taking((1, 3, 3, 3)).picture, saved(PIXELS)), "picture_layout")
+
+
+@pytest.mark.parametrize("side", [9000, 60000])
+def test_a_huge_picture_is_refused_from_its_header(side):
+    data = saved(PIXELS)
+    header = b"IHDR" + struct.pack(">II", side, side) + data[24:29]
+    huge = data[:12] + header + struct.pack(">I", zlib.crc32(header)) + data[33:]
+    assert_refused(refused(taking().picture, huge), "picture_size", code="LIMIT_EXCEEDED")
+
+
+@pytest.mark.parametrize("data", [b"", saved(PIXELS)[:60], saved(PIXELS, "GIF")], ids=["empty", "cut", "gif"])
+def test_what_is_no_picture_is_refused(data):
+    assert_refused(refused(taking().picture, data), "picture_format")
+
+
+@pytest.mark.parametrize(
+    ("text", "labels"),
+    [
+        ("\ufeffcat\r\ndog \r\n\r\n", ("cat", "dog")),
+        ("0  cat\n1  dog\n3: owl", ("cat", "dog", "", "owl")),
+        ("10 pence\n20 pence", ("10 pence", "20 pence")),
+        ("0\n1\n", ("0", "1")),
+    ],
+)
+def test_labels_files(text, labels):
+    assert read_labels(text) == labels
+
+
+def test_top_gives_real_scores_for_each_item():
+    model = taking((1, 3), "int8", {"scale": 0.5, "zero_point": -128}, labels=["a", "b", "c"])
+    best = model.top(model.compute(np.int8([[-128, 0, 0], [127, -126, -127]])), 2)
+    assert [[(it.label, it.score) for it in row] for row in best] == [[("b", 64), ("c", 64)], [("a", 127.5), ("b", 1)]]
+    assert_refused(refused(taking().top, taking().compute(PIXELS)), "top_classes")
