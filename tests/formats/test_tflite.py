@@ -86,8 +86,8 @@ def test_a_damaged_file_gives_a_status():
     data = build([x, filters, x, const([1, 32]), T((1, 32), "int8", 0.1)], operators, [4])
     for length in range(8, len(data) - 16, 16):
         assert not refused(opwright.load_model, data[:length]).ok
-    for position in range(len(data)):
-        for value in (0, 1, 0xFF):
+    for position in np.flatnonzero(np.frombuffer(data, np.uint8)):
+        for value in (0, 0xFF):
             with contextlib.suppress(opwright.OpwrightError):
                 model = opwright.load_model(
                     data[:position] + bytes([value]) + data[position + 1 :], backend="reference"

@@ -156,7 +156,8 @@ for dtype in ("int8", "uint8"):
     case("QUANTIZE", [tensor("int8")], result(dtype))
     case("DEQUANTIZE", [tensor(dtype)], T(IMAGE))
 case("DEQUANTIZE", [T(IMAGE, "float16")], T(IMAGE))
-case("DIV", [tensor("uint8"), tensor("uint8", (4,), 0.05, -128)], result("uint8"), ("Div", {}), positive=True)
+# Larger divisors make LiteRT shift by more than 31 bits, which turns quotients near 0 into 0 or 255.
+case("DIV", [tensor("uint8"), const([9, 11, 12, 13], "uint8", scale=0.4, zero_point=10)], result("uint8"), ("Div", {}))
 
 X, MASK, WHOLE = T(IMAGE), T(IMAGE, "bool"), T(IMAGE, "int32")
 for name in ("CEIL", "COS", "FLOOR", "NEG", "ROUND", "SIGN", "SIN", "SQUARE", "ZEROS_LIKE"):

@@ -90,6 +90,7 @@ def picture_info(name: str, info: TensorInfo, options: ModelOptions) -> TensorIn
     if not fitting or not (info.dtype.is_float or info.dtype in EIGHT_BIT):
         message = f"{quote(name)} is {info.dtype} {list(info.shape)}, which is no picture of 1, 3 or 4 channels"
         raise refusal("picture_input", f"inputs.{name}", message)
+    fitting = [it for it in fitting if it.extent("C") != 4] or fitting
     if len(fitting) > 1:
         message = f"{quote(name)} is {list(info.shape)}, which may be NCHW or NHWC; give the model a layout"
         raise refusal("picture_layout", f"inputs.{name}", message)
