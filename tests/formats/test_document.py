@@ -123,3 +123,8 @@ def test_every_problem_is_listed_at_once():
 )
 def test_what_is_no_model_is_refused(data, rule):
     assert_refused(refused(opwright.load_model, data), rule)
+
+
+def test_validate_passes_on_warnings():
+    [warning] = opwright.validate_graph(changed(1, params={"function": "tanh"})).warnings
+    assert warning.startswith("node 1 'relu'") and "0 everywhere" in warning

@@ -94,3 +94,8 @@ def test_a_damaged_file_gives_a_status():
                 )
                 if all(info.size < 10_000 for info in model.inputs.values()):
                     model.warm()
+
+
+def test_what_would_not_be_bit_identical_is_refused():
+    data = single("TANH", [T((4,), "int16", 0.001)], [T((4,), "int16", 2**-15)])
+    assert_refused(refused(opwright.load_model, data), "tflite_supported", code="UNSUPPORTED", says="16-bit")

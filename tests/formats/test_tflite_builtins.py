@@ -5,6 +5,7 @@ import pytest
 from flatbuffers import flexbuffers
 
 import opwright
+from opwright.formats.tflite.recurrent import STATEFUL
 from opwright.formats.tflite.site import BUILTINS
 from tests.formats.tflite_files import T, const, litert, single
 from tests.support import ROOT, random_array
@@ -159,6 +160,18 @@ case("DEQUANTIZE", [T(IMAGE, "float16")], T(IMAGE))
 # Larger divisors make LiteRT shift by more than 31 bits, which turns quotients near 0 into 0 or 255.
 case("DIV", [tensor("uint8"), const([9, 11, 12, 13], "uint8", scale=0.4, zero_point=10)], result("uint8"), ("Div", {}))
 
+WIDE, WIDER = T(IMAGE, "int16", 0.0002), T(IMAGE, "int16", 0.00031)
+for name in ("ADD", "SUB", "MUL"):
+    case(
+        name, [WIDE, T((4,), "int16", 0.0001)], WIDER, (name.title(), {"potScaleInt16": False} if name != "MUL" else {})
+    )
+for name in ("RELU", "RELU6", "ABS", "QUANTIZE"):
+    case(name, [WIDE], WIDER)
+case("LEAKY_RELU", [WIDE], WIDER, ("LeakyRelu", {"alpha": 0.2}))
+case("MEAN", [WIDE, const([1, 2])], WIDER, ("Reducer", {}))
+case("RESIZE_BILINEAR", [WIDE, const([10, 5])], WIDE, ("ResizeBilinear", {}))
+case("DEQUANTIZE", [WIDE], T(IMAGE))
+
 X, MASK, WHOLE = T(IMAGE), T(IMAGE, "bool"), T(IMAGE, "int32")
 for name in ("CEIL", "COS", "FLOOR", "NEG", "ROUND", "SIGN", "SIN", "SQUARE", "ZEROS_LIKE"):
     case(name, [X], X)
@@ -177,6 +190,7 @@ for operand in (X, WHOLE):
     case("ONE_HOT", [const([[0, 2], [-1, 7]]), const(3), on, off], operand, ("OneHot", {"axis": 1}))
     case("SCATTER_ND", [const([[3], [0], [3]]), T((3, 2), operand.dtype), const([5, 2])], operand)
 case("REDUCE_PROD", [X, const([3])], X, ("Reducer", {}))
+case("BROADCAST_ARGS", [const([2, 1, 3]), const([4, 1])], WHOLE)
 case("BITWISE_XOR", [WHOLE, WHOLE], WHOLE)
 case("RIGHT_SHIFT", [WHOLE, const([0, 1, 5, 31])], WHOLE)
 case("CAST", [X], WHOLE)
@@ -224,6 +238,6 @@ def test_a_builtin_agrees_with_litert(name, inputs, outputs, options, positive):
 
 def test_every_builtin_has_a_case_and_is_documented():
     names = {name.removeprefix("custom ") for name in BUILTINS}
-    assert names == {parameters.values[0] for parameters in CASES}
+    assert names - set(STATEFUL) == {parameters.values[0] for parameters in CASES}
     page = (ROOT / "docs" / "models.md").read_text()
     assert [name for name in names if f"`{name}`" not in page] == []

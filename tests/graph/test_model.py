@@ -14,7 +14,7 @@ X = np.random.default_rng(0).standard_normal((2, 3, 6, 5)).astype(np.float32)
 
 
 def small_net():
-    net = Net(x=["batch", 3, 6, 5])
+    net = Net(x={"shape": ["batch", 3, 6, 5], "dtype": "float32", "layout": "NCHW"})
     net.act(net.batch_norm(net.conv("x", 3, 4), 4))
     return net
 

@@ -1,7 +1,6 @@
 """Opwright's own graph format: a JSON document whose nodes are the registry's operators, with weights in npy files."""
 
-import posixpath
-from collections.abc import Mapping
+from collections.abc import Callable
 from functools import partial
 from typing import Annotated, Any
 
@@ -26,6 +25,8 @@ from opwright.ops.registry import operators
 from opwright.ops.rules import channels_last_by_default
 
 VERSION = 1
+Beside = Callable[[str], memoryview | None]
+"""Reads a file by its path from the model's own file, if it is there and inside the model's folder or zip."""
 Name = Annotated[str, Field(min_length=1, max_length=1000)]
 
 
@@ -103,7 +104,7 @@ def parse_document(document: Any) -> GraphDocument:
     return parse(GraphDocument, document)
 
 
-def import_document(document: GraphDocument, files: Mapping[str, memoryview] | None, problems: Problems) -> Graph:
+def import_document(document: GraphDocument, files: Beside | None, problems: Problems) -> Graph:
     """Without `files`, constants that name one must state their shape and dtype. What is broken is left out."""
     inputs, constants, broken = {}, {}, set()
     for name, given in document.inputs.items():
@@ -131,9 +132,7 @@ def _input(name: str, given: GraphDocumentInput) -> GraphInput:
     return GraphInput(info, free)
 
 
-def _constant(
-    name: str, spec: GraphDocumentConstant, files: Mapping[str, memoryview] | None, convention: Convention
-) -> Constant:
+def _constant(name: str, spec: GraphDocumentConstant, files: Beside | None, convention: Convention) -> Constant:
     field, channels_last = f"constants.{name}", channels_last_by_default(convention)
     if spec.npy is not None or (spec.data is not None and spec.file is not None):
         raise refusal("constant_source", field, f"{field} must have either data or a file")
@@ -142,10 +141,10 @@ def _constant(
     elif files is None:
         return Constant(storage.complete(spec.stated(), channels_last, field).dense(), None)
     else:
-        path = posixpath.normpath((spec.file or f"{name}.npy").replace("\\", "/"))
-        if path not in files:
+        path = spec.file or f"{name}.npy"
+        if (content := files(path)) is None:
             raise refusal("missing_weight", f"{field}.file", f"{field}: the file {quote(path)} is missing")
-        payload = np.asarray(files[path]) if spec.encoding is Encoding.RAW else read_npy(files[path], path)
+        payload = np.asarray(content) if spec.encoding is Encoding.RAW else read_npy(content, path)
     info = storage.describe_payload(spec, payload, channels_last, field)
     if convention is Convention.ACL and storage.fits_only_reversed(payload, info):
         payload = payload.T

@@ -3,7 +3,7 @@
 import json
 import os
 import posixpath
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from opwright.core.archive import Archive, Bytes, byte_view, is_zip, read_file
 from opwright.core.npy import is_npy
 from opwright.core.schema import quote
 from opwright.core.status import Code, OpwrightError, parse, refusal
-from opwright.formats.document import GraphDocument, GraphStatus, NodeStatus, import_document, parse_document
+from opwright.formats.document import Beside, GraphDocument, GraphStatus, NodeStatus, import_document, parse_document
 from opwright.graph.form import Graph
 from opwright.graph.labels import read_labels
 from opwright.graph.model import Model
@@ -22,7 +22,6 @@ from opwright.graph.survey import survey
 from opwright.graph.trace import Problems
 
 Source = str | os.PathLike[str] | Bytes
-Files = Mapping[str, memoryview]
 
 _LONGEST_DOCUMENT = 16 << 20
 # The first byte of a protobuf names its first field: ONNX's ir_version, producer_name or graph.
@@ -45,76 +44,46 @@ def open_model(source: Source, options: ModelOptions) -> Model:
     elif (path := Path(source)).is_dir():
         return _from_archive(Archive.of_folder(path, "model"), options)
     else:
-        data, beside = read_file(path, "model"), _Beside(path.parent)
+        data, beside = read_file(path, "model"), partial(_in_folder, path.parent)
     if is_zip(data):
         return _from_archive(Archive.of_zip(data, "model"), options)
     return Model(_from_file(data, beside, options), options)
 
 
-class _Beside(Files):
-    """The files in and below a model's own folder."""
-
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder.resolve()
-
-    def __contains__(self, name: object) -> bool:
-        try:
-            path = (self._folder / str(name)).resolve()
-            return path.is_relative_to(self._folder) and path.is_file()
-        except (OSError, ValueError, RuntimeError):
-            return False
-
-    def __getitem__(self, name: str) -> memoryview:
-        return read_file(self._folder / name, name)
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(())
-
-    def __len__(self) -> int:
-        return 0
+def _in_folder(folder: Path, name: str) -> memoryview | None:
+    try:
+        path = (folder / name.replace("\\", "/")).resolve()
+        inside = path.is_relative_to(folder.resolve()) and path.is_file()
+    except (OSError, ValueError, RuntimeError):
+        return None
+    return read_file(path, name) if inside else None
 
 
-class _Below(Files):
-    """An archive as one of its folders sees it."""
-
-    def __init__(self, files: Files, folder: str) -> None:
-        self._files, self._folder = files, folder
-
-    def __contains__(self, name: object) -> bool:
-        return posixpath.normpath(posixpath.join(self._folder, str(name))) in self._files
-
-    def __getitem__(self, name: str) -> memoryview:
-        return self._files[posixpath.normpath(posixpath.join(self._folder, name))]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(())
-
-    def __len__(self) -> int:
-        return 0
+def _in_archive(files: Archive, folder: str, name: str) -> memoryview | None:
+    return files.get(posixpath.normpath(posixpath.join(folder, name.replace("\\", "/"))))
 
 
-def _read_beside(files: Files, name: str) -> bytes:
-    path = name.replace("\\", "/")
-    if path not in files:
+def _required(beside: Beside, name: str) -> bytes:
+    if (data := beside(name)) is None:
         raise refusal("missing_weight", "model", f"the file {quote(name)} is not in the model's own folder or zip")
-    return bytes(files[path])
+    return bytes(data)
 
 
 def _is_json(data: memoryview) -> bool:
     return bytes(data[:256]).lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n").startswith(b"{")
 
 
-def _from_file(data: memoryview, beside: Files | None, options: ModelOptions) -> Graph:
+def _from_file(data: memoryview, beside: Beside | None, options: ModelOptions) -> Graph:
     if bytes(data[4:8]) == b"TFL3":
         from opwright.formats.tflite import import_tflite
 
         graph = _checked(partial(import_tflite, bytes(data)))
     elif _is_json(data):
-        graph = _checked(partial(import_document, parse_document(_json(data)), {} if beside is None else beside))
+        graph = _checked(partial(import_document, parse_document(_json(data)), beside or (lambda name: None)))
     elif bytes(data[:1]) in _ONNX_STARTS:
         from opwright.formats.onnx import import_onnx
 
-        graph = import_onnx(bytes(data), None if beside is None else partial(_read_beside, beside))
+        graph = import_onnx(bytes(data), None if beside is None else partial(_required, beside))
     else:
         found = "one npy file" if is_npy(data) else f"it starts with {quote(bytes(data[:8]))}" if data else "empty"
         raise refusal("model_format", "model", f"this is no model ({found}); give {_KINDS}, in a zip if several")
@@ -185,7 +154,7 @@ def _from_archive(files: Archive, options: ModelOptions) -> Model:
         options = options.replace(labels=_labels_in(files[texts[0]], texts[0]))
     main = None if options.architecture and is_mobilenet(files) else _main_file(files)
     if main:
-        return Model(_from_file(files[main], _Below(files, posixpath.dirname(main)), options), options)
+        return Model(_from_file(files[main], partial(_in_archive, files, posixpath.dirname(main)), options), options)
     if not (options.architecture or is_mobilenet(files)):
         raise refusal("model_format", "model", f"there is no model among the {len(files)} files; give {_KINDS}")
     if not (options.mean or options.std):
@@ -199,16 +168,19 @@ def check_graph(document: GraphDocument | Mapping[str, Any]) -> GraphStatus:
     graph = import_document(parsed, None, problems := Problems())
     trace = survey(graph, WeakValueDictionary(), problems)
     infos = {name: tensor.info for name, tensor in trace.tensors.items()}
-    nodes = []
+    nodes, warnings = [], []
     for index, node in enumerate(graph.nodes):
-        operations = trace.operations.get(index)
+        operations = trace.operations.get(index, ())
+        warnings += [f"node {index} {quote(node.name)}: {text}" for it in operations for text in it.warnings]
         params = operations[0].params.model_dump(mode="json", exclude_none=True) if operations else {}
         given = {name: infos[name] for name in node.outputs if name in infos}
         nodes.append(NodeStatus(name=node.name, operator=node.operator, outputs=given, params=params))
     outputs = {name: infos[name] for name in graph.outputs if name in infos}
     described = ", ".join(f"{name} is {info.dtype} {list(info.shape)}" for name, info in list(outputs.items())[:5])
     every = {name: info for node in nodes for name, info in node.outputs.items()} | outputs
-    return GraphStatus(ok=True, code=Code.OK, description=f"graph: {described}", outputs=every, nodes=nodes)
+    return GraphStatus(
+        ok=True, code=Code.OK, description=f"graph: {described}", warnings=warnings, outputs=every, nodes=nodes
+    )
 
 
 def validate_graph(document: GraphDocument | Mapping[str, Any]) -> GraphStatus:

@@ -1,7 +1,7 @@
 """Where nodes become checked operators for fixed shapes. Whatever follows from constants alone is folded."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -34,6 +34,7 @@ class Operation:
     outputs: Mapping[str, Tensor]
     sources: tuple[int, ...]
     """The indices of the graph's nodes whose work it does, the main one first."""
+    warnings: Sequence[str] = ()
 
     @property
     def name(self) -> str:
@@ -142,15 +143,16 @@ class Builder:
         values = {port: self.value(given[port]) for port in bound_ports(declared) if port in given}
         stated = {port: parse(TensorSpec, it, f"outputs.{port}") for port, it in (outputs or {}).items()}
         infos = {port: tensor.info for port, tensor in given.items()}
-        node = resolve(declared, params or {}, infos, stated, convention, values).node
+        resolution = resolve(declared, params or {}, infos, stated, convention, values)
+        node = resolution.node
         used = {port: Tensor(given[port].key, info, given[port].is_constant) for port, info in node.inputs.items()}
         folded = all(tensor.is_constant for tensor in used.values())
         stem = self._fold(node, used) if folded else f"t{len(self.emitted)}"
         results = {port: Tensor(f"{stem}.{port}", info, folded) for port, info in node.outputs.items()}
-        operation = Operation(node, used, results, self.sources)
+        operation = Operation(node, used, results, self.sources, resolution.warnings)
         if declared.bounded_outputs:
             results = {port: self._with_real_shape(tensor, operation) for port, tensor in results.items()}
-            operation = Operation(node, used, results, self.sources)
+            operation = replace(operation, outputs=results)
         self.emitted.append(operation)
         self.producers |= {tensor.key: operation for tensor in results.values()}
         return results

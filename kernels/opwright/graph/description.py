@@ -10,6 +10,8 @@ from opwright.graph.legs import Work
 from opwright.runtime.selection import VIEW
 
 FUSED, NONE = "fused", "none"
+UNDECIDED = "undecided"
+"""The kernel of a node that is planned only when a run brings the values that decide its shapes."""
 
 
 class NodeKernel(Answer):
@@ -28,6 +30,8 @@ class NodeTime(NodeKernel):
 
 
 class NodeDescription(NodeKernel):
+    output_number: int | None = None
+    """The `#index` by which its first output can be asked for."""
     inputs: list[str]
     outputs: dict[str, TensorInfo]
     """Without those whose shape depends on the values of an input."""

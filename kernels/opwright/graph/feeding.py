@@ -59,7 +59,7 @@ def _feed(name: str, declared: GraphInput, array: Array) -> Feed:
         raise refusal("dtype_matches", f"{field}.dtype", message, wanted.dtype, dtype)
     shape = _fitted(declared, array.shape)
     # ACL's loader reads a Fortran-ordered file as its bytes lie, with the shape reversed.
-    reverse = shape is None and array.flags.fnc
+    reverse = shape is None and array.flags.fnc and wanted.layout is not None
     if reverse:
         shape = _fitted(declared, array.shape[::-1])
     if shape is None:

@@ -4,10 +4,11 @@ Most graphs are one leg: one Program. Where a computed value decides later shape
 graph is planned for each value that comes up.
 """
 
+import threading
 import time
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 from weakref import WeakValueDictionary
 
 from opwright.core.call import Backend
@@ -30,6 +31,8 @@ from opwright.runtime.selection import REFERENCE, VIEW, check_backend, plan_node
 
 _CONTINUATIONS = 16
 
+V = TypeVar("V")
+
 
 @dataclass
 class Shared:
@@ -39,6 +42,14 @@ class Shared:
     passes: Sequence[Rule] = PASSES
     folded: WeakValueDictionary[str, Array] = field(default_factory=WeakValueDictionary)
     packed: WeakValueDictionary[Hashable, Array] = field(default_factory=WeakValueDictionary)
+    _planning: threading.Lock = field(default_factory=threading.Lock)
+
+    def planned(self, plans: Lru[V], key: Hashable, plan: Callable[[], V]) -> V:
+        """One thread plans at a time, so that a burst of first requests packs the weights once."""
+        if (found := plans.peek(key)) is not None:
+            return found
+        with self._planning:
+            return plans.get(key, plan)
 
 
 class Work(NamedTuple):
@@ -123,7 +134,7 @@ class Leg:
         reads = [*(tensor for operation in operations for tensor in operation.inputs.values()), *flow.targets]
         self._reads = {_inner(tensor.key): tensor.key for tensor in reads if tensor.key in given}
         constants = {_inner(tensor.key): flow.builder.value(tensor) for tensor in reads if tensor.is_constant}
-        packed = dict(shared.packed.copy())
+        packed = dict(shared.packed.items())
         plans += [Plan(VIEW)] * len(self.infos)
         self.program = Program(tasks, list(self._reads), list(self.infos), constants, packed, plans=plans)
         # The Program keeps only this dict's arrays that it uses.
@@ -160,10 +171,10 @@ class Leg:
             others.append(array)
 
     def _next(self, arrays: Arrays, record: Record | None) -> "Leg":
-        needed = self._needed
+        needed, shared = self._needed, self._rest[0]
         if isinstance(needed, Tensor):
             value = arrays[needed.key]
-            return self._later.get(value.tobytes(), lambda: self._plan_rest({needed.key: value.copy()}, {}))
+            return shared.planned(self._later, value.tobytes(), lambda: self._plan_rest({needed.key: value.copy()}, {}))
         assert needed
         started, known = time.perf_counter(), arrays | self._constants
         results = run_reference(needed.node, {port: known[tensor.key] for port, tensor in needed.inputs.items()})
@@ -173,7 +184,7 @@ class Leg:
             if record.seconds is not None:
                 record.seconds.append(time.perf_counter() - started)
         shapes = {tensor.key: arrays[tensor.key].shape for tensor in needed.outputs.values()}
-        return self._later.get(tuple(shapes.values()), lambda: self._plan_rest({}, shapes))
+        return shared.planned(self._later, tuple(shapes.values()), lambda: self._plan_rest({}, shapes))
 
     def _plan_rest(self, values: Arrays, shapes: dict[str, tuple[int, ...]]) -> "Leg":
         shared, stopped, given, wanted = self._rest

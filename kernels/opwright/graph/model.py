@@ -16,7 +16,7 @@ from opwright.core.schema import quote, suggest
 from opwright.core.status import Code, OpwrightError, refusal
 from opwright.graph import pictures
 from opwright.graph.builder import Operation
-from opwright.graph.description import ModelDescription, NodeDescription, NodeTime, node_times
+from opwright.graph.description import UNDECIDED, ModelDescription, NodeDescription, NodeTime, node_times
 from opwright.graph.feeding import match_inputs
 from opwright.graph.form import Graph
 from opwright.graph.labels import Score, class_count, top_scores
@@ -24,7 +24,7 @@ from opwright.graph.legs import Leg, Record, Shared, Work, plan_operations
 from opwright.graph.options import ModelOptions
 from opwright.graph.passes import PASSES, optimise
 from opwright.graph.passes.flow import Rule
-from opwright.graph.selection import select
+from opwright.graph.selection import numbered_tensors, select
 from opwright.graph.survey import free_dimensions, required_inputs, survey
 from opwright.graph.trace import Trace, input_key
 from opwright.ops.contract import Arrays, Infos
@@ -110,7 +110,7 @@ class Model:
         arrays = {name: np.asarray(value) for name, value in inputs.items()}
         selection = outputs if outputs is None or isinstance(outputs, str) else tuple(outputs)
         key: Hashable = (selection, *[(name, it.shape, it.dtype, it.flags.fnc) for name, it in arrays.items()])
-        feeds, leg = self._plans.peek(key) or self._plans.get(key, lambda: self._plan(arrays, selection))
+        feeds, leg = self._shared.planned(self._plans, key, lambda: self._plan(arrays, selection))
         return leg, {name: convert(array) for (name, convert), array in zip(feeds, arrays.values())}
 
     def _plan(self, arrays: Arrays, selection: Selection) -> _Plan:
@@ -144,7 +144,9 @@ class Model:
 
     def operations(self) -> list[Operation]:
         """What runs at the shapes of `inputs`, after the passes."""
-        targets = [self.trace.tensors[name] for name in self.graph.outputs if name in self.trace.tensors]
+        undecided = [node for index, node in enumerate(self.graph.nodes) if index not in self.trace.operations]
+        names = [*self.graph.outputs, *(name for node in undecided for name in node.inputs)]
+        targets = [self.trace.tensors[name] for name in names if name in self.trace.tensors]
         return optimise(self.trace.builder, targets, (), self._shared.passes).operations
 
     def _works(self) -> list[Work]:
@@ -158,9 +160,12 @@ class Model:
     @cached_property
     def _description(self) -> ModelDescription:
         tensors = self.trace.tensors
+        numbers = {name: number for number, name in enumerate(numbered_tensors(self.graph))}
         nodes = [
             NodeDescription(
-                **row.model_dump(exclude={"seconds"}),
+                **row.model_dump(exclude={"seconds", "kernel"}),
+                kernel=row.kernel if row.index in self.trace.operations else UNDECIDED,
+                output_number=next((numbers.get(name) for name in node.outputs if name), None),
                 inputs=list(node.inputs),
                 outputs={name: tensors[name].info for name in node.outputs if name in tensors},
             )

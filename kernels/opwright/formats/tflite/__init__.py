@@ -13,6 +13,7 @@ from opwright.core.status import OpwrightError, parse, refusal
 from opwright.core.tensor import TensorInfo
 from opwright.formats.tflite import arithmetic, layers, movement  # noqa: F401 (they fill BUILTINS)
 from opwright.formats.tflite.reading import File, FileOperator, FileTensor, default_options, read_file
+from opwright.formats.tflite.recurrent import STATEFUL
 from opwright.formats.tflite.site import BUILTINS, Site, unsupported
 from opwright.graph.builder import Builder
 from opwright.graph.form import Constant, Graph, GraphInput, GraphNode, Tensor
@@ -25,19 +26,23 @@ def import_tflite(data: bytes, problems: Problems) -> Graph:
     """Whatever is added to `problems` is left out of the graph, or marked as broken."""
     file = read_file(data)
     names = _names(file.tensors)
-    used = {*file.inputs, *file.outputs, *(it for op in file.operators for it in (*op.inputs, *op.outputs))} - {-1}
+    used, states = file.used(), _states(file)
     made = {index for operator in file.operators for index in operator.outputs}
     infos: dict[int, TensorInfo] = {}
     constants: dict[str, Constant] = {}
     for index in sorted(used):
         tensor, field = file.tensors[index], f"tensors[{index}]"
         try:
+            if tensor.is_variable and index not in states:
+                raise unsupported("it is a variable, which would keep its values from one run to the next", field)
             info = _info(tensor, field)
             if index not in made and index not in file.inputs and (tensor.data is not None or not info.size):
                 constants[names[index]] = _constant(tensor, info, field)
             infos[index] = info
         except OpwrightError as error:
             problems.add(_at_tensor(error, names[index]))
+    # A state is no tensor of the graph: the builtin makes its own zeros, for the batch of the run.
+    names = ["" if index in states else name for index, name in enumerate(names)]
     nodes = [_node(index, operator, names, infos, problems) for index, operator in enumerate(file.operators)]
     return Graph(
         "tflite",
@@ -49,6 +54,14 @@ def import_tflite(data: bytes, problems: Problems) -> Graph:
         numbered=names,
         broken={names[index] for index in used - made if index not in infos},
     )
+
+
+def _states(file: File) -> set[int]:
+    """The variables that nothing uses but one recurrent builtin, for its state."""
+    reads = Counter(index for operator in file.operators for index in (*operator.inputs, *operator.outputs))
+    held = (op.inputs[at] for op in file.operators for at in STATEFUL.get(op.name, ()) if at < len(op.inputs))
+    private = {index for index in held if index >= 0 and reads[index] == 1} - {*file.inputs, *file.outputs}
+    return {index for index in private if file.tensors[index].is_variable}
 
 
 def _names(tensors: list[FileTensor]) -> list[str]:
@@ -103,7 +116,7 @@ def _node(
     mistakes = _mistakes(operator)
     for mistake in mistakes:
         problems.add(at_node(mistake, index, name, operator.name))
-    usable = not mistakes and all(it in infos for it in operator.outputs)
+    usable = not mistakes and all(it in infos for it in (*operator.outputs, *operator.intermediates))
     translate = partial(_translate, operator, infos) if usable else None
     return GraphNode(name, operator.name, [names[it] if it >= 0 else "" for it in operator.inputs], outputs, translate)
 
@@ -130,7 +143,8 @@ def _translate(
     builtin, declared = BUILTINS[operator.name], [infos[index] for index in operator.outputs]
     options = default_options(builtin.options_type) | operator.options
     plain = [tensor and tensor.tagged(layout=None) for tensor in inputs]
-    given = builtin.translate(Site(builder, plain, options, [infos.get(it) for it in operator.inputs], declared))
+    read, intermediates = [infos.get(it) for it in operator.inputs], [infos[it] for it in operator.intermediates]
+    given = builtin.translate(Site(builder, plain, options, read, declared, intermediates))
     results: list[Tensor | None] = []
     for tensor, info in zip([given] if isinstance(given, Tensor) else given, declared):
         if tensor.dtype is not info.dtype:

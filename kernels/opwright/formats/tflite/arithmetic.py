@@ -3,6 +3,7 @@
 from functools import partial
 from typing import Any
 
+from opwright.core.dtypes import DType
 from opwright.formats.tflite.layers import activated
 from opwright.formats.tflite.site import Site, builtin, unsupported
 from opwright.graph.form import Tensor
@@ -14,11 +15,19 @@ _ACTIVATIONS: dict[str, dict[str, Any]] = {
     **{name: {"function": name} for name in ("RELU", "RELU6", "RELU_N1_TO_1", "LOGISTIC", "TANH", "ELU", "HARD_SWISH")},
     "RELU_0_TO_1": {"function": "bounded_relu", "a": 1},
 }
+# In 16 bits LiteRT interpolates these from small tables, which our exact results do not match bit for bit.
+_INTERPOLATED = ("COS", "ELU", "EXP", "GELU", "HARD_SWISH", "LOG", "LOGISTIC", "RSQRT", "SIN", "SQRT", "TANH")
 _REDUCTIONS = {"MEAN": "mean", "SUM": "sum"} | {f"REDUCE_{kind}": kind for kind in ("PROD", "MAX", "MIN", "ANY", "ALL")}
 
 
 def _unary(operator: str, params: dict[str, Any], site: Site) -> Tensor:
     return site.op(operator, params, input=site[0])
+
+
+def _function(name: str, operator: str, params: dict[str, Any], site: Site) -> Tensor:
+    if name in _INTERPOLATED and site[0].dtype is DType.INT16:
+        raise unsupported("its 16-bit form is not supported", "inputs[0]")
+    return _unary(operator, params, site)
 
 
 def _binary(operator: str, site: Site) -> Tensor:
@@ -43,9 +52,9 @@ def _arg_extreme(operator: str, site: Site) -> Tensor:
 
 
 for _name in _UNARY.split():
-    builtin(_name)(partial(_unary, _name.lower(), {}))
+    builtin(_name)(partial(_function, _name, _name.lower(), {}))
 for _name, _params in _ACTIVATIONS.items():
-    builtin(_name)(partial(_unary, "activation", _params))
+    builtin(_name)(partial(_function, _name, "activation", _params))
 for _name in _BINARY.split():
     builtin(_name)(partial(_binary, _name.lower()))
 builtin("FLOOR_MOD")(partial(_binary, "mod"))
@@ -69,7 +78,7 @@ def _leaky_relu(site: Site) -> Tensor:
 
 @builtin("GELU", "GeluOptions", "approximate")
 def _gelu(site: Site) -> Tensor:
-    return _unary("activation", {"function": "gelu_tanh" if site.options["approximate"] else "gelu"}, site)
+    return _function("GELU", "activation", {"function": "gelu_tanh" if site.options["approximate"] else "gelu"}, site)
 
 
 @builtin("DEQUANTIZE")

@@ -45,7 +45,7 @@ def _geometry(site: Site, letters: str = "hw") -> dict[str, Any]:
     }
 
 
-def _weights(site: Site, source: Tensor, weights: Tensor) -> Tensor:
+def real_weights(site: Site, source: Tensor, weights: Tensor) -> Tensor:
     """A model whose weights alone are quantised runs in floats, on the weights' real values."""
     if source.dtype.is_float and weights.dtype in EIGHT_BIT and weights.info.quantization:
         return site.inner("dequantize", {"dtype": source.dtype}, input=weights)
@@ -53,10 +53,10 @@ def _weights(site: Site, source: Tensor, weights: Tensor) -> Tensor:
 
 
 def _operands(site: Site, source: Tensor, bias: int = 2) -> dict[str, Tensor | None]:
-    return {"input": source, "weights": _weights(site, source, site[1]), "bias": site.optional(bias)}
+    return {"input": source, "weights": real_weights(site, source, site[1]), "bias": site.optional(bias)}
 
 
-def _ranked(site: Site, index: int, rank: int) -> tuple[int, ...]:
+def ranked(site: Site, index: int, rank: int) -> tuple[int, ...]:
     if len(shape := site[index].shape) != rank:
         raise refusal("rank", f"inputs[{index}]", f"input {index} must have rank {rank}, but is {list(shape)}")
     return shape
@@ -64,7 +64,7 @@ def _ranked(site: Site, index: int, rank: int) -> tuple[int, ...]:
 
 @builtin("CONV_2D", "Conv2DOptions", f"{_DILATED} quantized_bias_type")
 def _conv2d(site: Site) -> Tensor:
-    groups = _ranked(site, 0, 4)[3] // max(_ranked(site, 1, 4)[3], 1)
+    groups = ranked(site, 0, 4)[3] // max(ranked(site, 1, 4)[3], 1)
     params = {**_geometry(site), "groups": max(groups, 1), "activation": fused_activation(site)}
     return site.op("conv2d", {**params, "weights_layout": "OHWI"}, **_operands(site, site.image()))
 
@@ -84,7 +84,7 @@ def _conv3d(site: Site) -> Tensor:
 
 def _transposed(site: Site, letters: str, weights_layout: str) -> Tensor:
     rank, geometry = len(letters) + 2, _geometry(site, letters)
-    sizes, cells, filters = site.ints(0, rank)[1:-1], _ranked(site, 2, rank)[1:-1], _ranked(site, 1, rank)
+    sizes, cells, filters = site.ints(0, rank)[1:-1], ranked(site, 2, rank)[1:-1], ranked(site, 1, rank)
     padding = []
     for letter, size, count, stride, dilation in zip(letters, sizes, cells, geometry["strides"], geometry["dilations"]):
         span = (filters[weights_layout.index(letter.upper())] - 1) * dilation + 1
@@ -116,7 +116,7 @@ builtin("CONV_3D_TRANSPOSE", "Conv3DOptions", f"{_DILATED} stride_d dilation_d_f
     "fused_activation_function keep_num_dims asymmetric_quantize_inputs quantized_bias_type",
 )
 def _fully_connected(site: Site) -> Tensor:
-    source, depth = site[0], _ranked(site, 1, 2)[1]
+    source, depth = site[0], ranked(site, 1, 2)[1]
     if not site.options["keep_num_dims"]:
         source = site.builder.reshape(source, (-1, depth))
     params = {"activation": fused_activation(site), "flattened_axes": 1, "keep_dims": True}
@@ -126,7 +126,7 @@ def _fully_connected(site: Site) -> Tensor:
 @builtin("BATCH_MATMUL", "BatchMatMulOptions", "adj_x adj_y asymmetric_quantize_inputs")
 def _batch_matmul(site: Site) -> Tensor:
     params = {"transpose_a": site.options["adj_x"], "transpose_b": site.options["adj_y"]}
-    return site.op("matmul", params, a=site[0], b=_weights(site, site[0], site[1]))
+    return site.op("matmul", params, a=site[0], b=real_weights(site, site[0], site[1]))
 
 
 def _pool(kind: str, site: Site) -> Tensor:

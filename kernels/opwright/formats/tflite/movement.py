@@ -11,6 +11,7 @@ from opwright.core.status import refusal
 from opwright.formats.tflite.layers import activated
 from opwright.formats.tflite.site import Site, builtin
 from opwright.graph.form import Tensor
+from opwright.ops.elementwise.base import broadcast_shape
 
 _MASKS = "begin_mask end_mask ellipsis_mask new_axis_mask shrink_axis_mask"
 
@@ -200,3 +201,10 @@ def _scatter_nd(site: Site) -> Tensor:
 @builtin("TOPK_V2")
 def _top_k(site: Site) -> list[Tensor]:
     return _several(site, "top_k", site.stored(0), k=site.ints(1, 1)[0], index_dtype=site.declared[-1].dtype)
+
+
+@builtin("BROADCAST_ARGS")
+def _broadcast_args(site: Site) -> Tensor:
+    if (shape := broadcast_shape(tuple(site.ints(0)), tuple(site.ints(1)))) is None:
+        raise refusal("broadcast", "inputs", f"the shapes {site.ints(0)} and {site.ints(1)} do not broadcast")
+    return site.op("cast", input=site.builder.constant(shape, DType.INT64))

@@ -34,6 +34,7 @@ class FileTensor:
     zero_points: tuple[int, ...]
     axis: int
     data: Array | None
+    is_variable: bool
     oddity: str
     """What kind of tensor it is, if not an ordinary dense one."""
 
@@ -43,6 +44,7 @@ class FileOperator:
     name: str
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
+    intermediates: tuple[int, ...]
     options_type: str
     options: dict[str, Any]
 
@@ -55,6 +57,12 @@ class File:
     operators: list[FileOperator]
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
+
+    def used(self) -> set[int]:
+        """The tensors that anything refers to."""
+        read = {index for operator in self.operators for index in operator.inputs} - {-1}
+        written = (index for operator in self.operators for index in (*operator.outputs, *operator.intermediates))
+        return read.union(self.inputs, self.outputs, written)
 
 
 @cache
@@ -126,7 +134,6 @@ class _Reader:
         quantization = tensor.Quantization()
         oddities = {
             "sparse": tensor.Sparsity() is not None,
-            "a variable": tensor.IsVariable(),
             "quantised in a custom way": quantization is not None and quantization.DetailsType(),
         }
         return FileTensor(
@@ -138,6 +145,7 @@ class _Reader:
             self.numbers(quantization, "ZeroPoint"),
             quantization.QuantizedDimension() if quantization else 0,
             self._buffer(model, tensor.Buffer()),
+            tensor.IsVariable(),
             next((what for what, holds in oddities.items() if holds), ""),
         )
 
@@ -155,7 +163,8 @@ class _Reader:
         options = _options(kind, self._data, table.Pos, self) if hasattr(tflite, kind) else {}
         if name == "custom TFLite_Detection_PostProcess":
             kind, options = "", _custom_options(bytes(self.numbers(operator, "CustomOptions")))
-        return FileOperator(name, self.numbers(operator, "Inputs"), self.numbers(operator, "Outputs"), kind, options)
+        inputs, outputs, inner = (self.numbers(operator, field) for field in ("Inputs", "Outputs", "Intermediates"))
+        return FileOperator(name, inputs, outputs, inner, kind, options)
 
     def file(self) -> File:
         model = tflite.Model.GetRootAs(self._data, 0)
@@ -170,8 +179,7 @@ class _Reader:
         tensors = [self._tensor(model, graph.Tensors(index)) for index in range(graph.TensorsLength())]
         operators = [self._operator(model, graph.Operators(index)) for index in range(graph.OperatorsLength())]
         file = File(tensors, operators, self.numbers(graph, "Inputs"), self.numbers(graph, "Outputs"))
-        optional = (index for operator in operators for index in operator.inputs if index != -1)
-        for index in (*file.inputs, *file.outputs, *optional, *(it for op in operators for it in op.outputs)):
+        for index in file.used():
             if not 0 <= index < len(tensors):
                 raise ValueError(f"it refers to tensor {index}, but has {len(tensors)}")
         return file

@@ -26,6 +26,7 @@ class Site:
     declared_inputs: Sequence[TensorInfo | None]
     declared: Sequence[TensorInfo]
     """The outputs as the file describes them, for its own batch size."""
+    intermediates: Sequence[TensorInfo]
 
     def optional(self, index: int) -> Tensor | None:
         return self.inputs[index] if index < len(self.inputs) else None

@@ -42,10 +42,6 @@ def _several_axes(params: Any, order: Order) -> Changes:
     return {"axes": [order.index(axis % len(order)) for axis in axes]}
 
 
-def _slice(params: Any, order: Order) -> Changes:
-    return None if params.axes is None else _several_axes(params, order)
-
-
 def _scaling(params: Any, order: Order) -> Changes:
     return None if params.block_size else {}
 
@@ -53,10 +49,8 @@ def _scaling(params: Any, order: Order) -> Changes:
 # How the parameters change when every input is permuted alike.
 _FOLLOWERS: dict[str, Callable[[Any, Order], Changes]] = {
     **dict.fromkeys(("concat", "split", "softmax", "log_softmax", "cumsum", "argmax", "argmin"), _one_axis),
-    **dict.fromkeys(("reduce", "pad", "reverse"), _several_axes),
+    **dict.fromkeys(("reduce", "pad", "reverse", "slice", "resize"), _several_axes),
     **dict.fromkeys(("quantize", "dequantize"), _scaling),
-    "slice": _slice,
-    "resize": _slice,
     "activation": _unchanged,
     "select": lambda params, order: None if params.vector_picks_rows else {},
 }
