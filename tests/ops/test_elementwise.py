@@ -99,6 +99,7 @@ REFUSALS = [
     ("sub", WRAP, ab(BYTES, BYTES), "quantized_saturates", "cannot wrap"),
     ("mul", {"scale": 0.3}, ab(uint8([1]), uint8([1])), "integer_scale", "not 0.3"),
     ("mul", {"scale": -1}, ab(zeros(1), zeros(1)), "scale_positive", "not -1.0"),
+    ("mul", {"scale": 1e308}, ab(BYTES, BYTES), "scale_positive", "float32 number"),
     ("equal", {"mask_dtype": "int32"}, ab(zeros(1), zeros(1)), "mask_dtype", "not int32"),
     ("bitwise_and", {}, ab(BYTES, BYTES), "not_quantized", "stored values", "UNSUPPORTED"),
     ("exp", {}, one(int32([1])), "dtype_supported", "input is int32", "UNSUPPORTED"),

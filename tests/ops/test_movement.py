@@ -100,6 +100,7 @@ VALUES = [
         {"indices": int32([1, 2, -1])},
         float32([[-1, -1, -1], [1, -1, -1]]),
     ),
+    ("one_hot", {"depth": 2}, {"indices": float32([1.9, nan])}, float32([[0, 1], [0, 0]])),
     ("fft", {}, {"input": float32([0, 1, 0, 0])}, float32([[1, 0], [0, -1], [-1, 0], [0, 1]])),
     ("fft", {"inverse": True}, {"input": float32([[4, 2], [0, 2]])}, float32([[2, 2], [2, 0]])),
     (

@@ -1,12 +1,14 @@
 """Random calls of element-wise, reducing, moving and indexing operators, beside the frameworks themselves."""
 
+import flatbuffers
 import numpy as np
 import pytest
+from flatbuffers import flexbuffers
 
 from tests.ops.worked import Quantized, computed
 from tests.oracles.onnx_node import run_onnx
-from tests.oracles.tflite_node import Tensor, run_tflite
-from tests.support import random_array
+from tests.oracles.tflite_node import Tensor, run_tflite, tflite_model
+from tests.support import oracle, random_array
 
 SEEDS = range(20)
 
@@ -221,6 +223,42 @@ def test_strided_slices_are_litert_s():
         theirs = run_tflite("STRIDED_SLICE", inputs, [Tensor(x)], "StridedSliceOptions", **masks)
         params = {"begin_mask": begin, "end_mask": end, "shrink_axis_mask": shrink, **given}
         agree(tflite("strided_slice", params, input=x), theirs)
+
+
+def run_ssd_step(inputs, options):
+    schema, litert = oracle("ai_edge_litert.schema_py_generated"), oracle("ai_edge_litert.interpreter")
+    tensors = [Tensor(array) for array in inputs]
+    model = schema.ModelT.InitFromPackedBuf(tflite_model("CUSTOM", tensors, [Tensor(np.float32([0]))] * 4))
+    model.operatorCodes[0].customCode = "TFLite_Detection_PostProcess"
+    model.subgraphs[0].operators[0].customOptions = list(flexbuffers.Dumps(options))
+    builder = flatbuffers.Builder()
+    builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
+    interpreter = litert.Interpreter(model_content=bytes(builder.Output()), num_threads=1)
+    interpreter.allocate_tensors()
+    for index, array in enumerate(inputs):
+        interpreter.set_tensor(index, array)
+    interpreter.invoke()
+    return [interpreter.get_tensor(details["index"]) for details in interpreter.get_output_details()]
+
+
+def test_the_ssd_step_is_litert_s():
+    for rng in draws():
+        regular, iou = bool(ints(rng, 0, 1)), rng.uniform(0.2, 0.7)
+        shared = {"max_detections": ints(rng, 1, 30), "num_classes": ints(rng, 3, 4), "use_regular_nms": regular}
+        shared |= {"max_classes_per_detection": 1 if regular else ints(rng, 1, 3), "detections_per_class": 4}
+        inputs = {"box_encodings": floats(rng, 1, 40, 4), "class_scores": floats(rng, 1, 40, 4)}
+        inputs["anchors"] = np.float32(rng.uniform(0.2, 0.8, (40, 4)))
+        scales = {"y_scale": 10.0, "x_scale": 8.0, "h_scale": 5.0, "w_scale": 4.0}
+        params = {"score_threshold": 0.5, "iou_threshold": iou, "scales": list(scales.values()), **shared}
+        ours = tflite("detection_post_process", params, **inputs)
+        *theirs, count = run_ssd_step(
+            inputs.values(), shared | scales | {"nms_score_threshold": 0.5, "nms_iou_threshold": iou}
+        )
+        agree(ours["count"], count)
+        # LiteRT leaves the unused rows as it found them.
+        rows = int(count[0]) * shared["max_classes_per_detection"]
+        for name, expected in zip(("boxes", "classes", "scores"), theirs):
+            agree(ours[name][:, :rows], expected[:, :rows])
 
 
 def test_operators_are_pytorchs():

@@ -158,7 +158,7 @@ class OneHot(Operator[OneHotParams]):
 
     def reference(self, node: Node[OneHotParams], inputs: Arrays) -> Arrays:
         params, dtype = node.params, node.output.dtype
-        indices = converted(inputs["indices"], DType.INT64)
+        indices = np.where(np.isnan(inputs["indices"]), params.depth, converted(inputs["indices"], DType.INT64))
         indices = np.where(indices < 0, indices + params.depth, indices) if params.negative_indices else indices
         hot = np.moveaxis(indices[..., None] == np.arange(params.depth), -1, params.axis)
         return {"output": np.where(hot, constant(params.on_value, dtype), constant(params.off_value, dtype))}

@@ -1,6 +1,5 @@
 """Arithmetic on two tensors that broadcast."""
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -160,8 +159,8 @@ class Mul(Arithmetic[MulParams]):
 
     def infer(self, rules: Rules, params: MulParams) -> tuple[MulParams, Infos]:
         scale = params.scale
-        message = f"scale must be a positive number, not {scale}"
-        rules.require(0 < scale < math.inf, "scale_positive", "params.scale", message)
+        message = f"scale must be a positive float32 number, not {scale}"
+        rules.require(2.0**-149 <= scale <= DType.FLOAT32.limits[1], "scale_positive", "params.scale", message)
         params, outputs = super().infer(rules, params)
         output = outputs["output"]
         if scale != 1 and output.dtype.is_integer and not output.quantization:

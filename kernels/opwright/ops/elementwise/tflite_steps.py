@@ -11,13 +11,11 @@ from opwright.ops.fixed_point import (
     HIGHEST,
     bit_length,
     high_multiply,
-    rounding_shift_right,
-    saturating_shift_left,
     scale_by,
     scale_rounding_twice,
     split_multiplier,
 )
-from opwright.ops.fixed_point_functions import reciprocal
+from opwright.ops.fixed_point_functions import inverse_square_root, reciprocal
 
 
 def centred(stored: Array, info: TensorInfo) -> Array:
@@ -83,17 +81,9 @@ def sqrt(values: Array, scale: float, output_scale: float) -> Array:
 
 
 def rsqrt(values: Array, scale: float, output_scale: float) -> Array:
-    """By five Newton steps with three integer bits. LiteRT refuses negative values; here they give a real 0."""
-    pairs = (31 - bit_length(np.maximum(values, 1))) // 2 - 1
-    half = rounding_shift_right((np.maximum(values, 1) << (2 * pairs)) >> 1, 1)
-    estimate = np.full(values.shape, 2**28, np.int64)
-    for _ in range(5):
-        cube = saturating_shift_left(high_multiply(high_multiply(estimate, estimate), estimate), 6)
-        estimate = saturating_shift_left(high_multiply(2**28 + 2**27, estimate) - high_multiply(half, cube), 3)
-    estimate, shift = high_multiply(estimate, 1518500250), 11 - pairs  # sqrt(2) / 2
-    estimate = np.where(values <= 1, HIGHEST, estimate << np.maximum(-shift, 0))
-    shift = np.where(values <= 1, 0, np.maximum(shift, 0))
-    root = scale_rounding_twice(np.ones_like(values), estimate, 20 - shift)
+    """LiteRT refuses negative values; here they give a real 0."""
+    estimate, shift = inverse_square_root(np.maximum(values, 1))
+    root = scale_rounding_twice(np.ones_like(values), estimate, 20 + shift)
     multiplier, output_shift = split_multiplier(1 / (np.sqrt(scale) * output_scale))
     return np.select([values > 0, values == 0], [scale_rounding_twice(root, multiplier, output_shift - 20), HIGHEST], 0)
 
