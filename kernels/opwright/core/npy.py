@@ -140,10 +140,10 @@ def read_npz(buffer: Bytes, field: str = "file") -> dict[str, Array]:
 
 
 @lru_cache(_REMEMBERED_HEADERS)
-def npy_header(shape: tuple[int, ...], dtype: np.dtype[Any]) -> bytes:
-    """For values in C order. Its length is a multiple of 64."""
+def npy_header(shape: tuple[int, ...], dtype: np.dtype[Any], fortran_order: bool = False) -> bytes:
+    """Its length is a multiple of 64."""
     file = io.BytesIO()
-    fields = {"descr": npy_format.dtype_to_descr(dtype), "fortran_order": False, "shape": shape}
+    fields = {"descr": npy_format.dtype_to_descr(dtype), "fortran_order": fortran_order, "shape": shape}
     npy_format.write_array_header_1_0(file, fields)
     return file.getvalue()
 
@@ -178,17 +178,17 @@ class _ChunkFile(io.RawIOBase):
         return len(chunk)
 
 
-def npz_chunks(arrays: Mapping[str, Array], comment: bytes = b"") -> Chunks:
-    """An uncompressed npz. `comment` becomes the zip's comment, which NumPy ignores."""
-    return zip_chunks({f"{name}.npy": npy_chunks(array) for name, array in arrays.items()}, comment)
+def npz_chunks(arrays: Mapping[str, Array]) -> Chunks:
+    return zip_chunks({f"{name}.npy": npy_chunks(array) for name, array in arrays.items()})
 
 
-def zip_chunks(files: Mapping[str, Chunks], comment: bytes = b"") -> Chunks:
+def zip_chunks(files: Mapping[str, Chunks], comments: Mapping[str, bytes] | None = None) -> Chunks:
+    """An uncompressed zip. `comments` holds those of the members that have one."""
     sink = _ChunkFile()
     with zipfile.ZipFile(sink, "w") as archive:
-        archive.comment = comment
         for path, chunks in files.items():
             member = zipfile.ZipInfo(path)
+            member.comment = (comments or {}).get(path, b"")
             member.file_size = sum(map(len, chunks))
             with archive.open(member, "w") as file:
                 file.writelines(chunks)

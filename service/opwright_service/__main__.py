@@ -1,0 +1,3 @@
+from opwright_service.cli import main
+
+main()

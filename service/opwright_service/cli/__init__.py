@@ -1,0 +1,127 @@
+"""The `opwright` command. Each command imports what it needs, so that the others start quickly."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from pydantic import ValidationError
+
+from opwright.core.status import OpwrightError
+from opwright_service.cli.reports import (
+    INVALID,
+    UNUSABLE,
+    Refused,
+    complain,
+    print_inspection,
+    print_json,
+    print_status,
+)
+from opwright_service.cli.sources import read_argument, read_document
+
+app = typer.Typer(
+    help="Arm Compute Library's tensor operators and small models.\n\n"
+    "Exit status: 0 for valid, 1 for invalid, 2 for unusable input.",
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+CallOption = Annotated[
+    str | None, typer.Option("--call", metavar="JSON_OR_FILE", help="The Call; - reads it from stdin.")
+]
+UrlOption = Annotated[str | None, typer.Option("--url", metavar="URL", help="Use this service, not this process.")]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print the answer as JSON.")]
+
+
+@contextmanager
+def _exit_on_refusal(as_json: bool = False) -> Iterator[None]:
+    try:
+        yield
+    except OpwrightError as error:
+        (print_json if as_json else complain)(error.status)
+        raise typer.Exit(INVALID if isinstance(error, Refused) else UNUSABLE) from None
+    except ValidationError as error:
+        for problem in error.errors():
+            typer.echo(f"OPWRIGHT_{str(problem['loc'][0]).upper()}: {problem['msg']}", err=True)
+        raise typer.Exit(UNUSABLE) from None
+
+
+@app.command()
+def serve(
+    host: Annotated[str | None, typer.Option(help="Default: OPWRIGHT_HOST, or 127.0.0.1.")] = None,
+    port: Annotated[int | None, typer.Option(min=0, max=65535, help="Default: OPWRIGHT_PORT, or 8000.")] = None,
+) -> None:
+    """Start the service."""
+    with _exit_on_refusal():
+        from opwright_service import server
+        from opwright_service.settings import ServiceSettings
+
+        flags = {name: value for name, value in (("host", host), ("port", port)) if value is not None}
+        server.serve(ServiceSettings().model_copy(update=flags))
+
+
+@app.command(epilog="Example: opwright validate pool2d --call call.json")
+def validate(
+    operator: Annotated[str, typer.Argument(metavar="OP")],
+    call: CallOption = None,
+    url: UrlOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Judge a call from metadata alone."""
+    from opwright_service.cli.engines import engine_for
+
+    with _exit_on_refusal(as_json):
+        status = engine_for(url).validate(operator, read_document(call, "call"))
+    (print_json if as_json else print_status)(status)
+    raise typer.Exit(0 if status.ok else INVALID)
+
+
+@app.command(epilog="Example: opwright run net.tflite --labels labels.txt --top 5 photos/*.jpg")
+def run(
+    target: Annotated[str, typer.Argument(metavar="OP_OR_MODEL", help="A model is a path, or with --url a name.")],
+    files: Annotated[list[str] | None, typer.Argument(metavar="[NAME=]FILE...", help="- reads stdin.")] = None,
+    call: CallOption = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="An npy or npz file, - for stdout, or a folder for many runs.")
+    ] = None,
+    top: Annotated[int | None, typer.Option(min=1, help="Print a model's best classes.")] = None,
+    outputs: Annotated[
+        list[str] | None, typer.Option("--outputs", help="A model's tensors: names, #index or *.")
+    ] = None,
+    profile: Annotated[bool, typer.Option("--profile", help="Print each node's kernel and time.")] = False,
+    options: Annotated[str | None, typer.Option(metavar="JSON_OR_FILE", help="How a model file is loaded.")] = None,
+    labels: Annotated[Path | None, typer.Option(help="A model file's class names, one a line.")] = None,
+    url: UrlOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Run an operator or a model. Unnamed files go to the inputs in order; a model with one input runs on each."""
+    from opwright_service.cli.engines import Wanted, engine_for
+    from opwright_service.cli.running import run_target
+
+    with _exit_on_refusal(as_json):
+        loading = read_document(options, "options") | ({"labels": labels} if labels else {})
+        wanted = Wanted(read_document(call, "call"), outputs or [], top, profile)
+        status = run_target(engine_for(url), target, loading, files or [], wanted, output, as_json)
+    raise typer.Exit(status)
+
+
+@app.command(epilog="""Example: opwright inspect x.npy --info '{"dtype": "float16"}'""")
+def inspect(
+    file: Annotated[str, typer.Argument(metavar="FILE", help="An npy or npz file; - reads stdin.")],
+    info: Annotated[str | None, typer.Option(metavar="JSON_OR_FILE", help="The TensorInfo that it should be.")] = None,
+    url: UrlOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Say what a file holds."""
+    from opwright_service.cli.engines import engine_for
+
+    with _exit_on_refusal(as_json):
+        inspection = engine_for(url).inspect(read_argument(file), read_document(info, "info"))
+    (print_json if as_json else print_inspection)(inspection)
+    raise typer.Exit(0 if inspection.status.ok else INVALID)
+
+
+def main() -> None:
+    app(prog_name="opwright")

@@ -1,0 +1,43 @@
+"""Arguments that stand for files and documents."""
+
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from opwright.core.archive import read_file
+from opwright.core.status import refusal
+from opwright_service.documents import read_json
+from opwright_service.payloads import Document, Files
+
+
+def read_argument(path: str) -> memoryview:
+    return memoryview(sys.stdin.buffer.read()) if path == "-" else read_file(Path(path))
+
+
+def read_document(argument: str | None, field: str) -> Document:
+    """JSON itself, or the file that holds it, with or without curl's @."""
+    if argument is None:
+        return {}
+    if argument.lstrip("\ufeff \t\r\n").startswith(("{", "[")) and not os.path.isfile(argument):
+        return read_json(os.fsencode(argument), field)
+    return read_json(read_argument(argument if os.path.exists(argument) else argument.removeprefix("@")), field)
+
+
+def is_named(argument: str) -> bool:
+    """A file whose own name has an equals sign is still that file."""
+    return "=" in argument and not os.path.exists(argument)
+
+
+def read_files(arguments: Sequence[str]) -> Files:
+    files = Files()
+    for argument in arguments:
+        if not is_named(argument):
+            files.bare.append(read_argument(argument))
+            continue
+        name, path = argument.split("=", 1)
+        if name in files.named:
+            raise refusal("repeated_input", f"inputs.{name}", f"the input {name!r} was given twice")
+        # Shells do not all expand a tilde after the equals sign.
+        files.named[name] = read_argument(os.path.expanduser(path))
+    return files

@@ -1,0 +1,69 @@
+"""JSON as users write it, and as the service answers."""
+
+import json
+import re
+from collections import Counter
+from typing import Any
+
+from pydantic import BaseModel
+
+from opwright.core.archive import Bytes, byte_view
+from opwright.core.npy import is_npy
+from opwright.core.schema import quote
+from opwright.core.status import SchemaError, Violation
+
+MAX_DEPTH = 64
+_ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+
+
+def _malformed(rule: str, field: str, message: str) -> SchemaError:
+    return SchemaError.of([Violation(rule=rule, field=field, message=message)])
+
+
+def read_json(buffer: Bytes, field: str) -> dict[str, Any]:
+    """One JSON object. Raises SchemaError."""
+
+    def unrepeated(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        if len(members := dict(pairs)) < len(pairs):
+            [(key, count)] = Counter(key for key, _ in pairs).most_common(1)
+            raise _malformed("repeated_field", field, f"{field} gives {quote(key)} {count} times in one object")
+        return members
+
+    view = byte_view(buffer)
+    try:
+        text = str(view, json.detect_encoding(bytes(view[:4])))
+        document = json.loads(text, object_pairs_hook=unrepeated)
+        if _is_too_deep(document):
+            raise RecursionError
+        if _ESCAPED_SURROGATE.search(text):
+            json.dumps(document, ensure_ascii=False).encode()  # Half a surrogate pair is no text.
+    except RecursionError:
+        raise _malformed("json_depth", field, f"{field} is nested more than {MAX_DEPTH} levels deep") from None
+    except ValueError as error:
+        why = "it is an npy file" if is_npy(view) else str(error)[:200] if view else "it is empty"
+        raise _malformed("json_syntax", field, f"{field} is not JSON: {why}") from None
+    if not isinstance(document, dict):
+        raise _malformed("json_object", field, f"{field} must be a JSON object, not {quote(document)}")
+    return document
+
+
+def _is_too_deep(document: Any) -> bool:
+    level = [document] if isinstance(document, list | dict) else []
+    for _ in range(MAX_DEPTH):
+        children = (node.values() if isinstance(node, dict) else node for node in level)
+        if not (level := [child for group in children for child in group if type(child) in (list, dict)]):
+            return False
+    return True
+
+
+def plain(answer: BaseModel) -> dict[str, Any]:
+    """An answer as JSON values. What does not apply is left out, but every violation has the same five fields."""
+    document: dict[str, Any] = json.loads(answer.model_dump_json(exclude_none=True, fallback=str))
+    for violation in document.get("status", document).get("violations", ()):
+        violation |= {key: violation.get(key) for key in ("expected", "actual")}
+    return document
+
+
+def json_bytes(document: Any) -> bytes:
+    """In ASCII, so that it may also stand in a header."""
+    return json.dumps(plain(document) if isinstance(document, BaseModel) else document, separators=(",", ":")).encode()

@@ -1,0 +1,1 @@
+"""Models by name: where they are kept, and how a request reaches one."""

@@ -1,0 +1,136 @@
+"""The models that the service offers: those in the store, and those in the read-only folder."""
+
+import logging
+import threading
+from collections.abc import Hashable
+from pathlib import Path
+from typing import NamedTuple
+
+from opwright.core.schema import quote, suggest
+from opwright.core.status import Answer, Code, OpwrightError, Status, parse, refusal
+from opwright.formats.loading import open_model
+from opwright.graph.description import ModelDescription
+from opwright.graph.model import Model
+from opwright.graph.options import ModelOptions
+from opwright_service.models.files import models_in, sidecar_options
+from opwright_service.models.store import Store, check_name
+
+log = logging.getLogger("opwright")
+_READ_ONLY = "read-only"
+"""The stamp of a model in the read-only folder, which is read once."""
+
+
+class ModelEntry(ModelDescription):
+    """A model that the service offers."""
+
+    name: str
+    read_only: bool
+    """Whether it comes from OPWRIGHT_MODELS, and so cannot be replaced or deleted."""
+    options: ModelOptions
+    """Those in use, without the labels."""
+
+
+class ModelList(Answer):
+    models: list[ModelEntry]
+    """Without their nodes."""
+    damaged: dict[str, Status] = {}
+    """Why each of the others cannot be loaded."""
+
+
+class _Loaded(NamedTuple):
+    stamp: Hashable
+    model: Model | Status
+
+
+class Shelf:
+    """A request keeps the Model that it was handed, whatever replaces it meanwhile."""
+
+    def __init__(self, store: Store, read_only: Path | None) -> None:
+        store.check_version()
+        self._store = store
+        self._files = models_in(read_only) if read_only else {}
+        self._loaded: dict[str, _Loaded] = {}
+        self._locks: dict[str, threading.Lock] = {}
+
+    def names(self) -> list[str]:
+        return sorted({*self._files, *self._store.names()})
+
+    def warm(self) -> None:
+        """Loads every model. One that is damaged does not stop the others."""
+        for name, status in self.listing().damaged.items():
+            log.error("The model %s cannot be loaded: %r", name, status.description)
+
+    def get(self, name: str) -> Model:
+        stamp = _READ_ONLY if name in self._files else self._store.stamp(name)
+        if stamp is None:
+            self._loaded.pop(name, None)
+            raise self._not_found(name)
+        loaded = self._loaded.get(name)
+        if loaded is None or loaded.stamp != stamp:
+            with self._locks.setdefault(name, threading.Lock()):
+                loaded = self._loaded.get(name)
+                if loaded is None or loaded.stamp != stamp:
+                    loaded = self._loaded[name] = _Loaded(stamp, self._load(name))
+        if isinstance(loaded.model, Status):
+            raise OpwrightError(loaded.model)
+        return loaded.model
+
+    def _not_found(self, name: str) -> OpwrightError:
+        message = f"there is no model {quote(name)}{suggest(name, self.names())}"
+        return refusal("unknown_model", "name", message, code=Code.NOT_FOUND)
+
+    def _load(self, name: str) -> Model | Status:
+        try:
+            model = self._open_file(name) if name in self._files else open_model(*self._store.read(name))
+            model.warm()
+        except OpwrightError as error:
+            return OpwrightError.of(error.status.violations, error.status.code, f"{name} cannot be loaded").status
+        except Exception:
+            log.exception("Loading the model %s failed", name)
+            return Status(ok=False, code=Code.RUNTIME_ERROR, description=f"{name} cannot be loaded; see the log")
+        return model
+
+    def _open_file(self, name: str) -> Model:
+        path, *others = self._files[name]
+        if others:
+            raise refusal("one_model", "name", f"{path.name} and {others[0].name} would have the same name")
+        return open_model(path, parse(ModelOptions, sidecar_options(path)))
+
+    def check_writable(self, name: str) -> None:
+        check_name(name)
+        if name in self._files:
+            message = f"the model {name} comes from OPWRIGHT_MODELS, which is read-only"
+            raise refusal("model_read_only", "name", message, code=Code.PERMISSION_DENIED)
+
+    def put(self, name: str, file: memoryview, options: ModelOptions) -> ModelEntry:
+        """The model is loaded, run and described before anything is stored."""
+        self.check_writable(name)
+        model = open_model(file, options)
+        model.warm()
+        entry = self._entry(name, model)
+        with self._locks.setdefault(name, threading.Lock()):
+            self._loaded[name] = _Loaded(self._store.write(name, file, options), model)
+        return entry
+
+    def delete(self, name: str) -> None:
+        self.check_writable(name)
+        if self._store.stamp(name) is None:
+            raise self._not_found(name)
+        self._store.delete(name)
+        self._loaded.pop(name, None)
+
+    def entry(self, name: str) -> ModelEntry:
+        return self._entry(name, self.get(name))
+
+    def _entry(self, name: str, model: Model) -> ModelEntry:
+        options = model.options.replace(labels=None)
+        return ModelEntry(**dict(model.describe()), name=name, read_only=name in self._files, options=options)
+
+    def listing(self) -> ModelList:
+        models, damaged = [], {}
+        for name in self.names():
+            try:
+                models.append(self.entry(name).model_copy(update={"nodes": []}))
+            except OpwrightError as error:
+                damaged[name] = error.status
+        return ModelList(models=models, damaged=damaged)

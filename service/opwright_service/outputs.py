@@ -1,0 +1,142 @@
+"""Results as files and as JSON, and back."""
+
+import base64
+import json
+import math
+import zipfile
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from opwright.core import storage
+from opwright.core.archive import BufferFile, Bytes, is_zip
+from opwright.core.call import TensorSpec
+from opwright.core.dtypes import Array
+from opwright.core.npy import Chunks, array_bytes, npy_chunks, read_npy, read_npz, zip_chunks
+from opwright.core.status import Answer
+from opwright.core.tensor import Encoding, TensorInfo
+from opwright.graph.description import NodeTime
+from opwright.graph.labels import Score
+from opwright.ops.contract import Arrays, Infos
+from opwright_service.documents import json_bytes, plain
+from opwright_service.payloads import Document, stated_inputs
+
+_LONGEST_ZIP_COMMENT = 0xFFFF
+
+
+class Computed(Answer):
+    """The answer of a computation in JSON."""
+
+    outputs: dict[str, TensorSpec] = {}
+    """Each with `data`, or with `npy` if an input came so. Empty when `top` was asked for."""
+    kernel: str
+    warnings: list[str] = []
+    top: list[Score] | None = None
+    """With ?top=, the best classes of the first batch item."""
+    batch: list[list[Score]] | None = None
+    """With ?top= and a batch of several, those of every item."""
+    profile: list[NodeTime] | None = None
+    """With ?profile=true, each node's kernel and time."""
+
+
+class Outputs(NamedTuple):
+    """Payloads, with the description of the tensor in each."""
+
+    arrays: Arrays
+    infos: Infos
+
+
+def file_chunks(outputs: Outputs) -> Chunks:
+    """One output as an npy file or as bare bytes; several as an npz."""
+    if len(outputs.arrays) == 1:
+        [(name, array)] = outputs.arrays.items()
+        return _tensor_file(array, outputs.infos[name])
+    return npz_file(outputs)
+
+
+def _tensor_file(array: Array, info: TensorInfo) -> Chunks:
+    return [array_bytes(array)] if info.encoding is Encoding.RAW else npy_chunks(array)
+
+
+def npz_file(outputs: Outputs) -> Chunks:
+    """Each member's zip comment is its TensorInfo, so that NumPy sees nothing but the arrays."""
+    files: dict[str, Chunks] = {}
+    comments = {}
+    for name, array in outputs.arrays.items():
+        info = outputs.infos[name]
+        files[f"{name}.npy"] = npy_chunks(array.ravel().view(np.uint8) if info.encoding is Encoding.RAW else array)
+        if len(described := json_bytes(info)) <= _LONGEST_ZIP_COMMENT:
+            comments[f"{name}.npy"] = described
+        else:
+            files[f"{name}.json"] = [described]
+    return zip_chunks(files, comments)
+
+
+def read_outputs(content: Bytes, described: Mapping[str, Any]) -> Outputs:
+    """The reverse of `file_chunks`. `described` is the Opwright-Outputs header, which only one output needs."""
+    infos = {name: TensorInfo.model_validate(fields) for name, fields in described.items()}
+    if len(infos) == 1 or not is_zip(content):
+        name, info = next(iter(infos.items()))
+        raw = info.encoding is Encoding.RAW
+        return Outputs({name: _typed(np.frombuffer(content, np.uint8), info) if raw else read_npy(content)}, infos)
+    arrays = read_npz(content)
+    with zipfile.ZipFile(BufferFile(content)) as archive:
+        texts = {name: archive.getinfo(f"{name}.npy").comment or archive.read(f"{name}.json") for name in arrays}
+    infos = {name: TensorInfo.model_validate(json.loads(text)) for name, text in texts.items()}
+    return Outputs({name: _typed(array, infos[name]) for name, array in arrays.items()}, infos)
+
+
+def _typed(array: Array, info: TensorInfo) -> Array:
+    return array.view(info.dtype.numpy).reshape(storage.payload_shape(info)) if info.encoding is Encoding.RAW else array
+
+
+class JsonForm(NamedTuple):
+    """How values are written in a JSON answer."""
+
+    base64: bool = True
+    flat: bool = False
+
+    @classmethod
+    def of(cls, call: Document) -> "JsonForm":
+        """The form in which the inputs came."""
+        specs = stated_inputs(call).values()
+        return cls(any(spec.get("npy") is not None for spec in specs), any(map(_is_flattened, specs)))
+
+    def size(self, infos: Infos) -> int:
+        """Roughly the bytes of the values."""
+        if self.base64:
+            return sum(info.total_size * 4 // 3 for info in infos.values())
+        # The brackets of an empty tensor such as [1000000, 0] take room too.
+        cells = (math.prod(filter(None, storage.payload_shape(info))) for info in infos.values())
+        return sum(count * (20 if info.dtype.is_float else 4) for count, info in zip(cells, infos.values()))
+
+
+def _is_flattened(spec: Document) -> bool:
+    data, shape = spec.get("data"), spec.get("shape")
+    return isinstance(data, list) and isinstance(shape, list) and len(shape) > 1 and list not in map(type, data[:1])
+
+
+def json_outputs(outputs: Outputs, form: JsonForm) -> Document:
+    documents = {}
+    for name, array in outputs.arrays.items():
+        info = outputs.infos[name]
+        if form.base64 or info.encoding is Encoding.RAW:
+            values = {"npy": base64.b64encode(b"".join(_tensor_file(array, info))).decode()}
+        else:
+            values = {"data": _numbers(array.ravel() if form.flat else array, info)}
+        documents[name] = plain(info) | values
+    return documents
+
+
+def _numbers(array: Array, info: TensorInfo) -> Any:
+    if not info.dtype.is_float:
+        return array.tolist()
+    with np.errstate(invalid="ignore"):
+        wide = array.astype(np.float64)
+    if np.isfinite(wide).all():
+        return wide.tolist()
+    cells = wide.astype(object)
+    for spelling, where in (("NaN", np.isnan(wide)), ("Infinity", wide == np.inf), ("-Infinity", wide == -np.inf)):
+        cells[where] = spelling
+    return cells.tolist()

@@ -1,0 +1,142 @@
+"""From what was sent (files and a Call) to payloads: arrays by input name, as their files hold them."""
+
+import base64
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from opwright.core.archive import Archive, is_zip
+from opwright.core.dtypes import Array
+from opwright.core.npy import is_npy, npz_members, read_npy
+from opwright.core.schema import quote, suggest
+from opwright.core.status import Code, OpwrightError, Violation, refusal
+from opwright.ops.contract import Arity, Arrays, Operator
+
+Document = dict[str, Any]
+_NAMED_MEMBERS = 16
+"""How many of an npz's unnamed arrays a variadic port takes."""
+
+
+@dataclass
+class Files:
+    named: dict[str, memoryview] = field(default_factory=dict)
+    bare: list[memoryview] = field(default_factory=list)
+    """Files without a name, which go to the inputs in order."""
+
+
+class Inputs(NamedTuple):
+    """What an operator or a model takes."""
+
+    names: Sequence[str]
+    """In order."""
+    knows: Callable[[str], bool]
+    convert: Callable[[memoryview, str], Array | None] = lambda content, name: None
+    """Reads a kind of file other than npy and npz, or gives None."""
+
+
+def inputs_of(operator: Operator[Any], members: int) -> Inputs:
+    """`members` is how many names a variadic port is given."""
+    names: list[str] = []
+    for port in operator.inputs:
+        names += [f"{port.name}_{index}" for index in range(members)] if port.arity is Arity.VARIADIC else [port.name]
+    return Inputs(names, lambda name: any(port.matches(name) for port in operator.inputs))
+
+
+def stated_inputs(call: Mapping[str, Any]) -> dict[str, Document]:
+    """The inputs of a call that has not been checked yet. Whatever is malformed is left for that check."""
+    inputs = call.get("inputs")
+    return {name: spec for name, spec in inputs.items() if isinstance(spec, dict)} if isinstance(inputs, dict) else {}
+
+
+def take_base64(call: Document) -> tuple[Document, dict[str, memoryview]]:
+    """The call without its `npy` fields, and the files that these held."""
+    specs = {name: spec for name, spec in stated_inputs(call).items() if isinstance(spec.get("npy"), str)}
+    files = {}
+    for name, spec in specs.items():
+        try:
+            # base64 and MIME tools wrap their lines.
+            files[name] = memoryview(base64.b64decode("".join(spec["npy"].split()), validate=True))
+        except ValueError as error:
+            at = f"inputs.{name[:200]}.npy"
+            raise refusal("base64", at, f"{at} is not base64: {error}") from None
+    emptied = {name: {**spec, "npy": None} for name, spec in specs.items()}
+    return ({**call, "inputs": call["inputs"] | emptied} if specs else call), files
+
+
+def read_payloads(inputs: Inputs, call: Document, files: Files) -> tuple[Document, Arrays]:
+    """The call without its base64, and every payload but those that it spells as `data`."""
+    call, carried = take_base64(call) if "inputs" in call else (call, {})
+    specs = stated_inputs(call)
+    payloads: Arrays = {}
+    violations: list[Violation] = []
+
+    def add(name: str, array: Array) -> None:
+        if name in payloads:
+            raise refusal("repeated_input", f"inputs.{name[:200]}", f"the input {quote(name)} was given twice")
+        payloads[name] = array
+
+    for name, content in (*carried.items(), *files.named.items()):
+        try:
+            add(name, _read_file(inputs, name, content, specs))
+        except OpwrightError as error:
+            if len(carried) + len(files.named) == 1 or error.status.code is not Code.INVALID_ARGUMENT:
+                raise
+            violations += error.status.violations
+    if violations:
+        raise OpwrightError.of(violations)
+    for content in files.bare:
+        free = [name for name in inputs.names if name not in payloads and specs.get(name, {}).get("data") is None]
+        if not free:
+            raise refusal("extra_file", "inputs", "there is a file without a name, but every input already has data")
+        if is_zip(content) and not is_raw(specs, free[0]):
+            for name, array in _read_npz(inputs, content, free):
+                add(name, array)
+        else:
+            add(free[0], _read_file(inputs, free[0], content, specs))
+    return call, payloads
+
+
+def is_raw(specs: Mapping[str, Document], name: str) -> bool:
+    return name in specs and str(specs[name].get("encoding")).lower() == "raw"
+
+
+def _read_file(inputs: Inputs, name: str, content: memoryview, specs: Mapping[str, Document]) -> Array:
+    at = f"inputs.{name[:200]}"
+    if is_raw(specs, name):
+        return np.frombuffer(content, np.uint8)
+    if is_npy(content):
+        return read_npy(content, at)
+    if not inputs.knows(name):
+        hint = suggest(name, [*inputs.names, "call"])
+        raise refusal("unknown_input", at, f"there is no input {quote(name)}{hint}")
+    if is_zip(content):
+        return _member_for(name, Archive.of_zip(content, at), at)
+    converted = inputs.convert(content, name)
+    return read_npy(content, at) if converted is None else converted
+
+
+def _member_for(name: str, archive: Archive, at: str) -> Array:
+    members = npz_members(archive)
+    if len(members) == 1:
+        return read_npy(archive[next(iter(members.values()))], at)
+    if path := members.get(name) or members.get(archive.folder + name):
+        return read_npy(archive[path], at)
+    message = f"{at} is an npz with {len(members)} arrays, {quote(list(members))}, and none is called {name!r}"
+    raise refusal("npz_member", at, message)
+
+
+def _read_npz(inputs: Inputs, content: memoryview, free: list[str]) -> list[tuple[str, Array]]:
+    archive = Archive.of_zip(content, "inputs")
+    members = npz_members(archive)
+    names = [name if inputs.knows(name) else name.removeprefix(archive.folder) for name in members]
+    # numpy.savez calls the arrays that it is given without names arr_0, arr_1 and so on.
+    unnamed = len(names) == 1 or names == [f"arr_{index}" for index in range(len(names))]
+    if unnamed and len(names) <= len(free) and not any(map(inputs.knows, names)):
+        names = free[: len(names)]
+    return [(name, read_npy(archive[path], f"inputs.{name[:200]}")) for name, path in zip(names, members.values())]
+
+
+def operator_payloads(operator: Operator[Any], call: Document, files: Files) -> tuple[Document, Arrays]:
+    return read_payloads(inputs_of(operator, max(len(files.bare) + len(files.named), _NAMED_MEMBERS)), call, files)

@@ -1,0 +1,181 @@
+"""What can be said of a tensor from its description, and from its file."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from opwright.core import storage
+from opwright.core.archive import Archive, Bytes, is_zip
+from opwright.core.call import TensorSpec
+from opwright.core.dtypes import Array, DType
+from opwright.core.layouts import Layout
+from opwright.core.npy import npz_members, read_header, read_npy
+from opwright.core.settings import settings
+from opwright.core.status import Answer, Code, OpwrightError, Status, parse, refusal
+from opwright.core.tensor import ByteOrder, Encoding, Quantization, TensorFields, TensorInfo
+
+_BLOCK = 1 << 16
+"""Statistics widen this many values at a time, never the whole tensor."""
+
+
+class Description(Answer):
+    """How a tensor lies in its buffer."""
+
+    shape: tuple[int, ...]
+    dtype: DType
+    layout: Layout | None = None
+    """If none was stated, ACL's own: channels first."""
+    quantization: Quantization | None = None
+    element_size: int
+    size: int
+    """The number of elements."""
+    strides_in_bytes: tuple[int, ...]
+    offset_in_bytes: int
+    total_size: int
+    """The bytes of the whole buffer, holes included."""
+    has_holes: bool
+    """Whether there are gaps along the axis asked for, or along any inside it."""
+    dense_axes: int
+    """How many inner axes have no holes."""
+    axes: dict[str, int]
+    """The index of each dimension."""
+    dimensions: list[str | None]
+    """The dimension at each index."""
+    acl_axes: dict[str, int]
+    """The index of each dimension in ACL's numbering, which starts from the innermost."""
+    acl_shape: tuple[int, ...]
+    """Innermost first, without outer 1s."""
+
+
+class Statistics(Answer):
+    """Of the stored values. The first four leave out NaN and infinities, and are absent if nothing else is there."""
+
+    min: int | float | None = None
+    max: int | float | None = None
+    mean: float | None = None
+    std: float | None = None
+    count: int
+    zeros: int
+    nan: int
+    inf: int
+
+
+class NpyFormat(Answer):
+    version: int
+    fortran_order: bool
+    byte_order: ByteOrder
+
+
+class Findings(Answer):
+    info: TensorInfo | None = None
+    """The stated description if the file fits it, and otherwise the file's own."""
+    statistics: Statistics | None = None
+    npy: NpyFormat | None = None
+    status: Status
+
+
+class Inspection(Findings):
+    """What a file holds, and whether that is what it should."""
+
+    members: dict[str, Findings] | None = None
+    """Each array of an npz. If there is only one, the fields above describe it too."""
+
+
+def describe(given: Any, axis: int | None = None) -> Description:
+    """`axis` is the outermost axis that `has_holes` looks at."""
+    info = storage.complete(parse(TensorInfo, given).stated(), False, "")
+    if not info.layout and info.rank <= len(Layout.NCDHW):
+        info = info.replace(layout=Layout.NCDHW if info.rank == len(Layout.NCDHW) else Layout.NCHW)
+    if axis is not None and not -info.rank <= axis < info.rank:
+        raise refusal("axis_range", "axis", f"axis {axis} is outside a tensor of rank {info.rank}", actual=axis)
+    letters = {index: letter for letter, index in info.axes.items()}
+    outer_ones = next((index for index, size in enumerate(info.shape) if size != 1), info.rank)
+    return Description(
+        **info.dense().stated(),
+        element_size=info.dtype.itemsize,
+        size=info.size,
+        strides_in_bytes=info.strides,
+        offset_in_bytes=info.offset,
+        total_size=info.total_size,
+        has_holes=info.has_holes(axis),
+        dense_axes=info.dense_axes,
+        axes=info.axes,
+        dimensions=[letters.get(index) for index in range(info.rank)],
+        acl_axes=info.layout.acl_axes(info.rank) if info.layout else {},
+        acl_shape=info.shape[outer_ones:][::-1] or (1,),
+    )
+
+
+def inspect(content: Bytes, expected: Any = None) -> Inspection:
+    """A file that cannot be read is refused. One that is not what was expected gets a Status that says how."""
+    spec = TensorSpec(**parse(TensorFields, expected or {}, "info").stated())
+    if spec.encoding is Encoding.RAW or not is_zip(content):
+        return Inspection(**dict(_findings(content, spec, "file")))
+    archive, members = Archive.of_zip(content), {}
+    paths = npz_members(archive)
+    for name, path in paths.items():
+        try:
+            members[name] = _findings(archive[path], spec, f"file.{name[:200]}")
+        except OpwrightError as error:
+            members[name] = Findings(status=error.status)
+    problems = [violation for member in members.values() for violation in member.status.violations]
+    if not any(member.info for member in members.values()):
+        raise OpwrightError.of(problems) if problems else refusal("npz_member", "file", "the npz holds no arrays")
+    if len(members) == 1:
+        return Inspection(**dict(*members.values()), members=members)
+    fine = Status(ok=True, code=Code.OK, description=f"an npz with {len(members)} arrays")
+    return Inspection(status=OpwrightError.of(problems).status if problems else fine, members=members)
+
+
+def _findings(content: Bytes, spec: TensorSpec, field: str) -> Findings:
+    npy, warnings = None, []
+    if spec.encoding is Encoding.RAW:
+        payload = np.frombuffer(content, np.uint8)
+    else:
+        header, payload = read_header(content, field), read_npy(content, field)
+        order = ByteOrder.BIG if header.dtype.str[0] == ">" else ByteOrder.LITTLE
+        npy = NpyFormat(version=header.version, fortran_order=header.fortran_order, byte_order=order)
+    try:
+        info = storage.describe_payload(spec, payload, False, field)
+        if reverse := storage.fits_only_reversed(payload, info):
+            warnings.append("The file is in Fortran order and fits only with its axes reversed, as ACL reads it.")
+        tensor = storage.tensor_in(payload.T if reverse else payload, info, field)
+        if tensor.nbytes > max(payload.nbytes, limit := settings().max_output_bytes):
+            message = f"{field} would unfold to {tensor.nbytes} bytes, above {limit} (OPWRIGHT_MAX_OUTPUT_BYTES)"
+            raise refusal("max_output_bytes", f"{field}.shape", message, code=Code.LIMIT_EXCEEDED)
+        status = Status(ok=True, code=Code.OK, description=f"{info.dtype} {list(info.shape)}", warnings=warnings)
+    except OpwrightError as error:
+        info, tensor, status = TensorInfo.of(payload), payload, error.status
+    return Findings(info=info, statistics=statistics(tensor), npy=npy, status=status)
+
+
+def _blocks(tensor: Array) -> Iterator[Array]:
+    is_float = DType.of(tensor.dtype).is_float
+    flags: Any = ("external_loop", "buffered", "zerosize_ok")
+    block: Any
+    for block in np.nditer(tensor, flags, buffersize=_BLOCK):
+        yield block.astype(np.float64) if is_float else block
+
+
+def statistics(tensor: Array) -> Statistics:
+    zeros = nan = finite = 0
+    lows, highs = [], []
+    with np.errstate(all="ignore"):
+        for block in _blocks(tensor):
+            usable = block[np.isfinite(block)]
+            zeros += block.size - int(np.count_nonzero(block))
+            nan += int(np.count_nonzero(np.isnan(block)))
+            finite += usable.size
+            if usable.size:
+                lows.append(usable.min().item() + 0)
+                highs.append(usable.max().item() + 0)
+        counts = {"count": tensor.size, "zeros": zeros, "nan": nan, "inf": tensor.size - finite - nan}
+        if not finite:
+            return Statistics(**counts)
+        # In units of a power of two near the largest magnitude, so that no sum or square overflows.
+        unit = 2.0 ** (math.frexp(max(-min(lows), max(highs)))[1] - 1)
+        mean = math.fsum((block[np.isfinite(block)] / unit).sum() for block in _blocks(tensor)) / finite
+        squares = math.fsum(np.square(block[np.isfinite(block)] / unit - mean).sum() for block in _blocks(tensor))
+    return Statistics(min=min(lows), max=max(highs), mean=mean * unit, std=math.sqrt(squares / finite) * unit, **counts)

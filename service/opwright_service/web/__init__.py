@@ -1,0 +1,1 @@
+"""The ASGI application: routes, and the reading and writing of bodies."""

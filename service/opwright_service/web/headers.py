@@ -1,0 +1,40 @@
+"""The headers of a compute answer. Proxies refuse more than 4 KB of them, so each has a share of that."""
+
+from collections.abc import Sequence
+
+from opwright.ops.contract import Infos
+from opwright_service.documents import json_bytes, plain
+from opwright_service.web.exchange import Headers
+
+_MOST_FOR_OUTPUTS = 2200
+_MOST_FOR_WARNINGS = 1000
+_MOST_FOR_KERNEL = 400
+
+
+def compute_headers(kernel: str, outputs: Infos, warnings: Sequence[str] = ()) -> Headers:
+    described = json_bytes({name: plain(info) for name, info in outputs.items()})
+    if len(described) > _MOST_FOR_OUTPUTS:
+        if len(outputs) == 1:
+            [(name, info)] = outputs.items()
+            described = json_bytes({name[:150]: plain(info.replace(quantization=None))})
+            warnings = [*warnings, "Opwright-Outputs has no room for the whole description; compute/json gives it."]
+        else:
+            described = b"{}"  # The npz holds them.
+    if len(kernel) > _MOST_FOR_KERNEL:
+        kernel = kernel[:_MOST_FOR_KERNEL].rpartition(",")[0] + ",..."
+    headers = [(b"opwright-kernel", kernel.encode()), (b"opwright-outputs", described)]
+    return [*headers, (b"opwright-warnings", _warnings(warnings))] if warnings else headers
+
+
+def _warnings(warnings: Sequence[str]) -> bytes:
+    shown = list(warnings)
+    text = json_bytes(shown)
+    while len(text) > _MOST_FOR_WARNINGS:
+        shown.pop()
+        text = json_bytes([*shown, f"and {len(warnings) - len(shown)} more, which validate lists"])
+    return text
+
+
+def server_timing(began: float, started: float, ended: float) -> tuple[bytes, bytes]:
+    """`read` covers the upload, the wait for a worker and planning."""
+    return b"server-timing", b"read;dur=%.3f, compute;dur=%.3f" % (1e3 * (started - began), 1e3 * (ended - started))

@@ -1,0 +1,54 @@
+"""A planned call, with all of its answer that does not depend on the values."""
+
+import math
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from opwright.core import storage
+from opwright.ops.contract import Arrays, Operator
+from opwright.runtime.calls import plan_call
+from opwright.runtime.selection import EMPTY, REFERENCE, VIEW
+from opwright_service.outputs import Outputs
+from opwright_service.payloads import Document
+from opwright_service.web.buffers import SMALLEST_POOLED, BufferPool
+from opwright_service.web.exchange import Headers
+from opwright_service.web.headers import compute_headers
+
+# Handing a job to a thread and back costs about as much as this, so a quicker one runs on the event loop.
+_MOST_INLINE_SECONDS = 3e-4
+_MOST_INLINE_WORK = 1 << 20
+
+
+class Job:
+    def __init__(self, operator: Operator[Any], call: Document, payloads: Arrays) -> None:
+        self.planned, merged = plan_call(operator.name, call, payloads)
+        self._carried = {name: array for name, array in merged.items() if name not in payloads}
+        self._bounded = operator.bounded_outputs
+        self._headers = compute_headers(self.planned.kernel, self.planned.outputs, self.planned.warnings)
+        fills_out = self.planned.kernel not in (EMPTY, REFERENCE, VIEW) and not (self._bounded or operator.is_view)
+        self._pooled = {
+            name: info
+            for name, info in self.planned.outputs.items()
+            if fills_out and info.total_size >= SMALLEST_POOLED
+        }
+        self._best_seconds = math.inf
+
+    @property
+    def is_tiny(self) -> bool:
+        """Whether it is known to compile nothing and to end at once."""
+        return self._best_seconds < _MOST_INLINE_SECONDS and self.planned.work <= _MOST_INLINE_WORK
+
+    def run(self, payloads: Arrays, pool: BufferPool) -> tuple[Outputs, Headers]:
+        started = perf_counter()
+        out: Arrays = {
+            name: np.ndarray(storage.payload_shape(info), info.dtype.numpy, pool.lend(info.total_size))
+            for name, info in self._pooled.items()
+        }
+        arrays = self.planned.run(self._carried | payloads, out)
+        if not self._bounded:
+            self._best_seconds = min(self._best_seconds, perf_counter() - started)
+            return Outputs(arrays, self.planned.outputs), self._headers
+        infos = {name: self.planned.outputs[name].replace(shape=array.shape) for name, array in arrays.items()}
+        return Outputs(arrays, infos), compute_headers(self.planned.kernel, infos, self.planned.warnings)

@@ -1,0 +1,65 @@
+"""What all requests share."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Collection
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple, TypeVar
+
+from opwright.core.lru import Lru
+from opwright.core.settings import settings as library_settings
+from opwright.core.status import refusal
+from opwright_service.documents import read_json
+from opwright_service.models.shelf import Shelf
+from opwright_service.models.store import Store
+from opwright_service.payloads import Document, Files
+from opwright_service.settings import ServiceSettings
+from opwright_service.web.buffers import BufferPool
+from opwright_service.web.exchange import Reply, Request
+from opwright_service.web.jobs import Job
+from opwright_service.web.uploads import read_files
+
+V = TypeVar("V")
+
+
+class Service:
+    def __init__(self, settings: ServiceSettings) -> None:
+        self.settings = settings
+        self.buffers = BufferPool(settings.spare_buffer_bytes)
+        self.shelf = Shelf(Store(settings.data_dir), settings.models)
+        self.jobs: Lru[Job] = Lru(library_settings().max_plans)
+        self.ready = False
+        self._workers = ThreadPoolExecutor(settings.concurrency, "opwright-request")
+
+    def work(self, function: Callable[[], V]) -> Awaitable[V]:
+        """Whatever may take long, compile or touch the disk runs here, off the event loop."""
+        return asyncio.get_running_loop().run_in_executor(self._workers, function)
+
+    def close(self) -> None:
+        self._workers.shutdown()
+
+    async def files(self, request: Request) -> Files:
+        return await read_files(request, self.buffers, self.settings)
+
+    async def json_body(self, request: Request) -> memoryview:
+        files = await read_files(request, self.buffers, self.settings, as_json=True)
+        return files.bare[0] if files.bare else memoryview(b"")
+
+    def take_text(self, request: Request, files: Files, name: str) -> bytes:
+        """A JSON document that may come as a part or in the query; empty if it did not come."""
+        part, in_query = files.named.pop(name, b""), request.text(name)
+        if part and in_query:
+            raise refusal("repeated_part", name, f"{name} was given twice: as a part, and in the query")
+        self.settings.require_within("max_json_bytes", len(part), name, name + " has {} bytes")
+        return in_query.encode() if in_query else bytes(part)
+
+
+def document_in(text: bytes, name: str) -> Document:
+    return read_json(text, name) if text else {}
+
+
+class Route(NamedTuple):
+    method: str
+    path: str
+    """With `{name}` in place of an operator's or a model's."""
+    handler: Callable[[Service, Request], Awaitable[Reply]]
+    query: Collection[str] = ()

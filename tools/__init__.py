@@ -1,0 +1,1 @@
+"""Scripts for working on Opwright. They are no part of the wheel."""
