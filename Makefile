@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: serve test bench
+.PHONY: serve test generate bench
 
 serve: $(VENV)/.runtime
 	$(BIN)/opwright serve
@@ -14,6 +14,14 @@ test: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/pytest
+
+generate: $(VENV)/.runtime
+	$(BIN)/python -m tools.generate
+
+# One after another, since they share the cores. BENCH picks some: make bench BENCH=service
+BENCH ?= service
+bench: $(VENV)/.dev
+	for name in $(BENCH); do $(BIN)/python -m benchmarks.$$name || exit; done
 
 $(VENV)/.runtime: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)

@@ -138,7 +138,9 @@ def _index(entries: Sequence[OperatorEntry]) -> str:
         f"## {family.replace('_', ' ').capitalize()}\n\n{_table(['operator', 'runs on', 'what it gives'], rows)}"
         for family, rows in sorted(families.items())
     ]
-    about = f"There are {len(entries)}. Shapes and axes are in NumPy's order; see also [conventions](../conventions.md)."
+    about = (
+        f"There are {len(entries)}. Shapes and axes are in NumPy's order; see also [conventions](../conventions.md)."
+    )
     return _page("Operators", about, *sections)
 
 
