@@ -1,5 +1,7 @@
 """The convention tflite against LiteRT's reference kernels: integer results must be identical."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -10,10 +12,13 @@ from tests.oracles.tflite_node import Tensor, run_tflite
 FUSED = ("none", "relu", "relu_n1_to_1", "relu6")
 PADDINGS = ("same_upper", "valid")
 every_dtype = pytest.mark.parametrize("dtype", ["float32", "uint8", "int8"])
+with_int16 = pytest.mark.parametrize("dtype", ["float32", "uint8", "int8", "int16"])
 eight_bit = pytest.mark.parametrize("dtype", ["uint8", "int8"])
 
 
 def tensor(draw, shape, dtype, low=0.01, high=0.1):
+    if dtype == "int16":
+        return Tensor(draw.array(shape, dtype), draw.quantization(dtype, low / 256, high / 256, symmetric=True))
     return Tensor(draw.array(shape, dtype), None if dtype == "float32" else draw.quantization(dtype, low, high))
 
 
@@ -33,13 +38,18 @@ def check(operator, params, inputs, output, expected):
 
 def layer(draw, dtype, input_shape, weights_shape, axis):
     source, channels = tensor(draw, input_shape, dtype), weights_shape[axis]
-    weights, output = tensor(draw, weights_shape, dtype, 0.002, 0.02), tensor(draw, [1], dtype, 0.02, 0.3)
+    weights, output = (
+        tensor(draw, weights_shape, dtype.replace("16", "8"), 0.002, 0.02),
+        tensor(draw, [1], dtype, 0.02, 0.3),
+    )
     bias = Tensor(draw.array([channels]), constant=True)
-    if dtype == "int8":
+    if dtype in ("int8", "int16"):
         weights.quantization = draw.channel_scales(draw.pick(1, channels), axis)
     if dtype != "float32":
         scales = [scale * source.quantization["scale"][0] for scale in weights.quantization["scale"]]
         bias = Tensor(draw.bias(channels), {"scale": scales, "axis": 0}, constant=True)
+    if dtype == "int16":
+        bias.array = bias.array.astype(draw.pick(np.int32, np.int64)) * 256
     weights.constant = True
     return {"input": source, "weights": weights, "bias": bias}, output
 
@@ -51,13 +61,15 @@ def window_options(draw):
 
 
 @seeded(12)
-@every_dtype
+@with_int16
 @pytest.mark.parametrize("depthwise", [False, True])
 def test_convolution(seed, dtype, depthwise):
     draw = Draw(seed)
     channels, window, multiplier, dilations = draw.int(1, 9), draw.ints(1, 3, 2), draw.int(1, 3), draw.ints(1, 2, 2)
     shape = [1, *window, channels * multiplier] if depthwise else [draw.int(1, 20), *window, channels]
     inputs, output = layer(draw, dtype, [2, *draw.ints(6, 20, 2), channels], shape, 3 * depthwise)
+    if depthwise and dtype == "int16":
+        inputs["bias"].array = inputs["bias"].array.astype(np.int64)
     params, fields = window_options(draw)
     fields |= {"dilationHFactor": dilations[0], "dilationWFactor": dilations[1]}
     names = ("DEPTHWISE_CONV_2D", "DepthwiseConv2DOptions") if depthwise else ("CONV_2D", "Conv2DOptions")
@@ -66,7 +78,7 @@ def test_convolution(seed, dtype, depthwise):
 
 
 @seeded(10)
-@every_dtype
+@with_int16
 def test_transposed_convolution(seed, dtype):
     draw = Draw(seed)
     params, fields = window_options(draw)
@@ -79,7 +91,7 @@ def test_transposed_convolution(seed, dtype):
 
 
 @seeded(12)
-@every_dtype
+@with_int16
 def test_fully_connected(seed, dtype):
     draw = Draw(seed)
     depth, fused, keep = draw.int(1, 40), draw.int(0, 3), draw.flag()
@@ -126,7 +138,7 @@ def test_enough_products_to_tell_the_multipliers_precision(seed):
 
 
 @seeded(10)
-@pytest.mark.parametrize("dtype", ["float32", "int8"])
+@pytest.mark.parametrize("dtype", ["float32", "int8", "int16"])
 def test_matmul(seed, dtype):
     draw = Draw(seed)
     (rows, depth, columns), left, right = draw.ints(1, 40, 3), draw.flag(), draw.flag()
@@ -176,8 +188,16 @@ def test_activation(seed, dtype, function):
 
 
 @seeded(6)
-@every_dtype
-@pytest.mark.parametrize("target", ["uint8", "int8"])
+@pytest.mark.parametrize(
+    "dtype, target",
+    [
+        *itertools.product(["float32", "uint8", "int8"], ["uint8", "int8"]),
+        ("float32", "int16"),
+        ("int16", "int8"),
+        ("int8", "int16"),
+        ("int16", "int16"),
+    ],
+)
 def test_quantize_and_dequantize(seed, dtype, target):
     draw = Draw(seed)
     source, output = tensor(draw, [2000], dtype), tensor(draw, [1], target)
@@ -190,7 +210,7 @@ def test_quantize_and_dequantize(seed, dtype, target):
 
 
 @seeded(15)
-@pytest.mark.parametrize("dtype", ["float32", "uint8", "int8", "int16"])
+@with_int16
 @pytest.mark.parametrize("mode", ["nearest", "bilinear"])
 def test_resize(seed, dtype, mode):
     draw = Draw(seed)
@@ -271,6 +291,26 @@ def test_blocks(seed, dtype):
     for operator, options in (("depth_to_space", "DepthToSpaceOptions"), ("space_to_depth", "SpaceToDepthOptions")):
         expected = run_tflite(operator.upper(), [source], [like(source)], options, blockSize=size)
         check(operator, {"block_size": size}, {"input": source}, source, expected)
+
+
+@seeded(6)
+@pytest.mark.parametrize("function", ["relu", "relu6", "leaky_relu", "logistic", "tanh", "gelu", "softmax"])
+def test_functions_of_int16(seed, function):
+    draw = Draw(seed)
+    source, output = tensor(draw, [2000, 9], "int16"), tensor(draw, [1], "int16")
+    if seed < 3:
+        source.quantization["scale"] = [2.0 ** (seed - 13)]
+    if function in ("logistic", "tanh", "softmax"):
+        output.quantization["scale"] = [2.0**-15]
+    options, fields = {
+        "leaky_relu": ("LeakyReluOptions", {"alpha": 0.01}),
+        "gelu": ("GeluOptions", {}),
+        "softmax": ("SoftmaxOptions", {"beta": 1.0}),
+    }.get(function, (None, {}))
+    operator, params = ("softmax", {}) if function == "softmax" else ("activation", {"function": function})
+    check(
+        operator, params, {"input": source}, output, run_tflite(function.upper(), [source], [output], options, **fields)
+    )
 
 
 def lstm_shapes(draw):

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opwright.core.dtypes import EIGHT_BIT, FLOATS, Array, DType
+from opwright.core.dtypes import FLOATS, Array, DType
 from opwright.core.rounding import round_to_float
 from opwright.core.tensor import TensorInfo
 from opwright.ops.activations import NO_ACTIVATION, FusedActivation, Number
@@ -12,7 +12,7 @@ from opwright.ops.contract import Arity, Arrays, Example, Infos, Node, Operator,
 from opwright.ops.registry import register
 from opwright.ops.requantization import WeightedParams
 from opwright.ops.rules import Rules
-from opwright.ops.weighted import BIAS, WeightedOperator, zero_point_ports
+from opwright.ops.weighted import BIAS, QUANTIZED, WeightedOperator, zero_point_ports
 
 _OPERANDS = (Port("a", "[..., rows, K], or a vector [K]."), Port("b", "[..., K, columns], or a vector [K]."))
 
@@ -93,14 +93,14 @@ def _multiply(a: Array, b: Array, params: Transposes) -> Array:
 class Matmul(WeightedOperator[MatmulParams]):
     """a @ b + bias, with NumPy's rules for batch axes and vectors, and a fused activation.
 
-    8-bit operands are summed in int32 and requantised, and b may have a scale for each column; an output stated as
+    8- and 16-bit operands are summed and requantised, and b may have a scale for each column; an output stated as
     int32 is the raw sums. Wider integers wrap.
     """
 
     name = "matmul"
     params = MatmulParams
     inputs = (*_OPERANDS, BIAS, *zero_point_ports("a", "b"))
-    dtypes = (*FLOATS, *EIGHT_BIT, DType.INT32, DType.UINT32, DType.INT64, DType.UINT64)
+    dtypes = (*FLOATS, *QUANTIZED, DType.INT32, DType.UINT32, DType.INT64, DType.UINT64)
     example = Example({}, {"a": {"shape": [2, 3, 8], "dtype": "float32"}, "b": {"shape": [8, 4], "dtype": "float32"}})
 
     def infer(self, rules: Rules, params: MatmulParams) -> tuple[MatmulParams, Infos]:

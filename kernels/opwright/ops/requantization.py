@@ -1,6 +1,6 @@
-"""How an int32 sum of products becomes an 8-bit result."""
+"""How an int32 sum of products becomes an 8-bit result, or a 64-bit sum a 16-bit one."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,8 @@ from opwright.ops.fixed_point import HIGHEST, bit_length, scale_rounding_twice, 
 class Requantization(Choice):
     """How sum * m becomes an integer, where m = multiplier * 2^(shift - 31).
 
-    double_rounding: gemmlowp's high multiply (ties up), then its shift (ties away from zero).
+    double_rounding: gemmlowp's high multiply (ties up), then its shift (ties away from zero). For 64-bit sums it
+    rounds the multiplier to 16 bits instead, and then the product (ties up), as TFLite does.
     single_rounding, also called half_up: the 64-bit product, plus a half, shifted right.
     truncate: the 64-bit product shifted right, which rounds down.
     float32: a float32 product, ties to even. float64: a float64 product, ties away from zero.
@@ -77,11 +78,15 @@ class Requantizer:
     zero_point: int
     low: int
     high: int
+    wide_sums: bool = False
 
     def apply(self, sums: Array) -> Array:
-        """On int64 values in int32's range, whose last axis is the channels."""
+        """On int64 values, in int32's range unless `wide_sums`, whose last axis is the channels."""
         right = 31 - self.shift
         match self.mode:
+            case Requantization.DOUBLE_ROUNDING if self.wide_sums:
+                short, right = np.minimum((self.multiplier + 2**15) >> 16, 2**15 - 1), np.maximum(right - 16, 0)
+                steps = (np.clip(sums, -(2**47), 2**47) * short + (1 << right >> 1)) >> right
             case Requantization.DOUBLE_ROUNDING:
                 steps = scale_rounding_twice(sums, self.multiplier, self.shift)
             case Requantization.SINGLE_ROUNDING | Requantization.HALF_UP:
@@ -138,8 +143,14 @@ def requantizer_of(node: Node[Any]) -> Requantizer | None:
         moved = np.clip(shift, 0, 31 - bit_length(multiplier))
         multiplier, shift = multiplier << moved, shift - moved
     bounds = params.activation.stored_bounds(node.output)
-    return make_requantizer(params.requantization, real, (multiplier, shift), node.output.zero_point, bounds)
+    requantizer = make_requantizer(params.requantization, real, (multiplier, shift), node.output.zero_point, bounds)
+    return replace(requantizer, wide_sums=has_wide_sums(operands_of(node)[0], node.inputs.get("bias")))
+
+
+def has_wide_sums(source: TensorInfo, bias: TensorInfo | None) -> bool:
+    """An int16 input is summed in 64 bits, unless the bias is int32."""
+    return source.dtype is DType.INT16 and not (bias and bias.dtype is DType.INT32)
 
 
 def requantizes(output: DType) -> bool:
-    return output.is_integer and output.itemsize == 1
+    return output.is_integer and output.itemsize <= 2

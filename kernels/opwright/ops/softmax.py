@@ -12,6 +12,7 @@ from opwright.core.tensor import Quantization
 from opwright.ops import fixed_point
 from opwright.ops.contract import Arrays, Example, Infos, Node, Operator, Params, by_convention
 from opwright.ops.fixed_point_functions import exp_of_negative, logarithm, reciprocal
+from opwright.ops.interpolated_tables import softmax16
 from opwright.ops.quantized import Arithmetic, quantized_output, real_values, stored_values
 from opwright.ops.registry import register
 from opwright.ops.rules import Rules
@@ -51,14 +52,16 @@ class _Softmax(Operator[SoftmaxParams]):
     params = SoftmaxParams
     example = Example({"axis": -1}, {"input": {"shape": [2, 10], "dtype": "float32"}})
 
+    dtypes: tuple[DType, ...] = FLOATS + EIGHT_BIT
+
     def usual_quantization(self, dtype: DType) -> Quantization:
         raise NotImplementedError
 
     def infer(self, rules: Rules, params: SoftmaxParams) -> tuple[SoftmaxParams, Infos]:
         source = rules.inputs["input"]
-        rules.dtype("input", FLOATS + EIGHT_BIT)
+        supported = rules.dtype("input", self.dtypes)
         explicit = params.replace(axis=rules.axis("axis", params.axis, source.rank))
-        if source.dtype not in EIGHT_BIT:
+        if source.dtype.is_float or not supported:
             return explicit, {"output": source}
         is_fixed_point = params.arithmetic is Arithmetic.TFLITE
         message = f"the arithmetic tflite needs a positive beta, not {params.beta}"
@@ -67,7 +70,7 @@ class _Softmax(Operator[SoftmaxParams]):
         return explicit, {"output": quantized_output(rules, source, self.usual_quantization(source.dtype), fixed=fixed)}
 
     def matters(self, node: Node[SoftmaxParams], parameter: str) -> bool:
-        return parameter == "arithmetic" and node.input.dtype in EIGHT_BIT
+        return parameter == "arithmetic" and node.input.dtype.is_integer
 
 
 def _below_maximum(node: Node[SoftmaxParams], stored: Array) -> Array:
@@ -76,7 +79,7 @@ def _below_maximum(node: Node[SoftmaxParams], stored: Array) -> Array:
 
 
 def _uses_fixed_point(node: Node[SoftmaxParams]) -> bool:
-    return node.params.arithmetic is Arithmetic.TFLITE and node.input.dtype in EIGHT_BIT
+    return node.params.arithmetic is Arithmetic.TFLITE and node.input.dtype.is_integer
 
 
 def _fixed_point_terms(node: Node[SoftmaxParams], stored: Array) -> tuple[Array, Array, Array]:
@@ -89,14 +92,21 @@ def _fixed_point_terms(node: Node[SoftmaxParams], stored: Array) -> tuple[Array,
 
 
 class Softmax(_Softmax):
-    """exp(beta * x) over its sum along one axis."""
+    """exp(beta * x) over its sum along one axis. An int16 output has scale 2^-15."""
 
     name = "softmax"
+    dtypes = (*FLOATS, *EIGHT_BIT, DType.INT16)
 
     def usual_quantization(self, dtype: DType) -> Quantization:
+        if dtype is DType.INT16:
+            return Quantization(scale=(2**-15,))
         return Quantization(scale=(1 / 256,), zero_point=(dtype.limits[0],))
 
     def reference(self, node: Node[SoftmaxParams], inputs: Arrays) -> Arrays:
+        if _uses_fixed_point(node) and node.input.dtype is DType.INT16:
+            stored, axis = inputs["input"].astype(np.int64), node.params.axis
+            scale = float(np.float32(node.params.beta) * np.float32(node.input.scale))
+            return {"output": softmax16(stored - stored.max(axis, keepdims=True), axis, scale).astype(np.int16)}
         if _uses_fixed_point(node):
             _, exponentials, sums = _fixed_point_terms(node, inputs["input"])
             inverse, shift = reciprocal(sums, SUM_BITS)

@@ -13,7 +13,9 @@ from opwright.ops.contract import Arity, Arrays, Node, Operator, Port
 from opwright.ops.fixed_point import HIGHEST, LEAST_SHIFT, MOST_SHIFT, split_multiplier
 from opwright.ops.requantization import (
     MultiplierPrecision,
+    Requantization,
     WeightedParams,
+    has_wide_sums,
     operands_of,
     real_multipliers,
     requantizer_of,
@@ -22,7 +24,12 @@ from opwright.ops.requantization import (
 from opwright.ops.rules import Rules
 
 W = TypeVar("W", bound=WeightedParams)
-BIAS = Port("bias", "One for each output channel; int32 for 8-bit inputs, at the scale of the sums.", Arity.OPTIONAL)
+BIAS = Port(
+    "bias",
+    "One for each output channel; int32 for 8-bit inputs and int32 or int64 for int16, at the scale of the sums.",
+    Arity.OPTIONAL,
+)
+QUANTIZED = (*EIGHT_BIT, DType.INT16)
 _HALVES = (DType.FLOAT16, DType.BFLOAT16)
 
 
@@ -39,7 +46,7 @@ def zero_point_ports(source: str, weights: str) -> tuple[Port, Port]:
 class WeightedOperator(Operator[W]):
     """Its first two inputs are the operands."""
 
-    dtypes: tuple[DType, ...] = FLOATS + EIGHT_BIT
+    dtypes: tuple[DType, ...] = FLOATS + QUANTIZED
 
     @property
     def operands(self) -> tuple[str, str]:
@@ -50,15 +57,16 @@ class WeightedOperator(Operator[W]):
         source = rules.inputs[first]
         if not rules.dtype(first, self.dtypes):
             return
-        if source.dtype in EIGHT_BIT:
+        if source.dtype in QUANTIZED:
+            wide = source.dtype is DType.INT16
             rules.whole_tensor_quantization(source.quantization, f"inputs.{first}")
-            _require_dtype(rules, second, EIGHT_BIT, source.dtype)
-            _require_dtype(rules, "bias", (DType.INT32,), source.dtype)
+            _require_dtype(rules, second, (DType.INT8, DType.INT16) if wide else EIGHT_BIT, source.dtype)
+            _require_dtype(rules, "bias", (DType.INT32, DType.INT64)[: 1 + wide], source.dtype)
             return
         rules.same_dtype(second, first)
         _require_dtype(rules, "bias", (source.dtype, *[DType.FLOAT32] * (source.dtype in _HALVES)), source.dtype)
         for port in self.operands:
-            message = f"only 8-bit operands may be quantised, but {port} is {rules.inputs[port].dtype}"
+            message = f"only 8-bit and int16 operands may be quantised, but {port} is {rules.inputs[port].dtype}"
             plain = not rules.inputs[port].quantization
             rules.require(plain, "quantized_dtype", f"inputs.{port}.quantization", message, code=Code.UNSUPPORTED)
 
@@ -85,6 +93,12 @@ class WeightedOperator(Operator[W]):
         fits = activation.is_identity or output.dtype.is_float or requantizes(output.dtype)
         rules.require(fits, "raw_sums_activation", "params.activation", message)
         _check_integer_scaling(rules, params, output, channels)
+        if has_wide_sums(source, bias):
+            message = (
+                f"64-bit sums take double_rounding, float32 or float64; {params.requantization} needs an int32 bias"
+            )
+            fits = params.requantization is Requantization.DOUBLE_ROUNDING or not params.requantization.is_fixed_point
+            rules.require(fits, "wide_sums", "params.requantization", message, code=Code.UNSUPPORTED)
         rules.stop_if_broken()
 
         mode, precision = params.requantization.canonical, params.multiplier_precision
@@ -95,9 +109,9 @@ class WeightedOperator(Operator[W]):
         return params, output
 
     def centred(self, node: Node[W], inputs: Arrays, port: str, channel_axis: int | None = None) -> Array:
-        """An operand less its zero point, in float64, where sums of 8-bit products are exact."""
+        """An operand less its zero point, in float64, where sums of quantised products are exact."""
         info, stored = node.inputs[port], inputs[port]
-        if info.dtype.is_integer and info.dtype not in EIGHT_BIT:
+        if info.dtype.is_integer and info.dtype not in QUANTIZED:
             return stored
         if (points := inputs.get(f"{port}_zero_point")) is not None:
             points = points.reshape([-1 if axis == channel_axis else 1 for axis in range(info.rank)])
@@ -108,16 +122,16 @@ class WeightedOperator(Operator[W]):
     def finish(self, node: Node[W], sums: Array, inputs: Arrays) -> Array:
         """Bias, activation and rounding, for sums whose last axis is the output channels."""
         output, activation = node.output, node.params.activation
+        if operands_of(node)[0].dtype in QUANTIZED:
+            sums = sums.astype(np.int64)
         if "bias" in inputs:
             sums = sums + inputs["bias"].reshape(-1).astype(sums.dtype)
         if output.dtype.is_float:
             return round_to_float(activation.apply(sums), output.dtype)
-        if sums.dtype != np.float64:
-            return sums
-        wrapped = sums.astype(np.int64).astype(np.int32)
         if (requantizer := requantizer_of(node)) is None:
-            return wrapped
-        stored = requantizer.apply(wrapped.astype(np.int64)).astype(output.dtype.numpy)
+            return sums.astype(output.dtype.numpy)
+        wrapped = sums if requantizer.wide_sums else sums.astype(np.int32).astype(np.int64)
+        stored = requantizer.apply(wrapped).astype(output.dtype.numpy)
         return stored if activation.clamp() else look_up(activation_table(activation, output, output), stored)
 
     def matters(self, node: Node[W], parameter: str) -> bool:
@@ -142,13 +156,14 @@ def _require_dtype(rules: Rules, port: str, allowed: tuple[DType, ...], beside: 
 def _typed_output(rules: Rules, source: TensorInfo, shaped: TensorInfo) -> TensorInfo:
     """A stated type that cannot be is not adopted, and so is reported with the other checks on outputs."""
     stated = rules.stated()
-    if source.dtype not in EIGHT_BIT:
+    if source.dtype not in QUANTIZED:
         widened = source.dtype in _HALVES and stated.dtype is DType.FLOAT32
         return shaped.replace(dtype=DType.FLOAT32 if widened else source.dtype, quantization=None)
     if stated.dtype is DType.INT32:
         return shaped.replace(dtype=DType.INT32, quantization=None)
     rules.whole_tensor_quantization(stated.quantization, "outputs.output")
-    dtype = stated.dtype if stated.dtype in EIGHT_BIT and stated.quantization else source.dtype
+    changes = stated.quantization and source.dtype in EIGHT_BIT
+    dtype = stated.dtype if changes and stated.dtype in EIGHT_BIT else source.dtype
     return shaped.replace(dtype=dtype, quantization=stated.quantization or source.quantization)
 
 
@@ -167,7 +182,7 @@ def _check_zero_point(rules: Rules, operand: str, counts: set[int], output: Tens
 def _check_integer_scaling(rules: Rules, params: WeightedParams, output: TensorInfo, channels: int) -> None:
     if params.multiplier is None and params.shift is None:
         return
-    message = f"multiplier and shift are for 8-bit outputs, not {output.dtype}"
+    message = f"multiplier and shift are for 8- and 16-bit outputs, not {output.dtype}"
     rules.require(requantizes(output.dtype), "multiplier_unused", "params.multiplier", message)
     limits: dict[str, Any] = {"multiplier": (0, HIGHEST), "shift": (LEAST_SHIFT, MOST_SHIFT)}
     for name, (low, high) in limits.items():
