@@ -71,5 +71,5 @@ def logistic_or_tanh16(values: Array, scale: float, *, tanh: bool) -> Array:
     low, high = (_logistic_knots()[np.minimum(knot + step, 255)] for step in (0, 1))
     upper = np.where(knot >= 255, 0xFFFF << 8 if tanh else 0x7FFF << 10, (low << bits) + offset * (high - low))
     if tanh:
-        return np.where(scaled >= 0, upper - 2**23 + 2**7, 2**23 - upper + 2**7 - 1) >> 8
-    return np.where(scaled >= 0, upper + 2**9, 2**25 - upper + 2**9 - 1) >> 10
+        return np.asarray(np.where(scaled >= 0, upper - 2**23 + 2**7, 2**23 - upper + 2**7 - 1) >> 8)
+    return np.asarray(np.where(scaled >= 0, upper + 2**9, 2**25 - upper + 2**9 - 1) >> 10)
