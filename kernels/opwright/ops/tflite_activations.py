@@ -44,7 +44,7 @@ def tflite_activation(activation: Activation, stored: Array, source: TensorInfo,
 
 def _in_float32(activation: Activation, values: Array) -> Array:
     if activation.function is ActivationFunction.GELU:
-        return np.asarray(values / 2 * erfc((values * -(0.5**0.5)).astype(np.float64)).astype(np.float32))
+        return np.asarray(values / 2 * erfc(values.astype(np.float64) * -(0.5**0.5)).astype(np.float32))
     return activation.apply(values.astype(np.float64)).astype(np.float32)
 
 
