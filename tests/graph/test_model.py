@@ -149,3 +149,12 @@ def test_a_long_chain_needs_no_recursion():
         y, folded = net.unary("neg", y), net.unary("neg", folded)
     [result] = net.load(net.binary("add", y, folded), backend="reference").run(np.float32([3, 5])).values()
     assert result.tolist() == [4, 7]
+
+
+def test_a_constant_with_an_inputs_name_is_its_default():
+    net = Net(x=[2], c0=[2])
+    name = net.binary("add", "x", net.constant([10, 20]))
+    model, x = net.load(), np.float32([1, 2])
+    assert list(model.inputs) == ["x"]
+    assert model.run(x)[name].tolist() == [11, 22]
+    assert model.run({"x": x, "c0": x})[name].tolist() == [2, 4]
