@@ -1,0 +1,171 @@
+"""Depthwise convolution with channels last. An item is one row of the output.
+
+8-bit values are multiplied in float32 too: up to MOST_EXACT_TAPS, every partial sum is an exact integer there.
+"""
+
+from typing import Any, NamedTuple
+
+from opwright.core.dtypes import DType
+from opwright.cpu import vector as vec
+from opwright.cpu.compiler import Address, KernelFunction, family, unpacker
+from opwright.cpu.kernels.output_stage import STAGE_TYPES, Stage, StageArgs, stage_functions
+from opwright.cpu.target import LANES
+from opwright.ops.windows import Slide
+
+MOST_EXACT_TAPS = 2**24 // 255**2
+_PIXELS_AT_ONCE = 4
+
+
+class DepthwiseArgs(NamedTuple):
+    source: Address
+    target: Address
+    weights: Address
+    """float32 [tap][channel], with the zero point taken off. Like the bias, it has a vector's worth to spare."""
+    bias: Address
+    """For 8 bits it also takes off what the input's zero point adds, so the input is used as it is stored."""
+    padding: Address
+    """A vector of real zeros, in the source's type."""
+    channels: int
+    height: Slide
+    width: Slide
+    stage: StageArgs
+
+
+def _parts(dtype: DType, stage: Stage, lanes: int) -> tuple[Any, Any, Any]:
+    """Unpacking, what a vector of channels needs besides its weights, and the way from a sum to the target."""
+    bias_type = DType.FLOAT32 if dtype.is_float else DType.INT32
+    types = {"source": dtype, "padding": dtype, "target": stage.dtype, "weights": DType.FLOAT32, "bias": bias_type}
+    load_terms, apply = stage_functions(stage, lanes)
+
+    @vec.inline
+    def channel_terms(a: DepthwiseArgs, channel: Any) -> tuple[Any, Any, Any]:
+        bias = vec.load(a.bias + channel, lanes)
+        start = bias if dtype.is_float else vec.constant(DType.FLOAT32, 0, lanes)
+        return start, bias, load_terms(a.stage, channel)
+
+    @vec.inline
+    def store(a: DepthwiseArgs, terms: Any, target: Any, total: vec.Value, count: Any) -> None:
+        total = total if dtype.is_float else vec.to_int32(total) + terms[1]
+        vec.store(target, apply(a.stage, terms[2], total), count)
+
+    return unpacker(DepthwiseArgs, **types, **STAGE_TYPES), channel_terms, store
+
+
+@family
+def depthwise_3x3(dtype: DType, stage: Stage, lanes: int) -> KernelFunction:
+    """For a horizontal stride of 1 or 2 and at least `lanes` channels.
+
+    The weights stay in registers while the window slides. Each column of the input is loaded once, and added to all
+    the sums that are under way.
+    """
+    unpack, channel_terms, store = _parts(dtype, stage, lanes)
+
+    @vec.inline
+    def slide(a: DepthwiseArgs, item: Any, y: Any, channel: Any) -> None:
+        terms = channel_terms(a, channel)
+        start = terms[0]
+        weights = [vec.load(a.weights + tap * a.channels + channel, lanes) for tap in range(9)]
+        target = a.target + (item * a.height.windows + y) * a.width.windows * a.channels + channel
+        zeros = vec.load_float32(a.padding, lanes)
+        lines = []
+        for tap in range(3):
+            high = y * a.height.stride - a.height.before + tap * a.height.dilation
+            inside = (high >= 0) & (high < a.height.size)
+            line = a.source + (item * a.height.size + high) * a.width.size * a.channels + channel
+            lines.append((vec.where(inside, line, a.padding), vec.where(inside, a.channels, 0)))
+
+        def column(index: Any) -> Any:
+            x = index - a.width.before
+            return vec.choose(
+                vec.bitcast(x, DType.UINT64) < a.width.size,
+                lambda: tuple(vec.load_float32(line + x * step, lanes) for line, step in lines),
+                lambda: (zeros,) * 3,
+                rare=True,
+            )
+
+        def add(total: Any, cells: Any, tap: int) -> Any:
+            for row, cell in enumerate(cells):
+                total = vec.fma(cell, weights[3 * row + tap], total)
+            return total
+
+        def step_of_one(x: Any, open_sums: Any) -> Any:
+            cells = column(x + 2)
+            store(a, terms, target + x * a.channels, add(open_sums[0], cells, 2), None)
+            return add(open_sums[1], cells, 1), add(start, cells, 0)
+
+        def step_of_two(x: Any, open_sum: Any) -> Any:
+            middle, shared = column(2 * x + 1), column(2 * x + 2)
+            store(a, terms, target + x * a.channels, add(add(open_sum, middle, 1), shared, 2), None)
+            return add(start, shared, 0)
+
+        def by_one() -> None:
+            second = column(1)
+            vec.fold(a.width.windows, (add(first, second, 1), add(start, second, 0)), step_of_one)
+
+        def by_two() -> None:
+            vec.fold(a.width.windows, first, step_of_two)
+
+        first = add(start, column(0), 0)
+        vec.choose(a.width.stride == 1, by_one, by_two)
+
+    def kernel(block: int, begin: int, end: int) -> None:
+        a = unpack(block)
+        item, y = divmod(begin, a.height.windows)
+        for _ in range(begin, end):
+            for channel in range(0, a.channels, lanes):
+                slide(a, item, y, min(channel, a.channels - lanes))
+            y += 1
+            if y == a.height.windows:
+                item, y = item + 1, 0
+
+    return kernel
+
+
+@family
+def depthwise_any(dtype: DType, stage: Stage) -> KernelFunction:
+    """Any window, a few pixels at a time, so that they share each load of the weights."""
+    unpack, channel_terms, store = _parts(dtype, stage, LANES)
+
+    @vec.inline
+    def pixels(a: DepthwiseArgs, terms: Any, item: Any, y: Any, x: Any, channel: Any) -> None:
+        count = a.channels - channel
+        xs = [vec.at_most(x + pixel, a.width.windows - 1) for pixel in range(_PIXELS_AT_ONCE)]
+        lefts = [pixel * a.width.stride - a.width.before for pixel in xs]
+        interior = (lefts[0] >= 0) & (lefts[-1] + (a.width.window - 1) * a.width.dilation < a.width.size)
+
+        def add_row(row: Any, totals: Any) -> Any:
+            high = y * a.height.stride - a.height.before + row * a.height.dilation
+            inside = (high >= 0) & (high < a.height.size)
+            line = a.source + (item * a.height.size + high) * a.width.size * a.channels + channel
+
+            def cell(column: Any, checked: bool) -> vec.Value:
+                if not checked:
+                    return vec.load_float32(line + column * a.channels, LANES)
+                present = inside & (vec.bitcast(column, DType.UINT64) < a.width.size)
+                return vec.load_float32(vec.where(present, line + column * a.channels, a.padding), LANES, count)
+
+            def taps(checked: bool) -> Any:
+                def add(tap: Any, sums: Any) -> Any:
+                    weight = vec.load(a.weights + (row * a.width.window + tap) * a.channels + channel, LANES)
+                    cells = (cell(left + tap * a.width.dilation, checked) for left in lefts)
+                    return tuple(vec.fma(value, weight, total) for value, total in zip(cells, sums))
+
+                return vec.fold(a.width.window, totals, add)
+
+            return vec.choose(inside & interior & (count >= LANES), lambda: taps(False), lambda: taps(True))
+
+        target = a.target + (item * a.height.windows + y) * a.width.windows * a.channels + channel
+        for pixel, total in zip(xs, vec.fold(a.height.window, (terms[0],) * _PIXELS_AT_ONCE, add_row)):
+            store(a, terms, target + pixel * a.channels, total, count)
+
+    def kernel(block: int, begin: int, end: int) -> None:
+        a = unpack(block)
+        for row in range(begin, end):
+            item, y = divmod(row, a.height.windows)
+            for next_channel in range(0, a.channels, LANES):
+                channel = max(min(next_channel, a.channels - LANES), 0)
+                terms = channel_terms(a, channel)
+                for x in range(0, a.width.windows, _PIXELS_AT_ONCE):
+                    pixels(a, terms, item, y, x, channel)
+
+    return kernel

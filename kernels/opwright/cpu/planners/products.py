@@ -1,0 +1,85 @@
+"""Plans fully connected layers, matmul and gemm."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from opwright.core.dtypes import Array
+from opwright.core.tensor import dense_strides
+from opwright.cpu.plan import INPUT, OUTPUT, Buffer, Kernel, Plan
+from opwright.cpu.planners import tiling
+from opwright.cpu.planners.problem import Problem, Weights, plain_rows
+from opwright.cpu.planners.strided import View, add_permute
+from opwright.ops.contract import Node
+from opwright.ops.fully_connected import FullyConnectedParams, weight_matrix
+from opwright.ops.products import GemmParams, product_of
+
+
+def _plan_fully_connected(node: Node[FullyConnectedParams], plan: Plan) -> None:
+    params, columns = node.params, node.output.shape[-1]
+    rows, depth = node.output.size // columns, node.inputs["weights"].size // columns
+    view = View.of(Buffer("weights"), node.inputs["weights"])
+    view = view.transpose((1, 0)) if params.transpose_weights else view
+    layout, trained = node.input.layout, params.weights_trained_layout[1:]
+    image: tuple[Any, ...] = ()
+    if params.flattened_axes == len(trained) and layout and len(layout) == len(trained) + 1:
+        image = (layout, trained, node.input.shape[-3:])
+        view = view.unflatten(0, [*map(node.input.extent, trained)]).transpose([*map(trained.index, layout[1:]), 3])
+    view = view.unflatten(0, (1, view.shape[0]))
+    weights = Weights("weights", 1, lambda w: weight_matrix(node, w)[None], (params.transpose_weights, image), view)
+    source, matrices = plain_rows(node.input.size, rows, depth), np.zeros((1, 5), np.int64)
+    problem = Problem(
+        "", "input", INPUT, OUTPUT, source, [(0, 0, 0, depth)], rows, columns, columns, matrices, columns, weights
+    )
+    tiling.add_product(node, plan, problem)
+
+
+def _batch_indices(own: tuple[int, ...], batch: tuple[int, ...]) -> Array:
+    return np.broadcast_to(np.arange(math.prod(own)).reshape(own), batch).reshape(-1)
+
+
+def _plan_matmul(node: Node[Any], plan: Plan, **extras: Any) -> None:
+    a, b, shape = node.inputs["a"], node.inputs["b"], product_of(node)
+    rows, depth, columns, count = shape.rows, shape.depth, shape.columns, math.prod(shape.b_batch)
+    source = Buffer("a")
+    if node.params.transpose_a and a.rank > 1 and min(rows, depth) > 1:
+        source = plan.temporary("<rows>", a)
+        add_permute(plan, Buffer("a"), source, a, (*range(a.rank - 2), a.rank - 1, a.rank - 2))
+    order = (0, 2, 1) if node.params.transpose_b else (0, 1, 2)
+    stored = tuple((count, depth, columns)[axis] for axis in order)
+    view = View.of(Buffer("b"), b, stored).transpose(order)
+    weights = Weights("b", count, lambda w: w.reshape(stored).transpose(order), (order, stored), view)
+
+    if count == 1 and "addend" not in extras:
+        rows, left, right = a.size // depth, np.zeros(1, np.int64), np.zeros(1, np.int64)
+    else:
+        left, right = _batch_indices(shape.a_batch, shape.batch), _batch_indices(shape.b_batch, shape.batch)
+    # Each matrix of weights has column sums of its own, and so channels of its own.
+    matrices = np.stack(
+        [left * rows * depth, 0 * left, right, np.arange(len(left)) * rows * columns, right * columns], 1
+    )
+    image, runs = plain_rows(a.size, rows, depth), [(0, 0, 0, depth)]
+    problem = Problem("", "a", source, OUTPUT, image, runs, rows, columns, columns, matrices, count * columns, weights)
+    tiling.add_product(node, plan, problem, **extras)
+
+
+def _supports_gemm(node: Node[GemmParams]) -> bool:
+    c, ranks = node.inputs.get("c"), (node.inputs["a"].rank, node.inputs["b"].rank)
+    return tiling.can_multiply(node) and (c is None or (min(ranks) > 1 and math.prod(c.shape[:-2]) == 1))
+
+
+def _plan_gemm(node: Node[GemmParams], plan: Plan) -> None:
+    extras: dict[str, Any] = {} if node.params.alpha == 1 else {"alpha": node.params.alpha}
+    if (c := node.inputs.get("c")) and node.params.beta:
+        shape = (1, 1, *c.shape)[-2:]
+        row, column = (stride * (size > 1) for size, stride in zip(shape, dense_strides(shape)))
+        extras |= {"beta": node.params.beta, "addend": Buffer("c"), "addend_row": row, "addend_column": column}
+    _plan_matmul(node, plan, **extras)
+
+
+KERNELS = [
+    Kernel("product_tiles", ("fully_connected",), tiling.can_multiply, _plan_fully_connected),
+    Kernel("product_tiles", ("matmul",), tiling.can_multiply, _plan_matmul),
+    Kernel("product_tiles", ("gemm",), _supports_gemm, _plan_gemm),
+]

@@ -1,0 +1,128 @@
+"""Plans one register-tiled product: how its rows are gathered and its work is cut into blocks."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from opwright.core.dtypes import Array, DType
+from opwright.core.memory import aligned_size
+from opwright.core.settings import settings
+from opwright.cpu import target
+from opwright.cpu.kernels.output_stage import Stage
+from opwright.cpu.kernels.product import product
+from opwright.cpu.kernels.product_args import TILE_COLUMNS, TILE_ROWS, TILE_VECTORS, ProductArgs, Word
+from opwright.cpu.kernels.product_edges import finish_tile, gather_rows
+from opwright.cpu.plan import NOWHERE, SCRATCH, Buffer, Plan, Step
+from opwright.cpu.planners.output_stage import plan_stage
+from opwright.cpu.planners.packing import has_weight_zeros, pack_bias, pack_weights
+from opwright.cpu.planners.problem import Problem, ceil_div
+from opwright.cpu.target import LANES
+from opwright.ops.contract import Node
+
+INTEGER_WORD = Word.QUADS if target.VNNI or target.SDOT else Word.PAIRS
+# A panel's block of weights, the next one being fetched, and a block of rows share the second-level cache, which is
+# 512 KB on the smallest CPUs that we tune for.
+_PANEL_BYTES = 128 << 10
+_ROWS_BYTES = 160 << 10
+_MOST_BLOCK_ROWS = 16 * TILE_ROWS
+_PANELS_AT_ONCE = 8
+
+
+def can_multiply(node: Node[Any]) -> bool:
+    source = next(node.inputs[port] for port in ("input", "a") if port in node.inputs)
+    if source.dtype.is_float:
+        return source.dtype is not DType.FLOAT64
+    return source.dtype.itemsize == 1 and node.params.activation.clamp() is not None
+
+
+def _even_blocks(size: int, most: int, unit: int, multiple: int = 1) -> int:
+    """The size of blocks that are as equal as they can be, and as many as a multiple of `multiple`."""
+    count = ceil_div(size, max(most // unit, 1) * unit)
+    count = ceil_div(count, multiple) * multiple if count > 1 else 1
+    return ceil_div(ceil_div(size, count), unit) * unit
+
+
+def add_product(node: Node[Any], plan: Plan, problem: Problem, **extras: Any) -> None:
+    """`extras` are further fields of ProductArgs."""
+    source = node.inputs[problem.source_port]
+    word = Word.FLOAT if source.dtype.is_float else INTEGER_WORD
+    words, vectors = ceil_div(problem.depth, word.elements), ceil_div(problem.columns, LANES)
+    panel_columns = _even_blocks(vectors, TILE_VECTORS, 1) * LANES
+    panels = ceil_div(problem.columns, panel_columns)
+    block_words = min(_even_blocks(words, _PANEL_BYTES // (4 * TILE_COLUMNS) * 3 // 2, 16), words)
+    most_rows = min(_ROWS_BYTES // (4 * block_words), _MOST_BLOCK_ROWS)
+    block_rows = _even_blocks(problem.rows, most_rows, TILE_ROWS, settings().threads)
+
+    image = problem.image
+    as_it_lies = (
+        source.dtype is DType.FLOAT32
+        and list(problem.runs) == [(0, 0, 0, problem.depth)]
+        and (image.height, image.depth, image.output_width) == (1, 1, problem.rows)
+        and image.line == problem.rows * image.line_stride
+    )
+    # An odd number of cache lines apart, so that a tile's rows do not compete for one set of the cache.
+    line_words = image.line_stride if as_it_lies else (ceil_div(block_words + LANES, 16) | 1) * 16
+    whole_depth = block_words == words
+    panels_at_once = panels if whole_depth else min(panels, _PANELS_AT_ONCE)
+    sums_row = panel_columns * (1 if whole_depth else panels_at_once)
+    sums_at = 0 if as_it_lies else aligned_size(4 * block_rows * line_words)
+    row_sums_at = sums_at + 4 * sums_row * (TILE_ROWS if whole_depth else block_rows + TILE_ROWS)
+
+    stage, stage_arguments = plan_stage(node, plan, problem.channels)
+    direct = stage == Stage(DType.FLOAT32) and not extras
+    weights, column_sums, weight_zeros = pack_weights(node, plan, problem, word, panel_columns)
+    zero_port = f"{problem.source_port}_zero_point"
+    stated_zero = plan.table(np.array([source.zero_point]).astype(source.dtype.numpy))
+    arguments = ProductArgs(
+        source=problem.source,
+        target=problem.target,
+        weights=weights,
+        matrices=plan.table(problem.matrices * np.array([1, 1, words * vectors * LANES, 1, 1])),
+        rows=problem.rows,
+        columns=problem.columns,
+        words=words,
+        target_row=problem.target_row,
+        block_rows=block_rows,
+        panel_columns=panel_columns,
+        block_words=block_words,
+        panels_at_once=panels_at_once,
+        gather=0 if as_it_lies else gather_rows(word, source.dtype),
+        finish=0 if direct else finish_tile(word, source.dtype if word is Word.QUADS else word.sum, stage),
+        lines=SCRATCH,
+        line_words=line_words,
+        sums=replace(SCRATCH, offset=sums_at),
+        sums_row=sums_row,
+        bias=pack_bias(node, plan, problem.channels, word.sum),
+        stage=stage_arguments,
+        image=image,
+        segments=plan.table(_segments(problem.runs, block_words * word.elements)),
+        input_zero=Buffer(zero_port) if zero_port in node.inputs else stated_zero,
+        row_sums=replace(SCRATCH, offset=row_sums_at),
+        column_sums=column_sums,
+        weight_zeros=weight_zeros,
+        has_weight_zeros=word is Word.QUADS and has_weight_zeros(node, problem.weights.port),
+        alpha=1.0,
+        beta=0.0,
+        addend=NOWHERE,
+        addend_row=0,
+        addend_column=0,
+    )._replace(**extras)
+    items = len(problem.matrices) * ceil_div(problem.rows, block_rows) * panels
+    cost = len(problem.matrices) * max(problem.rows, 4) * (words + 8) * vectors // 2
+    plan.steps.append(Step(product(word), arguments, items, cost, row_sums_at + 4 * block_rows))
+
+
+def _segments(runs: Sequence[tuple[int, int, int, int]], block: int) -> Array:
+    """The runs, cut where a block of K ends, after an index of where each block's begin."""
+    starts, segments, filled = [], [], 0
+    for z, y, offset, length in runs:
+        while length:
+            if filled % block == 0:
+                starts.append(len(segments))
+            taken = min(length, block - filled % block)
+            segments += [z, y, offset, taken]
+            offset, length, filled = offset + taken, length - taken, filled + taken
+    starts.append(len(segments))
+    return np.array([start + len(starts) for start in starts] + segments, np.int64)
