@@ -18,7 +18,7 @@ from typing import Any, ParamSpec, TypeVar
 
 import llvmlite.binding as llvm
 import numba
-from numba.core import compiler, lowering, typed_passes
+from numba.core import compiler, lowering, registry, typed_passes
 from numba.core.compiler_machinery import register_pass
 
 from opwright.core.dtypes import DType
@@ -147,8 +147,9 @@ def family(define: Callable[Choices, KernelFunction]) -> Callable[Choices, Varia
 
 
 def _link(symbol: str, code: bytes) -> int:
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
+    # Error paths name Numba's helpers, and one unknown name leaves the whole object unlinked. Creating Numba's
+    # context makes them known, even in a process that compiles nothing.
+    _ = registry.cpu_target.target_context
     machine = llvm.Target.from_triple(target.TRIPLE).create_target_machine(jit=True)
     engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
     engine.add_object_file(llvm.ObjectFileRef.from_data(code))

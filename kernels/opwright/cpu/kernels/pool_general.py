@@ -56,7 +56,7 @@ def _taps_within(axis: GeneralAxis, window: Any, low: Any, high: Any) -> tuple[A
 
     def first_from(edge: Any) -> Any:
         distance = vec.at_least(edge - start, 0)
-        taps = vec.choose(axis.dilation == 1, lambda: distance, lambda: (distance + axis.dilation - 1) / axis.dilation)
+        taps = vec.choose(axis.dilation == 1, lambda: distance, lambda: (distance + axis.dilation - 1) // axis.dilation)
         return vec.at_most(taps, axis.window)
 
     return first_from(low), first_from(high)

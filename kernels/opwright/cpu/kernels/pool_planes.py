@@ -36,16 +36,16 @@ def pool_planes(method: Method, dtype: DType) -> KernelFunction:
             return vec.fold(steps, total, lambda i, it: how.combine(it, how.enter(vec.load(start + i * width, width))))
 
         def add_block(index: Any, total: vec.Value) -> vec.Value:
-            steps = vec.at_most(a.cells / wide - index * _STEPS_IN_BLOCK, _STEPS_IN_BLOCK)
+            steps = vec.at_most(a.cells // wide - index * _STEPS_IN_BLOCK, _STEPS_IN_BLOCK)
             empty = vec.constant(how.accumulator, how.identity, wide)
             first, second, third, fourth = vec.split(
                 over(source + index * _STEPS_IN_BLOCK * wide, steps, wide, empty), lanes
             )
             return how.combine(total, how.combine(how.combine(first, second), how.combine(third, fourth)))
 
-        blocks = (a.cells / wide + (_STEPS_IN_BLOCK - 1)) / _STEPS_IN_BLOCK
+        blocks = (a.cells // wide + (_STEPS_IN_BLOCK - 1)) // _STEPS_IN_BLOCK
         total = vec.fold(blocks, vec.constant(how.accumulator, how.identity, lanes), add_block)
-        total = over(source + (a.cells & -wide), (a.cells & wide - 1) / lanes, lanes, total)
+        total = over(source + (a.cells & -wide), (a.cells & wide - 1) // lanes, lanes, total)
         # The last vector may read on into the next plane, but not past the tensor.
         whole = a.cells & -lanes
         tail = how.enter(vec.load(source + whole, lanes, (a.planes - plane) * a.cells - whole))

@@ -78,7 +78,7 @@ def product(word: Word) -> KernelFunction:
         # The first block starts every row from the bias; later ones go on from the sums so far.
         origin, origin_row = vec.where(first, bias, sums), vec.where(first, 0, a.sums_row)
         totals = tuple(registers(origin + row * origin_row) for row in range(height))
-        totals = vec.fold(words / _UNROLL, totals, steps)
+        totals = vec.fold(words // _UNROLL, totals, steps)
         totals = vec.fold(words & _UNROLL - 1, totals, lambda k, sofar: step((words & -_UNROLL) + k, sofar))
         vec.choose(last & (a.finish == 0) if word is Word.FLOAT else False, store_result, store_sums)
 

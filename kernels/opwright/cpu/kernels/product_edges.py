@@ -58,14 +58,14 @@ def gather_rows(word: Word, dtype: DType) -> KernelFunction:
                 x = vec.load(source + index * lanes, lanes, room - index * lanes if checked else None)
                 vec.store(line + index * lanes, converted(x, zero))
 
-            vec.fold((length + lanes - 1) >> (lanes.bit_length() - 1), None, one)
+            vec.fold((length + lanes - 1) // lanes, None, one)
 
         vec.choose(length + lanes <= room, lambda: vectors(False), lambda: vectors(True), rare=True)
 
     @vec.inline
     def pad(line: Any, length: Any, zero: Any) -> None:
         value = vec.splat(_as_quad_input(zero), lanes) if word is Word.QUADS else vec.constant(word.element, 0, lanes)
-        vec.fold((length + lanes - 1) / lanes, None, lambda index, _: vec.store(line + index * lanes, value))
+        vec.fold((length + lanes - 1) // lanes, None, lambda index, _: vec.store(line + index * lanes, value))
 
     @vec.inline
     def line_sum(line: Any, length: Any) -> Any:
@@ -77,7 +77,7 @@ def gather_rows(word: Word, dtype: DType) -> KernelFunction:
 
         if word is not Word.QUADS:
             return 0
-        totals = vec.fold((length + lanes - 1) / lanes, vec.constant(DType.INT32, 0, LANES), add)
+        totals = vec.fold((length + lanes - 1) // lanes, vec.constant(DType.INT32, 0, LANES), add)
         return vec.reduce_lanes(totals, lambda x, y: x + y)
 
     def kernel(block: int, job_address: int, _: int) -> None:

@@ -92,6 +92,8 @@ class Value:
     __sub__ = _arithmetic("fsub", "sub")
     __mul__ = _arithmetic("fmul", "mul")
     __truediv__ = _arithmetic("fdiv", "sdiv", "udiv")
+    __floordiv__ = _arithmetic(None, "sdiv", "udiv")
+    """For counts: unlike Python's, it truncates a negative quotient."""
     __and__ = _arithmetic(None, "and_")
     __or__ = _arithmetic(None, "or_")
     __xor__ = _arithmetic(None, "xor")
