@@ -1,5 +1,6 @@
 """The register-tiled product behind every convolution, fully connected layer and matmul."""
 
+import operator
 from typing import Any
 
 from opwright.cpu import vector as vec
@@ -75,11 +76,15 @@ def product(word: Word) -> KernelFunction:
                 for vector, total in enumerate(row):
                     vec.store(sums + index * a.sums_row + vector * LANES, total)
 
-        # The first block starts every row from the bias; later ones go on from the sums so far.
-        origin, origin_row = vec.where(first, bias, sums), vec.where(first, 0, a.sums_row)
-        totals = tuple(registers(origin + row * origin_row) for row in range(height))
+        def with_earlier_blocks() -> Any:
+            earlier = (registers(sums + row * a.sums_row) for row in range(height))
+            return tuple(tuple(map(operator.add, ours, theirs)) for ours, theirs in zip(totals, earlier))
+
+        # Each block of K is summed on its own, which keeps the rounding error of a long sum small.
+        totals = (tuple(vec.where(first, value, 0) for value in registers(bias)),) * height
         totals = vec.fold(words // _UNROLL, totals, steps)
         totals = vec.fold(words & _UNROLL - 1, totals, lambda k, sofar: step((words & -_UNROLL) + k, sofar))
+        totals = vec.choose(first, lambda: totals, with_earlier_blocks)
         vec.choose(last & (a.finish == 0) if word is Word.FLOAT else False, store_result, store_sums)
 
     @vec.inline

@@ -66,7 +66,7 @@ def _problem(
 ) -> Problem:
     """`taps` has each axis' offsets from a window's corner; of `slides`, only sizes, strides and counts are read."""
     (depth, height, width), taps = (Slide(), *slides)[-3:], ([0], *taps)[-3:]
-    channels, outputs, groups = node.input.extent("C"), node.output.extent("C"), weights.count
+    channels, outputs, groups = node.input.extent("C"), node.output.extent("C"), weights.matrix_count
     runs: list[tuple[int, int, int, int]] = []
     for z, y, x in itertools.product(*taps):
         if runs and runs[-1][:2] == (z, y) and runs[-1][2] + runs[-1][3] == x * channels:

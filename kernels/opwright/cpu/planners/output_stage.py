@@ -23,7 +23,8 @@ def per_channel(values: ArrayLike, channels: int, dtype: DType) -> Array:
 
 def plan_stage(node: Node[Any], plan: Plan, channels: int) -> tuple[Stage, StageArgs]:
     dtype, activation = node.output.dtype, node.params.activation
-    unused = StageArgs(0, 0, *activation.constants, 0, False, NOWHERE, NOWHERE, NOWHERE, NOWHERE, NOWHERE, NOWHERE)
+    a, b = activation.constants
+    unused = StageArgs(0, 0, a, b, 0, False, NOWHERE, NOWHERE, NOWHERE, NOWHERE, NOWHERE, NOWHERE)
     if dtype.is_float:
         low, high = activation.clamp() or (-math.inf, math.inf)
         return Stage(dtype, None, None if activation.clamp() else activation.function), unused._replace(

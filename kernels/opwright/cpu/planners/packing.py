@@ -61,7 +61,7 @@ def pack_weights(
     weights, columns, name = problem.weights, problem.columns, f"<weights {problem.name}>"
     words, padded = ceil_div(problem.depth, word.elements), ceil_div(columns, LANES) * LANES
     terms = ceil_div(problem.channels + TILE_COLUMNS, 16) * 16 if word is Word.QUADS else 0
-    size = weights.count * words * padded
+    size = weights.matrix_count * words * padded
     info = TensorInfo(shape=(size + 2 * terms,), dtype=word.sum)
     sources = tuple(port for port in (weights.port, f"{weights.port}_zero_point") if port in node.inputs)
     # The panels of full width, and the narrower one after them, as (first column, panels, columns in each).
@@ -80,13 +80,13 @@ def pack_weights(
                 packed[size + terms : size + terms + zeros.size] = (zeros - shift).reshape(-1)
             matrices = matrices.astype(np.int16) - (zeros if word is Word.PAIRS else shift)
         element = np.int8 if word is Word.QUADS else word.element.numpy
-        filled = np.zeros((weights.count, words * word.elements, padded), element)
+        filled = np.zeros((weights.matrix_count, words * word.elements, padded), element)
         filled[:, : problem.depth, :columns] = matrices
-        by_matrix = packed[:size].view(element).reshape(weights.count, -1)
+        by_matrix = packed[:size].view(element).reshape(weights.matrix_count, -1)
         for first, panels, width in spans:
             width = ceil_div(width, LANES) * LANES
             part = filled[:, :, first : first + panels * width].reshape(
-                weights.count, words, word.elements, panels, width
+                weights.matrix_count, words, word.elements, panels, width
             )
             stored = by_matrix[:, first * words * word.elements : (first + panels * width) * words * word.elements]
             stored[...] = part.transpose(0, 3, 1, 4, 2).reshape(stored.shape)
@@ -98,7 +98,7 @@ def pack_weights(
         for first, panels, width in spans:
             full = ceil_div(width, LANES) * LANES
             strides = (words * padded * 4, full * 4, words * full * 4, 4)
-            stored = View(Buffer(name, first * words * 4), (weights.count, words, panels, full), strides)
+            stored = View(Buffer(name, first * words * 4), (weights.matrix_count, words, panels, full), strides)
             part = view.narrow(last, first, panels * width).unflatten(last, (panels, width))
             steps += copy_steps(plan, part, stored.narrow(3, 0, width).unflatten(1, view.shape[1:-1]), 4)
             spare = stored.narrow(3, width, full - width)

@@ -11,16 +11,16 @@ from opwright.cpu.planners.strided import View
 
 
 class Weights(NamedTuple):
-    """The right-hand side: `count` matrices of [K, columns]."""
+    """The right-hand side: matrices of [K, columns]."""
 
     port: str
-    count: int
+    matrix_count: int
     matrices: Callable[[Array], Array]
-    """From the tensor to [count, K, columns]."""
+    """From the tensor to [matrix, K, columns]."""
     form: Hashable
     """Whatever decides that function."""
     view: View | None = None
-    """The same as strides, [count, *K, columns], if it can be said so. float32 is then packed by a kernel."""
+    """The same as strides, [matrix, *K, columns], if it can be said so. float32 is then packed by a kernel."""
 
 
 @dataclass
@@ -38,7 +38,7 @@ class Problem:
     columns: int
     target_row: int
     matrices: Array
-    """For each: its offset in the source, in a line, its matrix of weights, its offset in the target, and in channels."""
+    """For each: its offset in the source, in a line, its weights, and its offset in the target and in channels."""
     channels: int
     weights: Weights
 

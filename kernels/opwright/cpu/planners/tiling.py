@@ -116,7 +116,8 @@ def add_product(node: Node[Any], plan: Plan, problem: Problem, **extras: Any) ->
 
 def _segments(runs: Sequence[tuple[int, int, int, int]], block: int) -> Array:
     """The runs, cut where a block of K ends, after an index of where each block's begin."""
-    starts, segments, filled = [], [], 0
+    segments: list[int] = []
+    starts, filled = [], 0
     for z, y, offset, length in runs:
         while length:
             if filled % block == 0:
