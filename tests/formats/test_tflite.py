@@ -97,5 +97,5 @@ def test_a_damaged_file_gives_a_status():
 
 
 def test_what_would_not_be_bit_identical_is_refused():
-    data = single("TANH", [T((4,), "int16", 0.001)], [T((4,), "int16", 2**-15)])
+    data = single("EXP", [T((4,), "int16", 0.001)], [T((4,), "int16", 2**-15)])
     assert_refused(refused(opwright.load_model, data), "tflite_supported", code="UNSUPPORTED", says="16-bit")

@@ -170,6 +170,16 @@ for name in ("RELU", "RELU6", "ABS", "QUANTIZE"):
 case("LEAKY_RELU", [WIDE], WIDER, ("LeakyRelu", {"alpha": 0.2}))
 case("MEAN", [WIDE, const([1, 2])], WIDER, ("Reducer", {}))
 case("RESIZE_BILINEAR", [WIDE, const([10, 5])], WIDE, ("ResizeBilinear", {}))
+for name in ("LOGISTIC", "TANH", "SOFTMAX"):
+    case(name, [WIDE], T(IMAGE, "int16", 2**-15), ("Softmax", {"beta": 1.0}) if name == "SOFTMAX" else None)
+for name, kind, shape, axis in (
+    ("CONV_2D", "Conv2D", (4, 3, 2, 4), 0),
+    ("DEPTHWISE_CONV_2D", "DepthwiseConv2D", (1, 3, 2, 4), 3),
+    ("FULLY_CONNECTED", "FullyConnected", (4, 24), None),
+):
+    filters, bias = weights("int8", shape, 4, axis)
+    bias = const(bias.data, "int64", scale=filters.scale * np.float32(WIDE.scale))
+    case(name, [WIDE, filters, bias], WIDER, (kind, {} if axis is None else {"strideH": 1, "strideW": 2}))
 case("DEQUANTIZE", [WIDE], T(IMAGE))
 
 X, MASK, WHOLE = T(IMAGE), T(IMAGE, "bool"), T(IMAGE, "int32")

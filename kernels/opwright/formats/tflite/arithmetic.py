@@ -16,7 +16,7 @@ _ACTIVATIONS: dict[str, dict[str, Any]] = {
     "RELU_0_TO_1": {"function": "bounded_relu", "a": 1},
 }
 # In 16 bits LiteRT interpolates these from small tables, which our exact results do not match bit for bit.
-_INTERPOLATED = ("COS", "ELU", "EXP", "GELU", "HARD_SWISH", "LOG", "LOGISTIC", "RSQRT", "SIN", "SQRT", "TANH")
+_INTERPOLATED = ("COS", "ELU", "EXP", "GELU", "HARD_SWISH", "LOG", "RSQRT", "SIN", "SQRT")
 _REDUCTIONS = {"MEAN": "mean", "SUM": "sum"} | {f"REDUCE_{kind}": kind for kind in ("PROD", "MAX", "MIN", "ANY", "ALL")}
 
 
