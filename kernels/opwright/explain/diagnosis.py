@@ -1,0 +1,145 @@
+"""What explain answers."""
+
+from typing import Any
+
+from opwright.core.schema import Choice
+from opwright.core.status import Answer
+
+
+class Verdict(Choice):
+    MATCH = "match"
+    EXPLAINED = "explained"
+    UNEXPLAINED = "unexplained"
+
+
+class CauseKind(Choice):
+    PARAMETER = "parameter"
+    ACCUMULATOR = "accumulator"
+    ROUNDING = "rounding"
+    OVERFLOW = "overflow"
+    QUANTIZATION = "quantization"
+    WEIGHTS = "weights"
+    BIAS = "bias"
+    ACTIVATION = "activation"
+    LAYOUT = "layout"
+    BYTE_ORDER = "byte_order"
+    DTYPE = "dtype"
+    CHANNEL_ORDER = "channel_order"
+
+
+class Cause(Answer):
+    """One change, or two, with which recomputing reproduced `actual`."""
+
+    kinds: list[CauseKind]
+    description: str
+    call: dict[str, Any] | None = None
+    """A Call that gives `actual` from the same payloads, if a Call can say it."""
+    changes: list[str] = []
+    """A short name for each change, without this call's numbers, by which failures can be grouped."""
+
+
+class Finding(Answer):
+    """A region to which the differences keep. It is an observation, not a cause."""
+
+    kind: str
+    """unwritten, borders, channel_tail, later_batches or range."""
+    description: str
+
+
+class AxisSpread(Answer):
+    """Where the differences lie along one axis."""
+
+    axis: int
+    name: str | None = None
+    size: int
+    indices: int
+    """How many indices of the axis hold a difference."""
+    ranges: list[list[int]]
+    """The first runs of such indices, each as [first, last]."""
+
+
+class TraceStep(Answer):
+    name: str
+    value: int | float
+
+
+class Element(Answer):
+    """One value that differs."""
+
+    index: list[int]
+    offset_in_bytes: int
+    """Where it lies in the dump, not counting an npy header."""
+    expected: int | float
+    actual: int | float | None = None
+    """Left out if it was never written."""
+    steps: list[TraceStep] = []
+    """For an integer result: the sum, and each step from there to the stored value."""
+
+
+class Comparison(Answer):
+    """One output as called, beside `actual`."""
+
+    output: str
+    expected_shape: list[int]
+    actual_shape: list[int]
+    expected_dtype: str
+    actual_dtype: str
+    total: int
+    differing: int
+    """Values outside the bound; all of them if `problem` is set."""
+    problem: str | None = None
+    """Why the two cannot be compared value by value."""
+    unwritten: int = 0
+    worst_absolute: float | None = None
+    worst_relative: float | None = None
+    worst_ulp: float | None = None
+    axes: list[AxisSpread] = []
+    first: Element | None = None
+
+
+class SearchRecord(Answer):
+    candidates: int = 0
+    seconds: float = 0
+    cut_short: bool = False
+    """Whether the time budget ran out before every candidate was tried."""
+
+
+class LayerReport(Answer):
+    """One dumped tensor of a model."""
+
+    dump: str
+    """Its name in `actual`."""
+    tensor: str | None = None
+    """The model's tensor that it was taken for; left out if there is none."""
+    matched_by: str | None = None
+    """name, index, or shape and values."""
+    index: int | None = None
+    operator: str | None = None
+    verdict: Verdict | None = None
+    """Left out if it was not checked."""
+    differing: int = 0
+    total: int = 0
+    note: str | None = None
+
+
+class Diagnosis(Answer):
+    """Whether `actual` is right, and if not, why."""
+
+    verdict: Verdict
+    summary: str
+    """The whole diagnosis, as text to read."""
+    causes: list[Cause] = []
+    """All that fit, simplest first."""
+    findings: list[Finding] = []
+    comparisons: list[Comparison] = []
+    search: SearchRecord = SearchRecord()
+    warnings: list[str] = []
+    layer: LayerReport | None = None
+    """In a model: the first layer that is wrong, which causes, findings and comparisons are about."""
+    layers: list[LayerReport] = []
+
+    def __bool__(self) -> bool:
+        return self.verdict is Verdict.MATCH
+
+    def __str__(self) -> str:
+        return self.summary
