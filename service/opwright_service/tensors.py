@@ -177,5 +177,6 @@ def statistics(tensor: Array) -> Statistics:
         # In units of a power of two near the largest magnitude, so that no sum or square overflows.
         unit = 2.0 ** (math.frexp(max(-min(lows), max(highs)))[1] - 1)
         mean = math.fsum((block[np.isfinite(block)] / unit).sum() for block in _blocks(tensor)) / finite
+        mean = min(max(mean, min(lows) / unit), max(highs) / unit)  # Rounding may have carried it outside.
         squares = math.fsum(np.square(block[np.isfinite(block)] / unit - mean).sum() for block in _blocks(tensor))
     return Statistics(min=min(lows), max=max(highs), mean=mean * unit, std=math.sqrt(squares / finite) * unit, **counts)
