@@ -67,6 +67,7 @@ REFUSALS = [
     (changed("matmul", {"multiplier": 2**31, "shift": 0}, **INT8), "multiplier_range", "not 2147483648"),
     (changed("matmul", {"multiplier": 1, "shift": 32}, **INT8), "shift_range", "from -31 to 31"),
     (changed("matmul", {}, INT32_OUT, **INT8, a_zero_point=PLAIN_INT8), "zero_point_input", "without quantization"),
+    (changed("matmul", {}, stored(2, 4, dtype="uint8"), **INT8), "output_dtype", "stated as uint8, but it is int8"),
     (changed("gemm", c=floats(3)), "broadcast", "c, [3], does not broadcast"),
     (changed("softmax", {"axis": 2}), "axis_in_rank", "axis is 2"),
     (changed("softmax", {}, stored(2, 4), input=stored(2, 4)), "output_quantization", "0.00390625"),

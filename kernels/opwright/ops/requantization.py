@@ -60,6 +60,8 @@ class WeightedParams(Params):
     multiplier_precision: MultiplierPrecision = by_convention(
         MultiplierPrecision.FLOAT32, tflite=MultiplierPrecision.FLOAT64
     )
+    other_output_type: bool = by_convention(False, onnx=True, pytorch=True, tflite=True)
+    """Whether the output may be stated as int8 for uint8, uint8 for int8, or float32 for float16, which ACL refuses."""
     multiplier: Ints | None = None
     """With `shift`, it replaces the scales: one from 0 to 2^31 - 1, or one for each output channel."""
     shift: Ints | None = None

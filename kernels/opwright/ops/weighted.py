@@ -85,7 +85,7 @@ class WeightedOperator(Operator[W]):
             field = f"inputs.{port}.quantization.axis"
             fits = axis == channel_axis and weights.shape[axis] == channels
             rules.require(fits, "per_channel_axis", field, message, channel_axis, axis)
-        output = _typed_output(rules, source, shaped)
+        output = _typed_output(rules, source, shaped, params.other_output_type)
         for port, counts in zip(self.operands, ({1}, {1, channels})):
             _check_zero_point(rules, port, counts, output)
         activation = params.activation.resolved(rules)
@@ -137,7 +137,7 @@ class WeightedOperator(Operator[W]):
     def matters(self, node: Node[W], parameter: str) -> bool:
         requantizer = requantizer_of(node)
         if requantizer is None or parameter != "multiplier_precision":
-            return requantizer is not None
+            return requantizer is not None and parameter == "requantization"
         # Multipliers that the caller gave owe nothing to the precision.
         narrow, wide = (
             split_multiplier(real_multipliers(*operands_of(node), node.output, precision))[0]
@@ -153,16 +153,16 @@ def _require_dtype(rules: Rules, port: str, allowed: tuple[DType, ...], beside: 
         rules.require(info.dtype in allowed, "operand_dtype", f"inputs.{port}.dtype", message, wanted, info.dtype)
 
 
-def _typed_output(rules: Rules, source: TensorInfo, shaped: TensorInfo) -> TensorInfo:
+def _typed_output(rules: Rules, source: TensorInfo, shaped: TensorInfo, may_differ: bool) -> TensorInfo:
     """A stated type that cannot be is not adopted, and so is reported with the other checks on outputs."""
     stated = rules.stated()
     if source.dtype not in QUANTIZED:
-        widened = source.dtype in _HALVES and stated.dtype is DType.FLOAT32
+        widened = source.dtype in (_HALVES if may_differ else (DType.BFLOAT16,)) and stated.dtype is DType.FLOAT32
         return shaped.replace(dtype=DType.FLOAT32 if widened else source.dtype, quantization=None)
     if stated.dtype is DType.INT32:
         return shaped.replace(dtype=DType.INT32, quantization=None)
     rules.whole_tensor_quantization(stated.quantization, "outputs.output")
-    changes = stated.quantization and source.dtype in EIGHT_BIT
+    changes = may_differ and stated.quantization and source.dtype in EIGHT_BIT
     dtype = stated.dtype if changes and stated.dtype in EIGHT_BIT else source.dtype
     return shaped.replace(dtype=dtype, quantization=stated.quantization or source.quantization)
 
