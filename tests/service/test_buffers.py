@@ -68,3 +68,12 @@ def test_values_land_on_a_cache_line_and_the_buffer_returns_without_the_collecto
 def test_half_an_upload_is_never_a_file():
     with pytest.raises(Disconnected):
         upload(BufferPool(0), bytes(SIZE), whole=False)
+
+
+@pytest.mark.parametrize("content", [b"", b"x\r\n", b"\r\n\r\n--a", b"x\r\n--bb\r\n", b"--b--\r\n."])
+def test_the_short_cut_for_small_forms_agrees_with_the_parser(content):
+    head = b'--b\r\nContent-Disposition: form-data; name="%s"; filename="x.npy"\r\nContent-Type: a/b\r\n\r\n'
+    body = head % b"x" + b"." + content + b"\r\n" + head % b"y" + b"\r\n--b--\r\n"
+    for boundary in (b"b", b'"b"'):
+        files = upload(BufferPool(0), body, [(b"content-type", b"multipart/form-data; boundary=" + boundary)])
+        assert files.named == {"x": b"." + content, "y": b""}

@@ -19,6 +19,12 @@ from opwright_service.web.exchange import Disconnected, Request
 
 # How browsers and httpx write a quote or a line end in a part's name.
 _ESCAPED = re.compile(rb"%(22|0D|0A)")
+_SMALL_FORM = 1 << 15
+_PLAIN_FORM = re.compile(rb"multipart/form-data; ?boundary=([\w+-]{1,70})")
+_PLAIN_PART = re.compile(
+    rb'\r\nContent-Disposition: form-data; name="(\w+)"(?:; filename="[\w. -]*")?\r\n'
+    rb"(?:Content-Type: [\w/.+-]+\r\n)?\r\n"
+)
 
 
 class _Spool:
@@ -111,6 +117,18 @@ class _Form:
         self._parser.callbacks = {}
 
 
+def _plain_form(body: bytes, content_type: bytes, most_parts: int) -> Files | None:
+    """A small form as most clients spell it, or None. The full parser takes longer than the rest of such a request."""
+    if not (boundary := _PLAIN_FORM.fullmatch(content_type)):
+        return None
+    pieces = (b"\r\n" + body).split(b"\r\n--" + boundary[1])
+    if pieces[0] or pieces[-1] != b"--\r\n":
+        return None
+    heads = ((_PLAIN_PART.match(piece), piece) for piece in pieces[1:-1])
+    named = {head[1].decode(): memoryview(piece[head.end() :]) for head, piece in heads if head}
+    return Files(named) if len(named) == len(pieces) - 2 <= most_parts else None
+
+
 async def _next_piece(request: Request) -> tuple[bytes, bool]:
     message = await request.receive()
     if message["type"] != "http.request":
@@ -125,7 +143,8 @@ async def read_files(request: Request, pool: BufferPool, settings: ServiceSettin
     length = None if chunked else int(request.headers[b"content-length"])
     settings.require_within(limit, length or 0, "body", "the body has {} bytes")
     piece, more = await _next_piece(request)
-    while more and len(piece) < PREFIX_BYTES:
+    small = length is not None and length <= _SMALL_FORM
+    while more and (small or len(piece) < PREFIX_BYTES):
         rest, more = await _next_piece(request)
         piece += rest
     received = len(piece)
@@ -134,6 +153,8 @@ async def read_files(request: Request, pool: BufferPool, settings: ServiceSettin
     multipart = content_type[:10].lower() == b"multipart/" and not (as_json or is_npy(piece) or is_zip(piece))
     if not (more or multipart) and received < SMALLEST_POOLED:
         return Files(bare=[memoryview(piece)] if piece else [])
+    if small and (files := _plain_form(piece, content_type, settings.max_parts)):
+        return files
 
     # A part's own header takes at least half of the gap that aligns it.
     gaps = ALIGNMENT + (min(length or 0, ALIGNMENT * settings.max_parts) if multipart else 0)
