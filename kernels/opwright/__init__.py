@@ -1,5 +1,8 @@
 """Arm Compute Library's tensor operators: describe tensors, validate from metadata, compute."""
 
+import importlib
+from types import ModuleType
+
 from opwright.core.call import Call
 from opwright.core.status import OpwrightError, Status
 from opwright.core.tensor import TensorInfo
@@ -19,3 +22,10 @@ __all__ = [
     "validate",
     "validate_graph",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    # Importing `onnx` is slow, and most programs never need it.
+    if name == "onnx_backend":
+        return importlib.import_module("opwright.onnx_backend")
+    raise AttributeError(f"module 'opwright' has no attribute {name!r}")

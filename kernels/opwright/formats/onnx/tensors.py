@@ -1,0 +1,113 @@
+"""ONNX's element types and stored tensors, and the files beside a model that may hold their bytes."""
+
+import math
+import posixpath
+from collections.abc import Callable
+
+import numpy as np
+from onnx import SparseTensorProto, TensorProto, numpy_helper
+
+from opwright.core.dtypes import Array, DType
+from opwright.core.schema import quote
+from opwright.core.settings import settings
+from opwright.core.status import Code, OpwrightError, refusal
+from opwright.core.tensor import MAX_RANK
+
+Neighbours = Callable[[str], memoryview | None]
+"""The bytes of a file, by its path from the model's folder; None if there is no such file."""
+
+DTYPES: dict[int, DType] = {
+    TensorProto.FLOAT: DType.FLOAT32,
+    TensorProto.DOUBLE: DType.FLOAT64,
+    **{
+        TensorProto.DataType.Value(dtype.upper()): dtype
+        for dtype in DType
+        if dtype not in (DType.FLOAT32, DType.FLOAT64)
+    },
+}
+
+
+def type_name(code: int) -> str:
+    return TensorProto.DataType.Name(code).lower() if code in TensorProto.DataType.values() else f"number {code}"
+
+
+class TensorReader:
+    def __init__(self, neighbours: Neighbours) -> None:
+        self._neighbours = neighbours
+        self._files: dict[str, memoryview | None] = {}
+        self._unfolded = 0
+
+    def dense(self, tensor: TensorProto) -> Array:
+        """The values. Their type is one of DTYPES."""
+        shape = self._shape(tensor, tuple(tensor.dims))
+        dtype = DTYPES[tensor.data_type].numpy
+        if tensor.data_location == TensorProto.EXTERNAL:
+            stored = self._external(tensor, math.prod(shape) * dtype.itemsize)
+        elif tensor.HasField("raw_data"):
+            stored = memoryview(tensor.raw_data)
+        else:
+            try:
+                return numpy_helper.to_array(tensor)
+            except (ValueError, TypeError, OverflowError) as error:
+                raise _damaged(tensor, f"does not hold the values of shape {list(shape)}: {error}") from None
+        if len(stored) != (wanted := math.prod(shape) * dtype.itemsize):
+            raise _damaged(tensor, f"has {len(stored)} bytes, but {dtype} {list(shape)} needs {wanted}")
+        # Any number of tensors may name the same bytes of one file.
+        self._count(wanted)
+        array = np.frombuffer(stored, np.uint8 if dtype == np.bool_ else dtype).reshape(shape)
+        return array.astype(dtype)
+
+    def sparse(self, tensor: SparseTensorProto) -> Array:
+        shape = self._shape(tensor.values, tuple(tensor.dims))
+        if tensor.indices.data_type != TensorProto.INT64:
+            raise _damaged(tensor.values, f"has indices of {type_name(tensor.indices.data_type)}, not int64")
+        values, indices = self.dense(tensor.values), self.dense(tensor.indices)
+        self._count(math.prod(shape) * values.itemsize)
+        array = np.zeros(shape, values.dtype)
+        try:
+            array.reshape(-1)[np.ravel_multi_index(tuple(indices.T), shape) if indices.ndim == 2 else indices] = values
+        except (ValueError, IndexError) as error:
+            raise _damaged(tensor.values, f"has indices that do not fit shape {list(shape)}: {error}") from None
+        return array
+
+    def _shape(self, tensor: TensorProto, shape: tuple[int, ...]) -> tuple[int, ...]:
+        if len(shape) > MAX_RANK:
+            message = f"the tensor {quote(tensor.name)} has {len(shape)} axes, but the most is {MAX_RANK}"
+            raise refusal("rank", "model", message, MAX_RANK, len(shape), code=Code.UNSUPPORTED)
+        if min(shape, default=0) < 0 or math.prod(filter(None, shape)) >= 2**60:
+            raise _damaged(tensor, f"has the impossible shape {list(shape)}")
+        return shape
+
+    def _count(self, nbytes: int) -> None:
+        self._unfolded += nbytes
+        if self._unfolded > (limit := settings().max_inflated_bytes):
+            message = (
+                f"the model's tensors take at least {self._unfolded} bytes, "
+                f"above the limit of {limit} (OPWRIGHT_MAX_INFLATED_BYTES)"
+            )
+            raise refusal("max_inflated_bytes", "model", message, limit, self._unfolded, code=Code.LIMIT_EXCEEDED)
+
+    def _external(self, tensor: TensorProto, nbytes: int) -> memoryview:
+        entries = {entry.key: entry.value for entry in tensor.external_data}
+        location = str(entries.get("location", ""))
+        path = posixpath.normpath(location.replace("\\", "/"))
+        subject = f"the tensor {quote(tensor.name)} is stored in {quote(location)}"
+        if path.split("/")[0] in ("", "..") or path[1:2] == ":" or "\0" in path:
+            raise refusal("external_data_inside", "model", f"{subject}, which is outside the model's own folder")
+        if path not in self._files:
+            self._files[path] = self._neighbours(path)
+        if (file := self._files[path]) is None:
+            message = f"{subject}, which is not beside the model; keep both in one folder, or send both in one zip"
+            raise refusal("external_data_missing", "model", message)
+        try:
+            offset, length = int(entries.get("offset") or 0), int(entries.get("length") or nbytes)
+        except ValueError:
+            raise _damaged(tensor, "has an external offset or length that is no number") from None
+        if not 0 <= offset <= offset + length <= len(file):
+            message = f"{subject} at bytes {offset} to {offset + length}, but that file has {len(file)}"
+            raise refusal("external_data_range", "model", message, offset + length, len(file))
+        return file[offset : offset + length]
+
+
+def _damaged(tensor: TensorProto, why: str) -> OpwrightError:
+    return refusal("onnx_tensor", "model", f"the tensor {quote(tensor.name)} {why[:300]}")

@@ -1,0 +1,64 @@
+"""ONNX's node tests: which of them count, and how one is judged."""
+
+import functools
+import warnings
+
+import numpy as np
+from onnx import TensorProto, numpy_helper
+
+import opwright
+from opwright.formats.onnx.tensors import DTYPES
+from tests.support import outside_data
+
+
+@functools.cache
+def cases():
+    from onnx.backend.test.case.node import collect_testcases
+
+    with warnings.catch_warnings(action="ignore"):
+        return collect_testcases()
+
+
+@functools.cache
+def required_operators():
+    lines = outside_data("onnx-operators.txt").read_text().splitlines()
+    return frozenset(name for line in lines if not line.startswith("#") for name in line.split())
+
+
+def is_counted(case):
+    graph = case.model.graph
+    return (
+        "_expanded" not in case.name
+        and "training" not in case.name
+        and all(node.op_type in required_operators() for node in graph.node)
+        and all(value.type.tensor_type.elem_type in DTYPES for value in (*graph.input, *graph.output))
+    )
+
+
+def _array(value):
+    return numpy_helper.to_array(value) if isinstance(value, TensorProto) else np.asarray(value)
+
+
+def run(case):
+    """Returns None if the answers are right, or the description of an UNSUPPORTED Status. Anything else raises."""
+    try:
+        prepared = opwright.onnx_backend.prepare(case.model)
+        for inputs, outputs in case.data_sets:
+            results = prepared.run([_array(value) for value in inputs])
+            for actual, expected in zip(results, map(_array, outputs), strict=True):
+                _compare(actual, expected, case)
+    except opwright.OpwrightError as error:
+        if error.status.code != "UNSUPPORTED":
+            raise
+        return error.status.description
+    return None
+
+
+def _compare(actual, expected, case):
+    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+    if expected.dtype.kind in "biu":
+        np.testing.assert_array_equal(actual, expected)
+        return
+    # The tolerances of ONNX's own runner, which allows bfloat16 two units in the last place.
+    rtol = max(case.rtol, 2**-6) if expected.dtype.name == "bfloat16" else case.rtol
+    np.testing.assert_allclose(actual.astype(np.float64), expected.astype(np.float64), rtol, case.atol)
