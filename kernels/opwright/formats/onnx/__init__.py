@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from onnx import ModelProto
 
 from opwright.core.archive import Bytes, byte_view

@@ -72,7 +72,7 @@ class Importer:
         outputs = list(dict.fromkeys(text(value.name) for value in proto.output))
         self.stop_if_broken()
         for value in (*proto.input, *proto.output):
-            if foreign := self._foreign.get(text(value.name)):
+            if foreign := self._foreign.get(text(value.name), ""):
                 message = f"{quote(value.name)} is {foreign}, which is not supported"
                 raise refusal("onnx_supported", "model", message, code=Code.UNSUPPORTED)
         nodes = _in_order(nodes, {*inputs, *self.constants}, outputs)

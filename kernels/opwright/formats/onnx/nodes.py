@@ -33,6 +33,7 @@ class Body(NamedTuple):
     def translate(self, builder: Builder, known: Mapping[str, Tensor | None]) -> list[Tensor | None]:
         tensors = dict(known)
         for node in self.nodes:
+            assert node.translate
             results = node.translate(builder, [tensors[name] if name else None for name in node.inputs])
             tensors |= zip(node.outputs, [results] if isinstance(results, Tensor) else results)
         return [tensors[name] if name else None for name in self.outputs]

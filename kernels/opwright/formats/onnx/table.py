@@ -5,7 +5,7 @@ import pkgutil
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 import onnx.defs
 from onnx import AttributeProto, helper
@@ -19,6 +19,7 @@ ANY = None
 """In place of the values that an attribute may have."""
 
 Translation = Callable[[Site], Tensor | Sequence[Tensor | None]]
+T = TypeVar("T", bound=Translation)
 
 
 @dataclass(frozen=True)
@@ -53,10 +54,10 @@ def translates(
     signature: Signature | None = None,
     most_outputs: int | None = None,
     **handled: Collection[Any] | None,
-) -> Callable[[Translation], Translation]:
+) -> Callable[[T], T]:
     """Registers a function for the operators that `op_types` lists. An attribute that is not named is refused."""
 
-    def register(translate: Translation) -> Translation:
+    def register(translate: T) -> T:
         for op_type in op_types.split():
             _registered[domain, op_type] = Translator(translate, handled, signature, most_outputs)
         return translate
@@ -94,7 +95,7 @@ def standard_signature(op_type: str, opset: int) -> Signature | None:
     return Signature(
         range(schema.min_input, schema.max_input + 1),
         range(schema.min_output, schema.max_output + 1),
-        {name: int(it.type) for name, it in attributes.items()},
+        {name: it.type.value for name, it in attributes.items()},
         {name: plain_value(it.default_value) for name, it in attributes.items() if it.default_value.type},
         [name for name, it in attributes.items() if it.required],
     )

@@ -8,7 +8,6 @@ from opwright.core.dtypes import Array, DType
 from opwright.core.schema import Choice, Int
 from opwright.core.tensor import same_but_outer_ones
 from opwright.ops.contract import Arrays, Example, Infos, Node, Operator, P, Port
-from opwright.ops.elementwise.arithmetic import truncated_quotient
 from opwright.ops.elementwise.base import check_alike
 from opwright.ops.indexing.gathering import addressed_shape, check_element_indices, element_positions
 from opwright.ops.indexing.indices import IndexParams, placed
@@ -20,7 +19,10 @@ _MATRIX = {"shape": [4, 3], "dtype": "float32"}
 
 
 class ScatterReduction(Choice):
-    """How an update meets what is there. With update, the last one wins; a mean counts the input's value once."""
+    """How an update meets what is there. With update, the last one wins; a mean counts the input's value once.
+
+    An integer mean is rounded down.
+    """
 
     UPDATE = "update"
     ADD = "add"
@@ -94,7 +96,7 @@ def _scattered(node: Node[P], params: ScatterParams, inputs: Arrays, rows: Array
         _COMBINE[params.reduction].at(values, rows, updates)
     if params.reduction is ScatterReduction.MEAN:
         counts = (np.bincount(rows, minlength=len(values))[:, None] + 1).astype(values.dtype)
-        values = values / counts if wide else truncated_quotient(values, counts)
+        values = values / counts if wide else values // counts
     return {"output": stored_values(values, output).reshape(output.shape)}
 
 

@@ -8,7 +8,10 @@ from opwright.formats.onnx.table import ANY, translates
 from opwright.formats.onnx.tensors import DTYPES
 from opwright.graph.form import Tensor
 
-_SAME_NAME = "Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Floor Log Neg Reciprocal Round Sign Sin Sinh Sqrt Tan Tanh"
+_SAME_NAME = (
+    "Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Floor Log Neg "
+    "Reciprocal Round Sign Sin Sinh Sqrt Tan Tanh"
+)
 _UNARY = {name: name.lower() for name in _SAME_NAME.split()} | {
     "BitwiseNot": "bitwise_not",
     "IsNaN": "is_nan",
@@ -44,8 +47,24 @@ def unary(site: Site) -> Tensor:
     return site.op(_UNARY[site.op_type], input=site[0])
 
 
+def _log_sum_exp_axis(site: Site, source: Tensor, result: Tensor) -> int | None:
+    """The axis, if `result` is log(sum(exp(source))). Subtracting that step by step would round small results to 0."""
+    steps = []
+    for name in ("log", "reduce", "exp"):
+        operation = site.builder.producer(result)
+        if operation is None or operation.name != name:
+            return None
+        steps.append(operation)
+        result = operation.inputs["input"]
+    total = steps[1].params
+    fits = result.key == source.key and total.kind == "sum" and total.keep_dims and len(total.axes) == 1
+    return int(total.axes[0]) if fits else None
+
+
 @translates(" ".join(_BINARY))
 def binary(site: Site) -> Tensor:
+    if site.op_type == "Sub" and (axis := _log_sum_exp_axis(site, site[0], site[1])) is not None:
+        return site.op("log_softmax", {"axis": axis}, input=site[0])
     return site.op(_BINARY[site.op_type], a=site[0], b=site[1])
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from opwright.formats.onnx.site import Site, require
+from opwright.formats.onnx.site import Site, axes_of, require
 from opwright.formats.onnx.table import ANY, translates
 from opwright.graph.form import Tensor
 from opwright.ops.contract import variadic
@@ -45,6 +45,13 @@ def pad(site: Site) -> Tensor:
         return source
     value = site.number(2, site.get("value")) if mode == "constant" else None
     value = int(value) if isinstance(value, bool) else value
+    shape, overcut = list(source.shape), False
+    for axis, pair in zip(range(source.rank) if axes is None else axes_of(axes, source.rank), padding):
+        overcut |= shape[axis] + min(pair[0], 0) + min(pair[1], 0) < 0
+        shape[axis] += sum(pair)
+    if overcut and mode == "constant":
+        # One side cuts into the other side's padding, so nothing of the input is left.
+        return site.op("fill", {"shape": shape, "value": value or 0, "dtype": source.dtype})
     return site.op("pad", {"padding": padding, "axes": axes, "mode": mode, "value": value}, input=source)
 
 
