@@ -15,7 +15,7 @@ from opwright.core.call import TensorSpec
 from opwright.core.dtypes import Array
 from opwright.core.npy import Chunks, array_bytes, npy_chunks, read_npy, read_npz, zip_chunks
 from opwright.core.status import Answer
-from opwright.core.tensor import Encoding, TensorInfo
+from opwright.core.tensor import TensorInfo
 from opwright.graph.description import NodeTime
 from opwright.graph.labels import Score
 from opwright.ops.contract import Arrays, Infos
@@ -56,7 +56,7 @@ def file_chunks(outputs: Outputs) -> Chunks:
 
 
 def _tensor_file(array: Array, info: TensorInfo) -> Chunks:
-    return [array_bytes(array)] if info.encoding is Encoding.RAW else npy_chunks(array)
+    return [array_bytes(array)] if info.is_bytes else npy_chunks(array)
 
 
 def npz_file(outputs: Outputs) -> Chunks:
@@ -65,7 +65,7 @@ def npz_file(outputs: Outputs) -> Chunks:
     comments = {}
     for name, array in outputs.arrays.items():
         info = outputs.infos[name]
-        files[f"{name}.npy"] = npy_chunks(array.ravel().view(np.uint8) if info.encoding is Encoding.RAW else array)
+        files[f"{name}.npy"] = npy_chunks(array.ravel().view(np.uint8) if info.is_bytes else array)
         if len(described := json_bytes(info)) <= _LONGEST_ZIP_COMMENT:
             comments[f"{name}.npy"] = described
         else:
@@ -78,7 +78,7 @@ def read_outputs(content: Bytes, described: Mapping[str, Any]) -> Outputs:
     infos = {name: TensorInfo.model_validate(fields) for name, fields in described.items()}
     if len(infos) == 1 or not is_zip(content):
         name, info = next(iter(infos.items()))
-        raw = info.encoding is Encoding.RAW
+        raw = info.is_bytes
         return Outputs({name: _typed(np.frombuffer(content, np.uint8), info) if raw else read_npy(content)}, infos)
     arrays = read_npz(content)
     with zipfile.ZipFile(BufferFile(content)) as archive:
@@ -88,7 +88,7 @@ def read_outputs(content: Bytes, described: Mapping[str, Any]) -> Outputs:
 
 
 def _typed(array: Array, info: TensorInfo) -> Array:
-    return array.view(info.dtype.numpy).reshape(storage.payload_shape(info)) if info.encoding is Encoding.RAW else array
+    return array.view(storage.payload_type(info)).reshape(storage.payload_shape(info)) if info.is_bytes else array
 
 
 class JsonForm(NamedTuple):
@@ -106,10 +106,14 @@ class JsonForm(NamedTuple):
     def size(self, infos: Infos) -> int:
         """Roughly the bytes of the values."""
         if self.base64:
-            return sum(info.total_size * 4 // 3 for info in infos.values())
+            return sum(_payload_bytes(info) * 4 // 3 for info in infos.values())
         # The brackets of an empty tensor such as [1000000, 0] take room too.
         cells = (math.prod(filter(None, storage.payload_shape(info))) for info in infos.values())
         return sum(count * (20 if info.dtype.is_float else 4) for count, info in zip(cells, infos.values()))
+
+
+def _payload_bytes(info: TensorInfo) -> int:
+    return math.prod(storage.payload_shape(info)) * storage.payload_type(info).itemsize
 
 
 def _is_flattened(spec: Document) -> bool:
@@ -121,7 +125,7 @@ def json_outputs(outputs: Outputs, form: JsonForm) -> Document:
     documents = {}
     for name, array in outputs.arrays.items():
         info = outputs.infos[name]
-        if form.base64 or info.encoding is Encoding.RAW:
+        if form.base64 or info.is_bytes:
             values = {"npy": base64.b64encode(b"".join(_tensor_file(array, info))).decode()}
         else:
             values = {"data": _numbers(array.ravel() if form.flat else array, info)}

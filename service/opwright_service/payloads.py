@@ -99,7 +99,7 @@ def read_payloads(inputs: Inputs, call: Document, files: Files) -> tuple[Documen
 
 
 def is_raw(specs: Mapping[str, Document], name: str) -> bool:
-    return name in specs and str(specs[name].get("encoding")).lower() == "raw"
+    return name in specs and str(specs[name].get("encoding")).lower() in ("raw", "hex")
 
 
 def _read_file(inputs: Inputs, name: str, content: memoryview, specs: Mapping[str, Document]) -> Array:

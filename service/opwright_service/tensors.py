@@ -14,7 +14,7 @@ from opwright.core.layouts import Layout
 from opwright.core.npy import npz_members, read_header, read_npy
 from opwright.core.settings import settings
 from opwright.core.status import Answer, Code, OpwrightError, Status, parse, refusal
-from opwright.core.tensor import ByteOrder, Encoding, Quantization, TensorFields, TensorInfo
+from opwright.core.tensor import ByteOrder, Quantization, TensorFields, TensorInfo
 
 _BLOCK = 1 << 16
 """Statistics widen this many values at a time, never the whole tensor."""
@@ -111,7 +111,7 @@ def describe(given: Any, axis: int | None = None) -> Description:
 def inspect(content: Bytes, expected: Any = None) -> Inspection:
     """A file that cannot be read is refused. One that is not what was expected gets a Status that says how."""
     spec = TensorSpec(**parse(TensorFields, expected or {}, "info").stated())
-    if spec.encoding is Encoding.RAW or not is_zip(content):
+    if spec.is_bytes or not is_zip(content):
         return Inspection(**dict(_findings(content, spec, "file")))
     archive, members = Archive.of_zip(content), {}
     paths = npz_members(archive)
@@ -131,7 +131,7 @@ def inspect(content: Bytes, expected: Any = None) -> Inspection:
 
 def _findings(content: Bytes, spec: TensorSpec, field: str) -> Findings:
     npy, warnings = None, []
-    if spec.encoding is Encoding.RAW:
+    if spec.is_bytes:
         payload = np.frombuffer(content, np.uint8)
     else:
         header, payload = read_header(content, field), read_npy(content, field)

@@ -60,8 +60,7 @@ def test_buffers_with_holes():
     np.testing.assert_array_equal(read(big, **stated, encoding="raw", byte_order="big"), X)
     assert_refused(refused(read, padded.ravel()[:-20], **stated), "strides_in_buffer", "x.padding")
 
-    payload, view = storage.empty_payload(TensorInfo(**stated), np.full(padded.size, 9, np.float32))
-    view[...] = X
+    payload = storage.payload_of(X, TensorInfo(**stated), np.full(padded.size, 9, np.float32))
     np.testing.assert_array_equal(payload, np.maximum(padded, 0).ravel())
 
 

@@ -59,7 +59,7 @@ def read_header(buffer: Bytes, field: str = "file") -> Header:
     prefix = bytes(view[:PREFIX_BYTES])
     if not prefix or not MAGIC.startswith(prefix[: len(MAGIC)]):
         found = f"it starts with {quote(prefix)}" if prefix else "it is empty"
-        message = f'{field} is not an npy file: {found}. For bare bytes, state "encoding": "raw", a shape and a dtype'
+        message = f'{field} is not an npy file: {found}. State "encoding": "raw" or "hex", a shape and a dtype'
         raise refusal("npy_format", field, message)
     offset = data_offset(prefix) or PREFIX_BYTES
     if offset > len(view):

@@ -1,11 +1,14 @@
 """Between a payload (an array as a file or buffer holds it) and the tensor that a call describes."""
 
+import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from opwright.core.call import TensorSpec
 from opwright.core.dtypes import Array, DType
+from opwright.core.hex import hex_length, read_hex, write_hex
 from opwright.core.layouts import Layout
 from opwright.core.memory import aligned_empty
 from opwright.core.status import parse, refusal
@@ -33,7 +36,7 @@ def payload_dtype(payload: np.dtype[Any], stated: DType | None, field: str) -> D
 def describe_payload(spec: TensorSpec, payload: Array, default_channels_last: bool, field: str) -> TensorInfo:
     """Completes what a call states with what only the payload can tell."""
     stated = spec.stated()
-    if spec.encoding is not Encoding.RAW:
+    if not spec.is_bytes:
         bare_bytes = spec.is_strided and spec.dtype and payload.dtype == np.uint8
         stated["dtype"] = spec.dtype if bare_bytes else payload_dtype(payload.dtype, spec.dtype, field)
         if spec.shape is None and not spec.is_strided:
@@ -55,6 +58,9 @@ def _default_layout(file_layout: str, channels_last: bool) -> Layout:
 def _shape_in_layout(spec: TensorSpec, shape: tuple[int, ...], channels_last: bool, field: str) -> tuple[int, ...]:
     if not spec.file_layout:
         return shape
+    if spec.lanes:
+        message = f"{field} needs its shape, since {spec.file_layout} does not tell how many lanes hold channels"
+        raise refusal("required", f"{field}.shape", message)
     layout = spec.layout or _default_layout(spec.file_layout, channels_last)
     dimensions = layout.dimensions(len(shape))
     letters = [letter for letter in spec.file_layout if letter in dimensions]
@@ -70,7 +76,7 @@ def fits_only_reversed(payload: Array, info: TensorInfo) -> bool:
     """Whether this is a Fortran-ordered file as ACL's loader reads it: the bytes as they lie, the shape reversed."""
     return (
         payload.flags.f_contiguous
-        and not (payload.flags.c_contiguous or info.is_strided or info.encoding is Encoding.RAW)
+        and not (payload.flags.c_contiguous or info.is_strided or info.is_bytes)
         and not same_but_outer_ones(payload.shape, info.file_shape)
         and same_but_outer_ones(payload.shape[::-1], info.file_shape)
     )
@@ -78,6 +84,36 @@ def fits_only_reversed(payload: Array, info: TensorInfo) -> bool:
 
 def tensor_in(payload: Array, info: TensorInfo, field: str) -> Array:
     """The tensor inside a payload, in native byte order: a view that may have any strides, where it can be."""
+    if info.encoding is not Encoding.HEX:
+        return _from_file_order(_in_file_order(payload, info, field), info)
+    tensor, unwritten = read_dump(payload, info, field)
+    if unwritten is None:
+        return tensor
+    count, first = int(unwritten.sum()), tuple(map(int, np.unravel_index(unwritten.argmax(), info.shape)))
+    line = read_hex(payload, info, field).line_of(info.offset_of(first))
+    message = (
+        f"{field}: {count} of {info.size} values were never written; "
+        f"the first, {list(first)}, {f'has an x on line {line}' if line else 'is skipped by an @ address'}"
+    )
+    raise refusal("hex_unwritten", field, message, 0, count)
+
+
+def read_dump(payload: Array, info: TensorInfo, field: str) -> tuple[Array, Array | None]:
+    """The tensor, and a mask of the values that a hex dump never wrote, if there are any. Those read as 0."""
+    if info.encoding is not Encoding.HEX:
+        return tensor_in(payload, info, field), None
+    memory = read_hex(payload, info, field)
+    offset = info.offset - memory.start
+    raw = info.replace(encoding=Encoding.RAW, padding=None, strides_in_bytes=info.strides, offset_in_bytes=offset)
+    tensor = tensor_in(memory.buffer, raw, field)
+    if memory.unwritten is None:
+        return tensor, None
+    bits = raw.replace(dtype=DType(f"uint{8 * info.dtype.itemsize}"))
+    unwritten = np.asarray(tensor_in(memory.unwritten, bits, field) != 0)
+    return (np.where(unwritten, np.zeros((), tensor.dtype), tensor), unwritten) if unwritten.any() else (tensor, None)
+
+
+def _in_file_order(payload: Array, info: TensorInfo, field: str) -> Array:
     raw = info.encoding is Encoding.RAW
     if not raw and not (info.is_strided and payload.dtype == np.uint8):
         payload_dtype(payload.dtype, info.dtype, field)
@@ -85,15 +121,30 @@ def tensor_in(payload: Array, info: TensorInfo, field: str) -> Array:
         payload = payload.astype(payload.dtype.newbyteorder("="))
     if raw or info.is_strided:
         in_file = _view_of_buffer(payload, info, field)
-    elif same_but_outer_ones(payload.shape, info.file_shape):
-        in_file = payload.reshape(info.file_shape).view(info.dtype.numpy)
-    else:
-        order = f" ({list(info.file_shape)} in file_layout {info.file_layout})" if info.file_layout else ""
-        message = f"{field} is stated as {list(info.shape)}{order}, but its data has shape {list(payload.shape)}"
-        raise refusal("shape_matches", f"{field}.shape", message, list(info.file_shape), list(payload.shape))
-    if raw and info.byte_order is ByteOrder.BIG:
-        in_file = _swapped(in_file)
-    return in_file.transpose(np.argsort(info.file_order)) if info.file_layout else in_file
+        return _swapped(in_file) if raw and info.byte_order is ByteOrder.BIG else in_file
+    shape = info.file_shape
+    if same_but_outer_ones(payload.shape, shape) or (info.lanes and payload.shape == (math.prod(shape),)):
+        return payload.reshape(shape).view(info.dtype.numpy)
+    order = f" ({list(shape)} in file_layout {info.file_layout})" if info.file_layout else ""
+    message = f"{field} is stated as {list(info.shape)}{order}, but its data has shape {list(payload.shape)}"
+    raise refusal("shape_matches", f"{field}.shape", message, list(shape), list(payload.shape))
+
+
+def _blocks_view(in_file: Array, info: TensorInfo) -> tuple[Array, int]:
+    """The axes in the tensor's order, with the lanes after the channel blocks; and the axis of those blocks."""
+    ordered = in_file.transpose(*np.argsort(info.file_order), -1)
+    if (axis := info.axes.get("C")) is None:
+        ordered, axis = ordered[None], 0
+    return np.moveaxis(ordered, -1, axis + 1), axis
+
+
+def _from_file_order(in_file: Array, info: TensorInfo) -> Array:
+    if not info.lanes:
+        return in_file.transpose(np.argsort(info.file_order)) if info.file_layout else in_file
+    blocks, axis = _blocks_view(in_file, info)
+    shape = blocks.shape
+    merged = blocks.reshape(*shape[:axis], shape[axis] * info.lanes, *shape[axis + 2 :])
+    return merged[(slice(None),) * axis + (slice(info.extent("C")),)].reshape(info.shape)
 
 
 def _swapped(array: Array) -> Array:
@@ -101,9 +152,10 @@ def _swapped(array: Array) -> Array:
 
 
 def _view_of_buffer(payload: Array, info: TensorInfo, field: str) -> Array:
-    if not info.is_strided and payload.nbytes != info.nbytes:
-        message = f"{field} has {payload.nbytes} bytes, but {info.dtype} {list(info.shape)} takes {info.nbytes}"
-        raise refusal("payload_size", field, message, info.nbytes, payload.nbytes)
+    if not info.is_strided and payload.nbytes != (wanted := info.total_size):
+        order = f" as {info.file_layout}" if info.lanes else ""
+        message = f"{field} has {payload.nbytes} bytes, but {info.dtype} {list(info.shape)}{order} takes {wanted}"
+        raise refusal("payload_size", field, message, wanted, payload.nbytes)
     if payload.nbytes < info.least_size:
         message = (
             f"{field} leaves its buffer: strides {list(info.strides)} and offset {info.offset} reach byte "
@@ -119,19 +171,45 @@ def _view_of_buffer(payload: Array, info: TensorInfo, field: str) -> Array:
 
 def is_plain(info: TensorInfo) -> bool:
     """Whether the payload is simply the dense tensor."""
-    return not (info.is_strided or info.file_layout or info.byte_order is ByteOrder.BIG)
+    return not (
+        info.is_strided or info.file_layout or info.byte_order is ByteOrder.BIG or info.encoding is Encoding.HEX
+    )
 
 
 def payload_shape(info: TensorInfo) -> tuple[int, ...]:
+    if info.encoding is Encoding.HEX:
+        return (hex_length(info),)
     return (info.total_size // info.dtype.itemsize,) if info.is_strided else info.file_shape
 
 
-def empty_payload(info: TensorInfo, out: Array | None = None) -> tuple[Array, Array]:
-    """A payload whose holes are zero, and the view through which the tensor is written into it."""
+def payload_type(info: TensorInfo) -> np.dtype[Any]:
+    """A hex dump is returned as the bytes of its text."""
+    return (DType.UINT8 if info.encoding is Encoding.HEX else info.dtype).numpy
+
+
+def payload_of(
+    tensor: Array, info: TensorInfo, out: Array | None = None, copy: Callable[[Array, Array], None] = np.copyto
+) -> Array:
+    """The reverse of `tensor_in`. Holes are zero, and the spare lanes of a last block hold the zero point."""
+    if info.encoding is Encoding.HEX:
+        text = write_hex(payload_of(tensor, info.replace(encoding=Encoding.RAW), copy=copy), info)
+        if out is not None:
+            out[...] = text
+        return text if out is None else out
     payload = aligned_empty(payload_shape(info), info.dtype.numpy) if out is None else out
     if info.is_strided:
         payload[...] = 0
-    return payload, tensor_in(payload, info.replace(byte_order=None), "output")
+    in_file, tensor = _in_file_order(payload, info.replace(byte_order=None), "output"), tensor.reshape(info.shape)
+    if info.lanes:
+        blocks, axis = _blocks_view(in_file, info)
+        tensor = tensor if "C" in info.axes else tensor[None]
+        spare = [(0, -size % info.lanes if index == axis else 0) for index, size in enumerate(tensor.shape)]
+        blocks[...] = np.pad(tensor, spare, constant_values=info.zero_point).reshape(blocks.shape)
+    else:
+        copy(_from_file_order(in_file, info), tensor)
+    if info.encoding is Encoding.RAW and info.byte_order is ByteOrder.BIG:
+        payload.view(f"u{payload.itemsize}").byteswap(inplace=True)
+    return payload
 
 
 def overlaps_itself(info: TensorInfo) -> bool:

@@ -1,6 +1,7 @@
 """Descriptions of tensors: what the values mean, and how they lie in a buffer or a file."""
 
 import math
+import re
 from typing import Annotated, Any, Self
 
 import numpy as np
@@ -12,16 +13,19 @@ from opwright.core.schema import Choice, Floats, Int, Ints, Schema, broken
 
 MAX_RANK = 8
 MAX_BYTES = 2**63 - 1
+_MOST_LANES = 4096
+_MOST_WORD_BYTES = 4096
 
 Size = Annotated[Int, Field(ge=0)]
 Shape = Annotated[tuple[Size, ...], Field(max_length=MAX_RANK)]
 
 
 class Encoding(Choice):
-    """How a payload holds a tensor: as an npy file, or as the bare bytes of the buffer."""
+    """How a payload holds a tensor: as an npy file, as the bare bytes of the buffer, or as Verilog's hex text."""
 
     NPY = "npy"
     RAW = "raw"
+    HEX = "hex"
 
 
 class ByteOrder(Choice):
@@ -86,10 +90,17 @@ class Padding(Schema):
     left: Size = 0
 
 
-def _check_file_layout(letters: str) -> str:
-    if sorted(letters) not in (sorted(Layout.NCHW), sorted(Layout.NCDHW), sorted("CHW"), sorted("CDHW")):
-        raise broken("file_layout", "it must name each of N, C, H and W (and D in 3-D) once, in any order")
-    return letters
+def _check_file_layout(given: str) -> str:
+    """Gives the one spelling that the rest of the code knows: NC/16HW16 and NCHWB16 are NCHW16c."""
+    spelt = re.sub(r"^([A-Z]*C)/?([0-9]+)([A-Z]+)\2$", r"\1\3\2C", given)
+    parts = re.fullmatch(r"([NCDHW]+)(?:([0-9]+)C|B([0-9]+))?", spelt)
+    if not parts or "".join(sorted(parts[1])) not in ("CHNW", "CDHNW", "CHW", "CDHW"):
+        message = "it must name each of N, C, H and W (and D in 3-D) once, in any order, then any block, as in NCHW16c"
+        raise broken("file_layout", message)
+    lanes = parts[2] or parts[3]
+    if lanes and not 1 <= int(lanes) <= _MOST_LANES:
+        raise broken("file_layout", f"a block must have 1 to {_MOST_LANES} channels")
+    return f"{parts[1]}{int(lanes)}c" if lanes else parts[1]
 
 
 FileLayout = Annotated[str, StringConstraints(to_upper=True, max_length=16), AfterValidator(_check_file_layout)]
@@ -111,11 +122,24 @@ class TensorFields(Schema):
     padding: Padding | None = None
     """ACL's way to give strides and offset."""
     file_layout: FileLayout | None = None
-    """The order of the axes in the file, when it differs from `layout`."""
+    """The order of the axes in the file, when it differs from `layout`. In NCHW16c, C counts blocks of 16 channels,
+    whose lanes are a last axis. NC/16HW16 means the same, and NHCWB16 means NHCW16c."""
     encoding: Encoding | None = None
     """Left out, it is npy."""
     byte_order: ByteOrder | None = None
-    """Of a raw buffer. Left out, it is little."""
+    """Of a raw buffer or a hex word. Left out, it is little: a word's first element is in its lowest bits."""
+    word_bytes: Annotated[Int, Field(ge=1, le=_MOST_WORD_BYTES)] | None = None
+    """The size of a word of a hex dump. Left out, it is one element."""
+
+    @property
+    def is_bytes(self) -> bool:
+        """Whether the payload is a file that says nothing of its shape and type."""
+        return self.encoding in (Encoding.RAW, Encoding.HEX)
+
+    @property
+    def lanes(self) -> int:
+        """The channels in a block of the file; 0 if it has no blocks."""
+        return int(self.file_layout.strip("NCDHWc") or 0) if self.file_layout else 0
 
     @property
     def is_strided(self) -> bool:
@@ -150,7 +174,7 @@ class TensorInfo(TensorFields):
         if self.layout and self.file_layout and ("D" in self.layout) != ("D" in self.file_layout):
             message = f"file_layout {self.file_layout} does not have the axes of layout {self.layout}"
             raise broken("file_layout", message, field="file_layout")
-        if self.is_strided:
+        if self.is_strided or self.lanes:
             self._check_buffer()
         return self
 
@@ -175,7 +199,7 @@ class TensorInfo(TensorFields):
 
     def _check_buffer(self) -> None:
         strides = self.strides_in_bytes
-        if strides is not None and len(strides) != self.rank:
+        if strides is not None and len(strides) not in (self.rank, self.rank + bool(self.lanes)):
             message = f"there are {len(strides)} strides for {self.rank} axes"
             raise broken("stride_count", message, field="strides_in_bytes", expected=self.rank, actual=len(strides))
         if self.padding and (strides not in (None, self.strides) or self.offset_in_bytes not in (None, self.offset)):
@@ -245,27 +269,42 @@ class TensorInfo(TensorFields):
 
     @property
     def file_shape(self) -> tuple[int, ...]:
-        return tuple(self.shape[axis] for axis in self.file_order)
+        if not (lanes := self.lanes):
+            return tuple(self.shape[axis] for axis in self.file_order)
+        blocks, channels = -(-self.extent("C") // lanes), self.axes.get("C")
+        return (*(blocks if axis == channels else self.shape[axis] for axis in self.file_order), lanes)
 
     def _padded_shape(self) -> tuple[int, ...]:
-        """At least two axes, since top and bottom add rows to a vector too."""
-        *outer, rows, columns = (1,) * (2 - self.rank) + self.file_shape
+        """Outside a block's lanes. At least two axes, since top and bottom add rows to a vector too."""
+        *outer, rows, columns = (1,) * (2 - self.rank) + self.file_shape[: self.rank]
         pad = self.padding or Padding()
         return (*outer, pad.top + rows + pad.bottom, pad.left + columns + pad.right)
 
     @property
+    def _cell_bytes(self) -> int:
+        return (self.lanes or 1) * self.dtype.itemsize
+
+    @property
     def strides(self) -> tuple[int, ...]:
-        """In bytes and in the file's axis order, whether stated or implied."""
-        if self.strides_in_bytes is not None and not self.padding:
-            return self.strides_in_bytes
-        strides = dense_strides(self._padded_shape(), self.dtype.itemsize)
-        return strides[len(strides) - self.rank :]
+        """In bytes and for each axis of `file_shape`, whether stated or implied."""
+        strides = self.strides_in_bytes
+        if strides is None or self.padding:
+            strides = dense_strides(self._padded_shape(), self._cell_bytes)
+            strides = strides[len(strides) - self.rank :]
+        return (*strides, self.dtype.itemsize) if self.lanes and len(strides) == self.rank else strides
 
     @property
     def offset(self) -> int:
         if not self.padding:
             return self.offset_in_bytes or 0
-        return (self.padding.top * self._padded_shape()[-1] + self.padding.left) * self.dtype.itemsize
+        return (self.padding.top * self._padded_shape()[-1] + self.padding.left) * self._cell_bytes
+
+    def offset_of(self, index: tuple[int, ...]) -> int:
+        """Where an element lies in the buffer, in bytes."""
+        place = [*index, 0]
+        if self.lanes and "C" in self.axes:
+            place[self.axes["C"]], place[-1] = divmod(index[self.axes["C"]], self.lanes)
+        return self.offset + sum(place[axis] * stride for axis, stride in zip((*self.file_order, -1), self.strides))
 
     @property
     def least_size(self) -> int:
@@ -277,7 +316,7 @@ class TensorInfo(TensorFields):
     def total_size(self) -> int:
         """The bytes of the whole buffer, holes included."""
         if self.padding:
-            return math.prod(self._padded_shape()) * self.dtype.itemsize
+            return math.prod(self._padded_shape()) * self._cell_bytes
         # The last row has its padding too, unless the offset already stands for that.
         rows = [size * stride for size, stride in zip(self.file_shape, self.strides) if self.size]
         return max([self.least_size, *rows])
@@ -286,15 +325,17 @@ class TensorInfo(TensorFields):
     def dense_axes(self) -> int:
         """How many inner axes have no holes between their elements."""
         pairs = zip(reversed(self.strides), reversed(dense_strides(self.file_shape, self.dtype.itemsize)))
-        return next((count for count, (stride, dense) in enumerate(pairs) if stride != dense), self.rank)
+        return next((count for count, (stride, dense) in enumerate(pairs) if stride != dense), len(self.strides))
 
     def has_holes(self, axis: int | None = None) -> bool:
         """Whether there are gaps along `axis` or any axis inside it. As in ACL, the default skips outer 1s."""
         if axis is None:
-            axis = next((index for index, size in enumerate(self.file_shape) if size != 1), max(self.rank - 1, 0))
+            axis = next(
+                (index for index, size in enumerate(self.file_shape[: self.rank]) if size != 1), max(self.rank - 1, 0)
+            )
         elif not -self.rank <= axis < self.rank:
             raise ValueError(f"axis {axis} is outside a tensor of rank {self.rank}")
-        return self.dense_axes < (self.rank - axis if axis >= 0 else -axis)
+        return self.dense_axes < bool(self.lanes) + (self.rank - axis if axis >= 0 else -axis)
 
 
 def dense_strides(shape: tuple[int, ...], itemsize: int = 1) -> tuple[int, ...]:

@@ -15,7 +15,7 @@ from opwright.core.memory import aligned_copy
 from opwright.core.npy import read_npy
 from opwright.core.schema import Int, Schema, quote
 from opwright.core.status import Answer, Code, OpwrightError, Status, parse, refusal
-from opwright.core.tensor import MAX_RANK, Encoding, Quantization, TensorInfo
+from opwright.core.tensor import MAX_RANK, Quantization, TensorInfo
 from opwright.core.values import array_from_data
 from opwright.graph.builder import Builder
 from opwright.graph.form import Constant, Graph, GraphInput, GraphNode, Tensor
@@ -144,7 +144,7 @@ def _constant(name: str, spec: GraphDocumentConstant, files: Beside | None, conv
         path = spec.file or f"{name}.npy"
         if (content := files(path)) is None:
             raise refusal("missing_weight", f"{field}.file", f"{field}: the file {quote(path)} is missing")
-        payload = np.asarray(content) if spec.encoding is Encoding.RAW else read_npy(content, path)
+        payload = np.asarray(content) if spec.is_bytes else read_npy(content, path)
     info = storage.describe_payload(spec, payload, channels_last, field)
     if convention is Convention.ACL and storage.fits_only_reversed(payload, info):
         payload = payload.T

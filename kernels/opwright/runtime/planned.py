@@ -11,7 +11,7 @@ from opwright.core.call import Call, Convention, TensorSpec
 from opwright.core.dtypes import Array, DType
 from opwright.core.memory import aligned_copy
 from opwright.core.status import OpwrightError, Violation, refusal
-from opwright.core.tensor import ByteOrder, Encoding, TensorInfo
+from opwright.core.tensor import TensorInfo
 from opwright.core.values import array_from_data
 from opwright.ops.contract import Arrays, Infos, Operator
 from opwright.ops.resolve import Resolution, bound_ports, resolve
@@ -160,7 +160,9 @@ class PlannedCall(CheckedCall):
                 raise refusal(
                     "unknown_output", "out", f"out cannot hold {name!r}: there is no such output of fixed size"
                 )
-            check_out(name, array, storage.payload_shape(self.outputs[name]), self.outputs[name].dtype.numpy, others)
+            check_out(
+                name, array, storage.payload_shape(self.outputs[name]), storage.payload_type(self.outputs[name]), others
+            )
             others.append(array)
 
     def _payload(self, name: str, tensor: Array, out: Array | None) -> Array:
@@ -171,15 +173,11 @@ class PlannedCall(CheckedCall):
             info = info.replace(shape=tensor.shape)
         if out is None and storage.is_plain(info):
             return tensor.reshape(info.shape)
-        payload, view = storage.empty_payload(info, out)
-        copy_into(view, tensor.reshape(info.shape))
-        if info.encoding is Encoding.RAW and info.byte_order is ByteOrder.BIG:
-            payload.view(f"u{payload.itemsize}").byteswap(inplace=True)
-        return payload
+        return storage.payload_of(tensor, info, out, copy_into)
 
 
 def _is_tensor(payload: Array, info: TensorInfo) -> bool:
-    plain = storage.is_plain(info) and info.encoding is not Encoding.RAW
+    plain = storage.is_plain(info) and not info.is_bytes
     return plain and payload.shape == info.shape and payload.dtype == info.dtype.numpy
 
 

@@ -24,7 +24,7 @@ from opwright_service.outputs import Computed, Outputs
 from opwright_service.payloads import Document, Files, operator_payloads
 
 # What a service says when it cannot read a file, as against a file that it read and found wrong.
-_UNREADABLE = ("npy_", "npz_", "zip_", "picture_", "dtype_real", "base64", "connection")
+_UNREADABLE = ("npy_", "hex_", "npz_", "zip_", "picture_", "dtype_real", "base64", "connection")
 
 
 class Wanted(NamedTuple):

@@ -10,7 +10,7 @@ from opwright.core.dtypes import Array
 from opwright.core.schema import quote, suggest
 from opwright.core.settings import settings
 from opwright.core.status import Code, OpwrightError, parse, refusal
-from opwright.core.tensor import ByteOrder, Encoding, TensorInfo, same_but_outer_ones
+from opwright.core.tensor import TensorInfo, same_but_outer_ones
 from opwright.core.values import array_from_data
 from opwright.graph.model import Model, Result
 from opwright.graph.pictures import is_picture
@@ -80,7 +80,7 @@ def _tensor(model: Model, name: str, spec: TensorSpec, payload: Array | None) ->
     declared, field = model.inputs.get(name) or model.graph.inputs[name].info, f"inputs.{name}"
     _check_agrees(spec, declared, field)
     known: dict[str, Any] = {"layout": spec.layout or declared.layout}
-    if spec.encoding is Encoding.RAW or spec.is_strided:
+    if spec.is_bytes or spec.is_strided or spec.lanes:
         known |= {"dtype": declared.dtype, "shape": declared.shape if spec.shape is None else spec.shape}
     spec = spec.replace(**known)
     if spec.data is not None:
@@ -113,8 +113,4 @@ def _stored(tensor: Array, inferred: TensorInfo, spec: TensorSpec, field: str) -
     if storage.overlaps_itself(info):
         message = f"strides {list(info.strides)} would put two elements of {field} in one place"
         raise refusal("strides_overlap", f"{field}.strides_in_bytes", message)
-    payload, view = storage.empty_payload(info)
-    view[...] = tensor.reshape(info.shape)
-    if info.encoding is Encoding.RAW and info.byte_order is ByteOrder.BIG:
-        payload.view(f"u{payload.itemsize}").byteswap(inplace=True)
-    return payload, info
+    return storage.payload_of(tensor, info), info

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from opwright.core import storage
+from opwright.core.tensor import Encoding
 from opwright.ops.contract import Arrays, Operator
 from opwright.runtime.calls import plan_call
 from opwright.runtime.selection import EMPTY, REFERENCE, VIEW
@@ -31,7 +32,7 @@ class Job:
         self._pooled = {
             name: info
             for name, info in self.planned.outputs.items()
-            if fills_out and info.total_size >= SMALLEST_POOLED
+            if fills_out and info.total_size >= SMALLEST_POOLED and info.encoding is not Encoding.HEX
         }
         self._best_seconds = math.inf
 
