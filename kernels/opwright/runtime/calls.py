@@ -1,6 +1,6 @@
 """validate, compute and prepare."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Hashable, Mapping
 from functools import cache
 from typing import Any
 
@@ -99,7 +99,7 @@ def _single(results: Arrays) -> Any:
     return next(iter(results.values())) if len(results) == 1 else results
 
 
-def compute(operator: str, call: CallLike = None, /, **inputs: ArrayLike | bytes | None) -> Any:
+def compute(operator: str, /, call: CallLike = None, **inputs: ArrayLike | bytes | None) -> Any:
     """Runs an operator on inputs given by name. Gives an array, or a dict of several; raises OpwrightError."""
     planned, payloads = plan_call(operator, call, _arrays(inputs))
     return _single(planned.run(payloads))
@@ -114,11 +114,23 @@ class Prepared:
         self._constants = _merged(inline_payloads(operator, call), {name: x.copy("K") for name, x in constants.items()})
         self._packed: PackedWeights = {}
         self._plans: Lru[PlannedCall] = Lru(_SHAPES_PER_PREPARED)
+        self._shortcuts: dict[Hashable, Callable[..., Array] | None] = {}
 
     def __call__(self, *, out: Array | Arrays | None = None, **inputs: ArrayLike | bytes | None) -> Any:
         """Like `compute`. `out` is an array to fill, or a dict of them for several outputs."""
+        # On a small tensor the Python round the kernel is most of the time, so the commonest case has a way past it.
+        key: tuple[Any, ...] = ()
+        for name, x in inputs.items():
+            key += (name, x.shape, x.dtype, x.flags.num) if type(x) is np.ndarray else (None,)
+        if out is None and (shortcut := self._shortcuts.get(key)):
+            return shortcut(*inputs.values())
+
         payloads = _arrays(inputs)
         planned = self._plans.get(signature(self._bound, payloads), lambda: self._plan(payloads))
+        if key not in self._shortcuts and all(type(x) is np.ndarray for x in inputs.values()):
+            if len(self._shortcuts) >= _SHAPES_PER_PREPARED:
+                self._shortcuts.clear()
+            self._shortcuts[key] = planned.shortcut(payloads)
         if out is not None and not isinstance(out, dict):
             out = {next(iter(planned.outputs)): out}
         return _single(planned.run(payloads, out))
@@ -128,8 +140,6 @@ class Prepared:
         return PlannedCall(self._operator, self._call, payloads, self._constants, self._packed)
 
 
-def prepare(
-    operator: str, call: CallLike = None, /, constants: Mapping[str, ArrayLike | bytes] | None = None
-) -> Prepared:
+def prepare(operator: str, call: CallLike = None, constants: Mapping[str, ArrayLike | bytes] | None = None) -> Prepared:
     """A function that runs this call on the inputs that are not among the `constants`."""
     return Prepared(find_operator(operator), parse_call(call, operator), _arrays(constants or {}))

@@ -1,6 +1,6 @@
 """One call, checked and planned for payloads of given shapes and types."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -152,6 +152,13 @@ class PlannedCall(CheckedCall):
         if out or self._rearranged:
             return {name: self._payload(name, array, (out or {}).get(name)) for name, array in results.items()}
         return results
+
+    def shortcut(self, payloads: Arrays) -> Callable[..., Array] | None:
+        """If nothing stands between these payloads and a kernel with one output: a function of just them, in order."""
+        plain = all(info is None for info in self._inputs.values()) and list(self._inputs) == list(payloads)
+        readable = all(array.flags.c_contiguous and array.flags.aligned for array in payloads.values())
+        single = len(self.outputs) == 1 and not self._rearranged and self._plan.kernel not in (VIEW, REFERENCE)
+        return self._program.run_single if plain and readable and single else None
 
     def _check_out(self, out: Arrays, payloads: Arrays) -> None:
         others = list(payloads.values())

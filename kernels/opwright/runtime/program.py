@@ -122,6 +122,13 @@ class Program:
                 steps += packing.steps
         return Stage([*steps, *plan.steps], places)
 
+    def run_single(self, *inputs: Array) -> Array:
+        """`run` at its cheapest, for a program that computes one output, on inputs in the order that it was given."""
+        [(_, shape, dtype)] = self._computed
+        result = aligned_empty(shape, dtype)
+        self._schedule.run((*inputs, result))
+        return result
+
     def run(self, inputs: Arrays, out: Arrays | None = None, seconds: list[float] | None = None) -> Arrays:
         """The outputs, in `out`'s arrays where it has them. With `seconds`, each task's time is appended to it.
 

@@ -73,12 +73,12 @@ class Schedule:
                 self._by_stage[-1].append(_Run(len(rows) - 1, len(rows), threads))
                 scratch = max(scratch, aligned_size(step.scratch))
         self._by_stage = [_joined(segments) for segments in self._by_stage]
-        self._whole = [_joined([segment for segments in self._by_stage for segment in segments])]
+        self._whole = _joined([segment for segments in self._by_stage for segment in segments])
         self._table = np.array(rows, np.int64)
         self._table_address = address_of(self._table)
         self._job = struct.Struct(f"{fmt.JOB_WORDS + FIRST_EXTERNAL + externals}q")
 
-        threads = max((run.threads for run in self._whole[0] if isinstance(run, _Run)), default=1)
+        threads = max((run.threads for run in self._whole if isinstance(run, _Run)), default=1)
         self._counters_at = aligned_size(self._job.size)
         self._scratch_at = self._counters_at + fmt.counter_bytes(len(rows), threads)
         self._scratch_bytes = scratch
@@ -92,23 +92,30 @@ class Schedule:
     def run(self, external: Sequence[Array], between_stages: Callable[[], None] | None = None) -> None:
         """`between_stages` is also called before the first stage and after the last."""
         workspace = borrow(self._workspace_bytes)
-        base = workspace.address
-        bases = (0, base + self._scratch_at, base + self._arena_at, *map(address_of, external))
-        try:
-            for segments in self._by_stage if between_stages else self._whole:
-                if between_stages:
-                    between_stages()
-                for segment in segments:
-                    if isinstance(segment, _Run):
-                        job = (self._table_address, *segment, base + self._counters_at, self._scratch_bytes)
-                        self._job.pack_into(workspace.memory, 0, *job, *bases)
-                        self._team().run(base, segment.threads)
-                    else:
-                        segment(workspace, self._arena_at, external)
-            if between_stages:
+        if between_stages:
+            for segments in self._by_stage:
                 between_stages()
-        finally:
-            give_back(workspace)
+                self._run(segments, workspace, external)
+            between_stages()
+        else:
+            self._run(self._whole, workspace, external)
+        give_back(workspace)
+
+    def _run(self, segments: Sequence[_Segment], workspace: Workspace, external: Sequence[Array]) -> None:
+        base = workspace.address
+        for segment in segments:
+            if not isinstance(segment, _Run):
+                segment(workspace, self._arena_at, external)
+                continue
+            first, stop, threads = segment
+            # fmt: off
+            self._job.pack_into(
+                workspace.memory, 0,
+                self._table_address, first, stop, threads, base + self._counters_at, self._scratch_bytes,
+                0, base + self._scratch_at, base + self._arena_at, *map(address_of, external),
+            )
+            # fmt: on
+            self._team().run(base, threads)
 
 
 def _joined(segments: Sequence[_Segment]) -> list[_Segment]:

@@ -11,6 +11,7 @@ from opwright.cpu import vector as vec
 from opwright.cpu.compiler import Address, KernelFunction, family, subroutine, unpacker
 from opwright.cpu.kernels.pool_methods import REQUANTIZATION_TYPES, Method, Requantization, arithmetic
 from opwright.cpu.target import VECTOR_BYTES
+from opwright.ops.windows import Slide
 
 ANY_STRIDE = 0
 MOST_BLOCK_ROWS = 32
@@ -34,12 +35,7 @@ class SeparableArgs(NamedTuple):
     height_tap_step: int
     output_depth: int
     output_height: int
-    output_width: int
-    width: int
-    window: int
-    stride: int
-    dilation: int
-    before: int
+    width: Slide
     channels: int
     rows: int
     """Of the whole output. An item is a block of rows, or one segment of one row in one tile of channels."""
@@ -95,9 +91,11 @@ def pool_separable(method: Method, dtype: DType, spacing: int) -> KernelFunction
     @vec.inline
     def reduce_along(a: SeparableArgs, line: Any, at: Any, window: Any, row_divisor: Any, width: int) -> vec.Value:
         def load(cells: Any) -> vec.Value:
-            return vec.load(cells, width * spacing) if spacing else vec.load_strided(cells, a.stride, width)
+            return vec.load(cells, width * spacing) if spacing else vec.load_strided(cells, a.width.stride, width)
 
-        total = reduced(load, line + at * (spacing or a.stride), a.dilation * a.tile_channels, a.window)
+        total = reduced(
+            load, line + at * (spacing or a.width.stride), a.width.dilation * a.tile_channels, a.width.window
+        )
         total = vec.pick(total, range(0, width * spacing, spacing)) if spacing > 1 else total
         if not how.divides:
             return how.finish(total, None, None, a.requantization)
@@ -126,12 +124,12 @@ def pool_separable(method: Method, dtype: DType, spacing: int) -> KernelFunction
 
         for _ in range(begin, end):
             first_window = segment * a.segment_windows
-            windows = min(a.segment_windows, a.output_width - first_window)
+            windows = min(a.segment_windows, a.width.windows - first_window)
             channels = min(pitch, a.channels - tile * pitch)
-            first_column = first_window * a.stride - a.before
-            columns = (windows - 1) * a.stride + (a.window - 1) * a.dilation + 1
+            first_column = first_window * a.width.stride - a.width.before
+            columns = (windows - 1) * a.width.stride + (a.width.window - 1) * a.width.dilation + 1
             left = min(max(-first_column, 0), columns)
-            right = min(max(a.width - first_column, left), columns)
+            right = min(max(a.width.size - first_column, left), columns)
             runs, length = (1, (right - left) * pitch) if a.tiles == 1 else (right - left, channels)
             # Shifted so that the input's cells, not the padding, start on a vector boundary.
             buffer = a.buffer + (-left * pitch & lanes - 1)
@@ -173,13 +171,13 @@ def pool_separable(method: Method, dtype: DType, spacing: int) -> KernelFunction
                         next_z, next_plane = 0, next_plane + 1
 
             runs, length = (1, windows * pitch) if a.flat else (windows, channels)
-            target = a.target + ((row * a.output_width + first_window) * a.channels + tile * pitch)
+            target = a.target + ((row * a.width.windows + first_window) * a.channels + tile * pitch)
             # A last vector may write on into what this item writes next, but no further.
             room = rows * windows * pitch
             for index in range(rows):
                 divisor = vec.to_float32(row_divisors[index])
                 for run in range(runs):
-                    line = buffer + (index * a.buffer_row + run * a.stride * pitch)
+                    line = buffer + (index * a.buffer_row + run * a.width.stride * pitch)
                     room = room if a.tiles == 1 else channels
                     at = 0
                     while wide_output > lanes and at + wide_output <= length:

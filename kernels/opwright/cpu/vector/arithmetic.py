@@ -138,7 +138,8 @@ def round_to_int32(x: Value) -> Value:
 def quotient(dividend: Value, divisor: Any, reciprocal: Any) -> Value:
     """A division for the price of three products: exact whenever the true quotient is representable."""
     if not target.FMA:
-        return dividend / divisor
+        exact: Value = dividend / divisor
+        return exact
     estimate = dividend * reciprocal
     return fma(fma(-estimate, divisor, dividend), reciprocal, estimate)
 

@@ -1,0 +1,88 @@
+"""Prepared calls, ownership of results, threads and the arena."""
+
+import itertools
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import opwright
+from opwright.core.memory import address_of
+from opwright.core.settings import settings
+from opwright.runtime import calls
+from opwright.runtime.arena import Lifetime, pack, peak_live_bytes
+from tests.support import assert_refused, random_array, reference
+
+POOL = {"params": {"kind": "max", "window": 3, "strides": 2}}
+
+
+def test_the_quick_address_is_numpys_own():
+    for array in (np.zeros(3), np.zeros((4, 4))[1:, ::-1], np.frombuffer(b"abcd", np.uint8), np.ma.zeros(2)):
+        assert address_of(array) == array.ctypes.data
+
+
+def test_a_prepared_call_takes_any_form_of_array_and_never_overwrites_a_result():
+    run, rng = opwright.prepare("pool2d", POOL), np.random.default_rng(0)
+    forms = [np.copy, np.asfortranarray, lambda x: x.astype(">f4"), lambda x: x[..., ::-1], lambda x: x[:, :1]]
+    inputs = [form(random_array(rng, (1, 2, 9, 9), "float32")) for form in forms * 3]
+    for x, result in [(x, run(input=x)) for x in inputs]:
+        np.testing.assert_array_equal(result, reference("pool2d", POOL, input=x))
+
+
+def test_operands_go_by_name_and_constants_are_copied():
+    a, b = np.float32([[1, 2], [3, 4]]), np.float32([[0, 1], [5, 0]])
+    run, fixed, expected = opwright.prepare("matmul"), opwright.prepare("matmul", constants={"b": b}), a @ b
+    for _ in range(2):
+        np.testing.assert_array_equal([run(a=a, b=b), run(b=b, a=a)], [expected] * 2)
+    b[...] = 0
+    np.testing.assert_array_equal(fixed(a=a), expected)
+
+
+def test_an_out_array_that_a_kernel_could_not_fill_is_refused():
+    run, x = opwright.prepare("permute", {"params": {"order": [1, 0]}}), np.zeros((2, 2), np.float32)
+    for out, rule in [(np.zeros((2, 2)), "out_matches"), (x.copy().T, "out_contiguous"), (x, "out_apart")]:
+        with pytest.raises(opwright.OpwrightError) as error:
+            run(input=x, out=out)
+        assert_refused(error.value.status, rule)
+
+
+def test_plans_are_remembered_within_a_bound():
+    for size in range(settings().max_plans + 5):
+        opwright.compute("reshape", {"params": {"shape": -1}}, input=np.zeros(size))
+    assert len(calls._plans()) == settings().max_plans
+
+
+def test_concurrent_callers_with_more_threads_than_cores(monkeypatch):
+    monkeypatch.setattr(settings(), "threads", 5)
+    rng = np.random.default_rng(1)
+    weights = random_array(rng, (40, 24, 3, 3), "float32")
+    run = opwright.prepare("conv2d", {"params": {"padding": 1}}, constants={"weights": weights})
+    inputs = [random_array(rng, (1, 24, 30, 30), "float32") for _ in range(4)]
+    expected = [reference("conv2d", {"params": {"padding": 1}}, input=x, weights=weights) for x in inputs]
+    with ThreadPoolExecutor(4) as pool:
+        for index, result in enumerate(pool.map(lambda x: run(input=x), inputs * 40)):
+            np.testing.assert_allclose(result, expected[index % 4], atol=1e-4)
+
+
+def test_a_forked_child_computes():
+    script = f"""
+import os, numpy as np, opwright
+os.environ["OPWRIGHT_THREADS"] = "2"
+run = lambda: opwright.compute("pool2d", {POOL}, input=np.ones((8, 8, 99, 99), np.float32)).min()
+run()
+raise SystemExit(int(run() != 1) if os.fork() == 0 else os.waitstatus_to_exitcode(os.wait()[1]))
+"""
+    assert subprocess.run([sys.executable, "-c", script], timeout=120).returncode == 0
+
+
+def test_the_arena_keeps_live_buffers_apart_and_is_tight_for_a_chain():
+    rng = np.random.default_rng(2)
+    for longest in [1] * 20 + [6] * 20:
+        lives = {i: Lifetime(int(rng.integers(1, 99)) * 64, i, i + int(rng.integers(longest)) + 1) for i in range(25)}
+        offsets, size = pack(lives)
+        for i, j in itertools.combinations(lives, 2):
+            apart = offsets[i] + lives[i].nbytes <= offsets[j] or offsets[j] + lives[j].nbytes <= offsets[i]
+            assert apart or lives[i].last < lives[j].first
+        assert size == peak_live_bytes(lives) or (longest > 1 and size > peak_live_bytes(lives))
