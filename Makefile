@@ -13,14 +13,14 @@ test: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 generate: $(VENV)/.runtime
 	$(BIN)/python -m tools.generate
 
 # One after another, since they share the cores. BENCH picks some: make bench BENCH=service
-BENCH ?= service
-bench: $(VENV)/.dev
+BENCH ?= pooling moving streaming gemm models service
+bench: $(VENV)/.bench
 	for name in $(BENCH); do $(BIN)/python -m benchmarks.$$name || exit; done
 
 $(VENV)/.runtime: pyproject.toml constraints.txt
@@ -30,4 +30,9 @@ $(VENV)/.runtime: pyproject.toml constraints.txt
 
 $(VENV)/.dev: $(VENV)/.runtime
 	$(INSTALL) --editable '.[dev]'
+	touch $@
+
+# Without its dependencies, since the only one that is missing is its telemetry.
+$(VENV)/.bench: $(VENV)/.dev
+	$(INSTALL) --no-deps openvino
 	touch $@
