@@ -2,6 +2,7 @@
 
 import functools
 import warnings
+from collections import namedtuple
 
 import numpy as np
 from onnx import TensorProto, numpy_helper
@@ -9,6 +10,22 @@ from onnx import TensorProto, numpy_helper
 import opwright
 from opwright.formats.onnx.tensors import DTYPES
 from tests.support import outside_data
+
+Outcome = namedtuple("Outcome", "name counted verdict detail")
+
+_NOISY_ZEROS = (
+    "Where the exact answer is 0, it expects float32 noise of about 2e-7, and allows 1e-7. We give 0 within 1e-14."
+)
+MISSES = {
+    "test_dft_inverse": _NOISY_ZEROS,
+    "test_dft_inverse_opset19": _NOISY_ZEROS,
+    "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
+        "It counts the cells that `ceil_mode` adds beyond the declared padding in the divisor. We do not."
+    ),
+    "test_attention_4d_causal_fp16_expanded": (
+        "2 of 192 float16 values differ by two units in the last place, after a chain of float16 operators."
+    ),
+}
 
 
 @functools.cache
@@ -62,3 +79,15 @@ def _compare(actual, expected, case):
     # The tolerances of ONNX's own runner, which allows bfloat16 two units in the last place.
     rtol = max(case.rtol, 2**-6) if expected.dtype.name == "bfloat16" else case.rtol
     np.testing.assert_allclose(actual.astype(np.float64), expected.astype(np.float64), rtol, case.atol)
+
+
+def outcome(case):
+    try:
+        refusal = run(case)
+    except (AssertionError, opwright.OpwrightError) as error:
+        return Outcome(case.name, is_counted(case), "wrong", str(error)[:500])
+    return Outcome(case.name, is_counted(case), "unsupported" if refusal else "right", refusal)
+
+
+def outcomes():
+    return [outcome(case) for case in cases()]

@@ -95,7 +95,7 @@ def standard_signature(op_type: str, opset: int) -> Signature | None:
     return Signature(
         range(schema.min_input, schema.max_input + 1),
         range(schema.min_output, schema.max_output + 1),
-        {name: it.type.value for name, it in attributes.items()},
+        {name: it.type.value for name, it in attributes.items()},  # type: ignore[attr-defined]
         {name: plain_value(it.default_value) for name, it in attributes.items() if it.default_value.type},
         [name for name, it in attributes.items() if it.required],
     )
