@@ -14,13 +14,14 @@ from tests.support import outside_data
 Outcome = namedtuple("Outcome", "name counted verdict detail")
 
 _NOISY_ZEROS = (
-    "Where the exact answer is 0, it expects float32 noise of about 2e-7, and allows 1e-7. We give 0 within 1e-14."
+    "Where the exact answer is 0, it expects float32 noise of about 2e-7, and allows 1e-7. ONNX Runtime misses it too."
 )
 MISSES = {
     "test_dft_inverse": _NOISY_ZEROS,
     "test_dft_inverse_opset19": _NOISY_ZEROS,
     "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
-        "It counts the cells that `ceil_mode` adds beyond the declared padding in the divisor. We do not."
+        "It counts the cells that `ceil_mode` adds beyond the declared padding in the divisor. We do not, "
+        "and neither does ONNX Runtime."
     ),
     "test_attention_4d_causal_fp16_expanded": (
         "2 of 192 float16 values differ by two units in the last place, after a chain of float16 operators."

@@ -1,4 +1,4 @@
-from tests.conformance import onnx_suite
+from tests.conformance import onnx_suite, report
 
 
 def test_every_node_test_is_right_or_unsupported_but_for_the_known_misses():
@@ -8,3 +8,4 @@ def test_every_node_test_is_right_or_unsupported_but_for_the_known_misses():
     assert set(wrong) == set(onnx_suite.MISSES)
     assert [it for it in outcomes if it.counted and it.verdict == "unsupported"] == []
     assert sum(it.counted and it.verdict == "right" for it in outcomes) >= 931
+    assert report.onnx_section(outcomes) in report.PAGE.read_text(), "run python -m tests.conformance.report"

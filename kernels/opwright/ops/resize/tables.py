@@ -12,6 +12,8 @@ from opwright.ops.resize.params import Border, Coordinates, Interpolation, Neare
 
 FRACTION_BITS = 10
 
+_MOST_FLOAT32_CELLS = 2**22
+
 
 class AxisTable(NamedTuple):
     """out[d] = sum(weights[d] * in[indices[d]]) + border[d] * border_value. Every index is inside the input."""
@@ -69,6 +71,9 @@ def _positions(params: ResizeParams, stretch: Stretch) -> Array:
     length = size * scale if scale and params.fractional_sizes else resized
 
     def scaled(values: Array) -> Array:
+        if scale and params.mode is Interpolation.NEAREST and size < _MOST_FLOAT32_CELLS:
+            # ONNX's scales are float32, where 1.6 is a little more than 1.6. Rounding alike keeps 8 / 1.6 at 5.
+            return (values / scale).astype(np.float32).astype(np.float64)
         # Dividing last keeps a position that is exactly whole, or a half, exact.
         return values / scale if scale else values * size / resized
 

@@ -1,0 +1,75 @@
+"""Runs the outside suites and writes docs/conformance.md: python -m tests.conformance.report"""
+
+from collections import Counter
+
+import onnx
+
+import opwright
+from tests.conformance import onnx_suite, test_acl, test_reports
+from tests.conformance.webnn import cases as webnn
+from tests.support import ROOT
+
+PAGE = ROOT / "docs" / "conformance.md"
+_HEAD = """# Conformance
+
+Opwright's results on outside test suites, each within the suite's own tolerances.
+`python -m tests.conformance.report` runs them and writes this page; do not edit it by hand.
+"""
+
+
+def _table(header, rows):
+    lines = [header, ["---"] * len(header), *rows]
+    return "".join(f"| {' | '.join(map(str, line))} |\n" for line in lines)
+
+
+def _passes(test, *arguments):
+    try:
+        test(*arguments)
+    except (AssertionError, opwright.OpwrightError):
+        return False
+    return True
+
+
+def onnx_section(outcomes):
+    rows = []
+    for label, counted in (("core", True), ("other", False)):
+        verdicts = Counter(it.verdict for it in outcomes if it.counted is counted)
+        rows.append([label, verdicts.total(), *(verdicts[name] for name in ("right", "unsupported", "wrong"))])
+    misses = [
+        [f"`{it.name}`", "core" if it.counted else "other", onnx_suite.MISSES.get(it.name, "Not explained.")]
+        for it in outcomes
+        if it.verdict == "wrong"
+    ]
+    return (
+        f"## ONNX node tests\n\nFrom onnx {onnx.__version__}, through `opwright.onnx_backend`. A core test uses only "
+        f"{len(onnx_suite.required_operators())} common operators on\nbool, 8- to 64-bit integers and 16- to 64-bit "
+        "floats, and is neither a training mode nor an expanded function.\n\n"
+        f"{_table(['tests', 'count', 'pass', 'refused as UNSUPPORTED', 'miss'], rows)}\n"
+        f"{_table(['miss', 'group', 'reason'], misses)}"
+    )
+
+
+def webnn_section():
+    cases = [case for cases in webnn.all_cases().values() for case in cases]
+    run = [case for case in cases if not webnn.has_four_bit_type(case)]
+    misses = [[case["name"], webnn.WRONG_CASES.get(case["name"], why)] for case in run if (why := webnn.verdict(case))]
+    counts = [len(cases), len(run) - len(misses), len(cases) - len(run), len(misses)]
+    return (
+        f"## W3C WebNN\n\n{_table(['cases', 'pass', 'left out for 4-bit types', 'miss'], [counts])}\n"
+        f"{_table(['miss', 'reason'], misses)}"
+    )
+
+
+def acl_section():
+    valid, wrong = ([case for case in test_acl.CASES if case["valid"] is flag] for flag in (True, False))
+    groups = [
+        ("answers to valid calls", test_acl.test_a_valid_call_gives_acls_answer, valid),
+        ("refusals of wrong calls", test_acl.test_a_wrong_call_is_refused_alike_by_validate_and_compute, wrong),
+        ("cases from bug reports", test_reports.test_the_expected_answer, test_reports.REPORTS),
+    ]
+    rows = [[label, len(cases), sum(_passes(test, case, "auto") for case in cases)] for label, test, cases in groups]
+    return f"## Arm Compute Library and bug reports\n\n{_table(['cases', 'count', 'pass'], rows)}"
+
+
+if __name__ == "__main__":
+    PAGE.write_text("\n".join([_HEAD, onnx_section(onnx_suite.outcomes()), webnn_section(), acl_section()]))
