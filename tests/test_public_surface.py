@@ -19,7 +19,8 @@ FUNCTIONS = {
     opwright.prepare: "operator call constants",
     opwright.load_model: "source options",
     opwright.validate_graph: "document",
-    Client: "url timeout options",
+    Client: "url timeout api_key retries options",
+    opwright_service.AsyncClient: "url timeout api_key retries options",
 }
 CLIENT_VERBS = {
     "close": "",
@@ -78,7 +79,7 @@ def parameters(function):
 def test_exported_names():
     types = {"Call", "Model", "OpwrightError", "Status", "TensorInfo"}
     assert set(opwright.__all__) == types | {"compute", "load_model", "prepare", "validate", "validate_graph"}
-    assert opwright_service.__all__ == ["Client"]
+    assert opwright_service.__all__ == ["AsyncClient", "Client"]
 
 
 def test_functions_and_client_verbs():

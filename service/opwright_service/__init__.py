@@ -3,15 +3,15 @@
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from opwright_service.client import Client
+    from opwright_service.client import AsyncClient, Client
 
-__all__ = ["Client"]
+__all__ = ["AsyncClient", "Client"]
 
 
 def __getattr__(name: str) -> Any:
     # The server has no use for httpx, and starts sooner without it.
-    if name != "Client":
+    if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from opwright_service.client import Client
+    from opwright_service import client
 
-    return Client
+    return getattr(client, name)

@@ -9,6 +9,7 @@ import typer
 from pydantic import ValidationError
 
 from opwright.core.status import OpwrightError
+from opwright_service.cli.guidance import complete_operator, examples
 from opwright_service.cli.reports import (
     INVALID,
     UNUSABLE,
@@ -22,7 +23,13 @@ from opwright_service.cli.sources import read_argument, read_document
 
 app = typer.Typer(
     help="Arm Compute Library's tensor operators and small models.\n\n"
-    "Exit status: 0 for valid, 1 for invalid, 2 for unusable input.",
+    "Exit status: 0 for valid or matching, 1 for invalid or different, 2 for unusable input.",
+    epilog=examples(
+        "opwright serve",
+        "opwright run pool2d --call examples/pool.json examples/image.npy -o pooled.npy",
+        "opwright run --help",
+    ),
+    context_settings={"help_option_names": ["--help", "-h"]},
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
@@ -31,7 +38,10 @@ app = typer.Typer(
 CallOption = Annotated[
     str | None, typer.Option("--call", metavar="JSON_OR_FILE", help="The Call; - reads it from stdin.")
 ]
-UrlOption = Annotated[str | None, typer.Option("--url", metavar="URL", help="Use this service, not this process.")]
+UrlOption = Annotated[
+    str | None,
+    typer.Option("--url", metavar="URL", help="Use this service, not this process. Its key goes in OPWRIGHT_API_KEY."),
+]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the answer as JSON.")]
 
 
@@ -48,7 +58,7 @@ def _exit_on_refusal(as_json: bool = False) -> Iterator[None]:
         raise typer.Exit(UNUSABLE) from None
 
 
-@app.command()
+@app.command(epilog=examples("opwright serve --port 9000", "OPWRIGHT_MODELS=./models opwright serve --host 0.0.0.0"))
 def serve(
     host: Annotated[str | None, typer.Option(help="Default: OPWRIGHT_HOST, or 127.0.0.1.")] = None,
     port: Annotated[int | None, typer.Option(min=0, max=65535, help="Default: OPWRIGHT_PORT, or 8000.")] = None,
@@ -62,9 +72,16 @@ def serve(
         server.serve(ServiceSettings().model_copy(update=flags))
 
 
-@app.command(epilog="Example: opwright validate pool2d --call call.json")
+@app.command(
+    epilog=examples(
+        "opwright validate pool2d --call call.json",
+        "opwright validate conv2d --call - --json < call.json | jq .outputs",
+    )
+)
 def validate(
-    operator: Annotated[str, typer.Argument(metavar="OP")],
+    operator: Annotated[
+        str, typer.Argument(metavar="OP", help="An operator's name.", autocompletion=complete_operator)
+    ],
     call: CallOption = None,
     url: UrlOption = None,
     as_json: JsonOption = False,
@@ -78,9 +95,20 @@ def validate(
     raise typer.Exit(0 if status.ok else INVALID)
 
 
-@app.command(epilog="Example: opwright run net.tflite --labels labels.txt --top 5 photos/*.jpg")
+@app.command(
+    epilog=examples(
+        "opwright run conv2d --call call.json x.npy weights=w.npy -o y.npy",
+        "opwright run softmax - -o - < x.npy | opwright inspect -",
+        "opwright run net.tflite --labels labels.txt --top 5 photos/*.jpg",
+    )
+)
 def run(
-    target: Annotated[str, typer.Argument(metavar="OP_OR_MODEL", help="A model is a path, or with --url a name.")],
+    target: Annotated[
+        str,
+        typer.Argument(
+            metavar="OP_OR_MODEL", help="A model is a path, or with --url a name.", autocompletion=complete_operator
+        ),
+    ],
     files: Annotated[list[str] | None, typer.Argument(metavar="[NAME=]FILE...", help="- reads stdin.")] = None,
     call: CallOption = None,
     output: Annotated[
@@ -107,7 +135,7 @@ def run(
     raise typer.Exit(status)
 
 
-@app.command(epilog="""Example: opwright inspect x.npy --info '{"dtype": "float16"}'""")
+@app.command(epilog=examples("opwright inspect layers.npz", """opwright inspect x.npy --info '{"dtype": "float16"}'"""))
 def inspect(
     file: Annotated[str, typer.Argument(metavar="FILE", help="An npy or npz file; - reads stdin.")],
     info: Annotated[str | None, typer.Option(metavar="JSON_OR_FILE", help="The TensorInfo that it should be.")] = None,

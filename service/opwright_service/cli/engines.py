@@ -25,6 +25,7 @@ from opwright_service.payloads import Document, Files, operator_payloads
 
 # What a service says when it cannot read a file, as against a file that it read and found wrong.
 _UNREADABLE = ("npy_", "hex_", "npz_", "zip_", "picture_", "dtype_real", "base64", "connection")
+_NO_VERDICT = (Code.NOT_FOUND, Code.RUNTIME_ERROR, Code.UNAVAILABLE, Code.UNAUTHENTICATED, Code.PERMISSION_DENIED)
 
 
 class Wanted(NamedTuple):
@@ -57,7 +58,7 @@ def _judging() -> Iterator[None]:
         yield
     except OpwrightError as error:
         unreadable = any(violation.rule.startswith(_UNREADABLE) for violation in error.status.violations)
-        if isinstance(error, SchemaError) or unreadable or error.status.code in (Code.NOT_FOUND, Code.RUNTIME_ERROR):
+        if isinstance(error, SchemaError) or unreadable or error.status.code in _NO_VERDICT:
             raise
         raise Refused(error.status) from None
 

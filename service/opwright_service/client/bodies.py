@@ -1,0 +1,115 @@
+"""Arrays, files and documents as the content of a request."""
+
+import json
+import os
+import secrets
+import sys
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import ArrayLike
+from pydantic_core import to_json
+
+from opwright.core.archive import byte_view, read_file
+from opwright.core.call import Call
+from opwright.core.dtypes import Array, DType
+from opwright.core.npy import Chunks, array_bytes, npy_chunks, npy_header
+from opwright.core.status import refusal
+from opwright_service.payloads import is_raw, stated_inputs
+
+
+class SupportsDLPack(Protocol):
+    def __dlpack__(self, *arguments: Any, **options: Any) -> Any: ...
+
+
+Tensor = ArrayLike | SupportsDLPack | bytes | os.PathLike[str]
+"""Anything with `__array__` or DLPack, or a file (npy, npz, raw, a picture) as its bytes or its path."""
+CallLike = Call | Mapping[str, Any] | None
+ModelInputs = Mapping[str, Tensor] | Tensor
+Body = dict[str, Any]
+"""httpx's arguments for a request's content."""
+
+_PIECE = 1 << 20
+_NAME_ESCAPES = str.maketrans({'"': "%22", "\r": "%0D", "\n": "%0A", "\\": "\\\\"})
+
+
+def _listed(value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    return dict(value) if isinstance(value, Mapping) else np.dtype(value).name
+
+
+def json_text(document: Any) -> bytes:
+    return to_json({} if document is None else document, exclude_none=True, fallback=_listed)
+
+
+def _array_of(tensor: Any) -> Array:
+    torch = sys.modules.get("torch")
+    if torch and isinstance(tensor, torch.Tensor):
+        # PyTorch exports neither gradients, nor device memory, nor bfloat16.
+        tensor = tensor.detach().cpu()
+        if tensor.dtype is torch.bfloat16:
+            return np.asarray(tensor.view(torch.int16)).view(DType.BFLOAT16.numpy)
+    try:
+        if hasattr(tensor, "__dlpack__") and not hasattr(tensor, "__array__"):
+            return np.from_dlpack(tensor)
+        return np.asarray(tensor)
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        raise refusal("dtype_real", "inputs", f"a {type(tensor).__name__} gives no array: {error}") from error
+
+
+def tensor_file(tensor: Tensor, raw: bool = False) -> Chunks:
+    if isinstance(tensor, os.PathLike):
+        return [read_file(Path(tensor))]
+    if isinstance(tensor, bytes | bytearray | memoryview):
+        return [byte_view(tensor)]
+    array = _array_of(tensor)
+    if array.dtype.hasobject:
+        raise refusal("dtype_real", "inputs", "an input holds Python objects, not numbers")
+    if raw:
+        return [array_bytes(array)]
+    if array.flags.fnc:
+        # ACL reads a Fortran-ordered file in its own way, so the order has to arrive too.
+        return [npy_header(array.shape, array.dtype, fortran_order=True), array_bytes(array.T)]
+    return npy_chunks(array)
+
+
+class Pieces:
+    """Unlike a generator, it can be sent again."""
+
+    def __init__(self, chunks: Chunks) -> None:
+        self._chunks = chunks
+
+    def __iter__(self) -> Iterator[bytes]:
+        for chunk in self._chunks:
+            for start in range(0, len(chunk), _PIECE):
+                yield bytes(chunk[start : start + _PIECE])
+
+
+def file_body(chunks: Chunks, content_type: str = "application/octet-stream") -> Body:
+    """A body that is sent without a copy of the whole."""
+    length = sum(map(len, chunks))
+    content = b"".join(chunks) if length <= _PIECE else Pieces(chunks)
+    return {"content": content, "headers": {"content-type": content_type, "content-length": str(length)}}
+
+
+def form_body(parts: Mapping[str, Chunks]) -> Body:
+    boundary = secrets.token_hex(24)
+    chunks: Chunks = []
+    for name, content in parts.items():
+        header = f'--{boundary}\r\nContent-Disposition: form-data; name="{name.translate(_NAME_ESCAPES)}"\r\n\r\n'
+        chunks += [header.encode(), *content, b"\r\n"]
+    return file_body([*chunks, f"--{boundary}--\r\n".encode()], f"multipart/form-data; boundary={boundary}")
+
+
+def json_body(document: Any) -> Body:
+    return file_body([json_text(document)], "application/json")
+
+
+def inputs_body(inputs: Mapping[str, Tensor | None], call: CallLike) -> Body:
+    text = json_text(call)
+    specs = stated_inputs(json.loads(text)) if isinstance(call, Call | Mapping) else {}
+    files = {name: tensor_file(tensor, is_raw(specs, name)) for name, tensor in inputs.items() if tensor is not None}
+    return form_body({"call": [text], **files})

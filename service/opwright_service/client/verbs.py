@@ -1,0 +1,172 @@
+"""Each verb as a request, and the way to read its answer. Nothing here waits, so both clients share it."""
+
+import json
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+from urllib.parse import quote
+
+import httpx
+from pydantic import BaseModel
+
+from opwright.core.archive import Archive
+from opwright.core.memory import aligned_copy
+from opwright.core.npy import zip_chunks
+from opwright.core.status import OpwrightError, Status
+from opwright.core.tensor import TensorInfo
+from opwright.formats.document import GraphStatus
+from opwright.graph.description import NodeTime
+from opwright.graph.labels import Score
+from opwright.ops.contract import Arrays
+from opwright_service.catalogue import OperatorEntry, OperatorList
+from opwright_service.client.bodies import (
+    Body,
+    CallLike,
+    ModelInputs,
+    Tensor,
+    file_body,
+    form_body,
+    inputs_body,
+    json_body,
+    json_text,
+    tensor_file,
+)
+from opwright_service.errors import MalformedError, NotFoundError
+from opwright_service.models.files import with_labels
+from opwright_service.models.shelf import ModelEntry, ModelList
+from opwright_service.outputs import Computed, Outputs, read_outputs
+from opwright_service.tensors import Description, Inspection
+
+Result = TypeVar("Result")
+Document = TypeVar("Document", bound=BaseModel)
+Verdict = TypeVar("Verdict", bound=Status)
+
+
+def _raise(error: OpwrightError) -> Any:
+    raise error
+
+
+@dataclass(frozen=True)
+class Exchange(Generic[Result]):
+    method: str
+    path: str
+    read: Callable[[httpx.Response], Result]
+    body: Body = field(default_factory=dict)
+    query: dict[str, Any] = field(default_factory=dict)
+    recover: Callable[[OpwrightError], Result] = _raise
+
+
+def _path(kind: str, name: str, verb: str = "") -> str:
+    return f"/v1/{kind}/{quote(name, safe='')}{verb}"
+
+
+def _reader(document: type[Document]) -> Callable[[httpx.Response], Document]:
+    return lambda response: document.model_validate_json(response.content)
+
+
+def outputs_of(response: httpx.Response) -> Outputs:
+    return read_outputs(response.content, json.loads(response.headers["opwright-outputs"]))
+
+
+def _arrays(response: httpx.Response) -> Arrays:
+    return {name: aligned_copy(array) for name, array in outputs_of(response).arrays.items()}
+
+
+def _one_or_all(response: httpx.Response) -> Any:
+    arrays = _arrays(response)
+    return next(iter(arrays.values())) if len(arrays) == 1 else arrays
+
+
+def _verdict(answer: type[Verdict], path: str, document: Any) -> Exchange[Verdict]:
+    """As in the library, a malformed document and an unknown name are verdicts too."""
+
+    def recover(error: OpwrightError) -> Verdict:
+        if not isinstance(error, MalformedError | NotFoundError):
+            raise error
+        return answer(**dict(error.status))
+
+    return replace(Exchange("POST", path, _reader(answer), json_body(document)), recover=recover)
+
+
+def operators() -> Exchange[list[OperatorEntry]]:
+    """Each operator's ports, parameter schema, example and kernels."""
+    return Exchange("GET", "/v1/operators", lambda response: _reader(OperatorList)(response).operators)
+
+
+def validate(operator: str, call: CallLike) -> Exchange[Status]:
+    """Judges a call from metadata alone."""
+    return _verdict(Status, _path("operators", operator, "/validate"), call)
+
+
+def compute(operator: str, call: CallLike = None, /, **inputs: Tensor | None) -> Exchange[Any]:
+    """Runs an operator on inputs given by name. Gives an array, or a dict of several."""
+    return Exchange("POST", _path("operators", operator, "/compute"), _one_or_all, inputs_body(inputs, call))
+
+
+def describe(info: TensorInfo | Mapping[str, Any], axis: int | None = None) -> Exchange[Description]:
+    """Strides, sizes and axes. `axis` is the outermost one that `has_holes` looks at."""
+    query = {} if axis is None else {"axis": axis}
+    return Exchange("POST", "/v1/tensors/describe", _reader(Description), json_body(info), query)
+
+
+def inspect(tensor: Tensor, info: TensorInfo | Mapping[str, Any] | None = None) -> Exchange[Inspection]:
+    """What a file holds, and whether that fits `info`."""
+    body = form_body({"info": [json_text(info)], "file": tensor_file(tensor)})
+    return Exchange("POST", "/v1/tensors/inspect", _reader(Inspection), body)
+
+
+def validate_graph(document: Mapping[str, Any]) -> Exchange[GraphStatus]:
+    """Judges a graph document, and infers every node's outputs."""
+    return _verdict(GraphStatus, "/v1/graphs/validate", document)
+
+
+def models() -> Exchange[list[ModelEntry]]:
+    """The service's models, without their nodes."""
+    return Exchange("GET", "/v1/models", lambda response: _reader(ModelList)(response).models)
+
+
+def get_model(name: str) -> Exchange[ModelEntry]:
+    """A model's inputs, outputs and nodes."""
+    return Exchange("GET", _path("models", name), _reader(ModelEntry))
+
+
+def put_model(name: str, source: str | os.PathLike[str] | bytes, **options: Any) -> Exchange[ModelEntry]:
+    """Stores a file, a folder or a file's bytes, with the options of `opwright.load_model`."""
+    if isinstance(source, str | os.PathLike) and Path(source).is_dir():
+        file = zip_chunks({path: [content] for path, content in Archive.of_folder(Path(source)).items()})
+    else:
+        file = tensor_file(Path(source) if isinstance(source, str) else source)
+    body = form_body({"options": [json_text(with_labels(options, Path()))], "file": file})
+    return Exchange("PUT", _path("models", name), _reader(ModelEntry), body)
+
+
+def delete_model(name: str) -> Exchange[None]:
+    """Removes a model from the store."""
+    return Exchange("DELETE", _path("models", name), lambda response: None)
+
+
+def _run(model: str, inputs: ModelInputs, read: Callable[[httpx.Response], Result], **query: Any) -> Exchange[Result]:
+    body = inputs_body(inputs, None) if isinstance(inputs, Mapping) else file_body(tensor_file(inputs))
+    return Exchange("POST", _path("models", model, "/compute"), read, body, query)
+
+
+def run(model: str, inputs: ModelInputs, outputs: str | Sequence[str] | None = None) -> Exchange[Arrays]:
+    """A stored model's outputs by name. `outputs` picks other tensors: by name, by `#index`, or all with `*`."""
+    return _run(model, inputs, _arrays, outputs=[outputs] if isinstance(outputs, str) else list(outputs or ()))
+
+
+def top(model: str, inputs: ModelInputs, count: int = 5) -> Exchange[list[list[Score]]]:
+    """For each batch item, the best classes."""
+
+    def read(response: httpx.Response) -> list[list[Score]]:
+        answer = _reader(Computed)(response)
+        return answer.batch or ([answer.top] if answer.top else [])
+
+    return _run(model, inputs, read, top=count)
+
+
+def profile(model: str, inputs: ModelInputs) -> Exchange[list[NodeTime]]:
+    """Each node's kernel and time in one run."""
+    return _run(model, inputs, lambda response: _reader(Computed)(response).profile or [], profile=True)
