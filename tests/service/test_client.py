@@ -27,9 +27,10 @@ def scripted(request, monkeypatch):
     def call(answers, verb="models", *arguments, **options):
         def answer(asked):
             call.requests.append(asked)
-            if isinstance(answers[len(call.requests) - 1], Exception):
-                raise answers[len(call.requests) - 1]
-            return answers[len(call.requests) - 1]
+            due = answers[len(call.requests) - 1]
+            if isinstance(due, Exception):
+                raise due
+            return httpx.Response(due.status_code, headers=due.headers, content=due.content)
 
         result = getattr(request.param(transport=httpx.MockTransport(answer), **options), verb)(*arguments)
         return asyncio.run(result) if request.param is AsyncClient else result
