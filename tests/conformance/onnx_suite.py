@@ -24,7 +24,7 @@ MISSES = {
         "and neither does ONNX Runtime."
     ),
     "test_attention_4d_causal_fp16_expanded": (
-        "2 of 192 float16 values differ by two units in the last place, after a chain of float16 operators."
+        "2 of 192 values are two float16 steps off: its Softmax and ours round 14 values differently."
     ),
 }
 

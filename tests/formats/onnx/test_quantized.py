@@ -64,3 +64,33 @@ def test_a_dynamically_quantised_model_is_planned_once(network, monkeypatch):
     monkeypatch.setattr(Trace, "advance", lambda self: pytest.fail("it was planned again"))
     for seed in (1, 2):
         np.testing.assert_allclose(model.run(pictures(seed))["y"], session.run(None, pictures(seed))[0], atol=2e-3)
+
+
+_STORED = "q, s, z = DynamicQuantizeLinear(x)"
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "y = com.microsoft.Gelu(x)",
+        "y = com.microsoft.DynamicQuantizeMatMul(x, w, scales, points, scales)",
+        f"{_STORED}  y = com.microsoft.MatMulIntegerToFloat(q, w, s, scales, z, points, scales)",
+        f"{_STORED}  y = com.microsoft.QGemm <alpha = 0.5> (q, s, z, w, scales, points, bias)",
+        f"{_STORED}  p = QLinearMatMul(q, s, z, w, scales, points, step, z)  y = DequantizeLinear(p, step, z)",
+        f"{_STORED}  c = Less(x, step)  p = com.microsoft.QLinearWhere(c, q, s, z, q, step, z, step, z)"
+        "  y = com.microsoft.DequantizeLinear(p, step, z)",
+    ],
+)
+def test_scales_that_only_a_run_can_tell(nodes):
+    random = np.random.default_rng(0)
+    constants = {
+        "w": random.integers(0, 100, (8, 4), np.uint8),
+        "scales": random.uniform(0.005, 0.01, 4).astype(np.float32),
+        "points": random.integers(40, 60, 4, np.uint8),
+        "bias": random.integers(-999, 999, 4, np.int32),
+        "step": np.array(0.03, np.float32),
+    }
+    model = model_of(f"(float[3,8] x) => (float[] y) {{ {nodes} }}", **constants)
+    inputs = {"x": random.standard_normal((3, 8), np.float32)}
+    ours = opwright.onnx_backend.run_model(model, inputs)[0]
+    np.testing.assert_allclose(ours, session_of(model).run(None, inputs)[0], rtol=1e-5, atol=1e-5)
