@@ -11,6 +11,7 @@ import os
 import re
 import tempfile
 import threading
+import time
 from collections.abc import Callable, Iterator
 from functools import cache, wraps
 from pathlib import Path
@@ -33,6 +34,9 @@ from opwright.cpu.vector.system import pointer_at, words_at
 Choices = ParamSpec("Choices")
 Block = TypeVar("Block", bound=tuple[Any, ...])
 KernelFunction = Callable[[int, int, int], None]
+
+compile_seconds: list[float] = []
+"""One entry for each kernel that this process had to compile."""
 
 Address = Any
 """In an argument block: a Buffer to the planner, and a Pointer to the kernel."""
@@ -124,7 +128,9 @@ class Variant:
             if hashlib.sha256(stored[32:]).digest() == stored[:32]:
                 symbol, _, code = stored[32:].partition(b"\n")
                 return symbol.decode(), code
+        started = time.perf_counter()
         compiled = self._compile()
+        compile_seconds.append(time.perf_counter() - started)
         code = compiled._library.serialize_using_object_code()[2][0]
         body = compiled.native_name.encode() + b"\n" + code
         with contextlib.suppress(OSError):
