@@ -65,7 +65,7 @@ QUERIES = {
     "POST /v1/models/{name}/compute/json": "outputs top profile",
 }
 COMMANDS = {
-    "serve": "--host --port",
+    "serve": "--host --port --workers",
     "validate": "--call --url --json",
     "run": "--call --output -o --top --outputs --profile --options --labels --url --json",
     "inspect": "--info --url --json",

@@ -10,9 +10,9 @@ from pydantic import BaseModel
 from opwright.core.archive import Bytes, byte_view
 from opwright.core.npy import is_npy
 from opwright.core.schema import quote
-from opwright.core.status import SchemaError, Violation
+from opwright.core.settings import settings
+from opwright.core.status import Code, SchemaError, Violation
 
-MAX_DEPTH = 64
 _ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 
 
@@ -38,7 +38,10 @@ def read_json(buffer: Bytes, field: str) -> dict[str, Any]:
         if _ESCAPED_SURROGATE.search(text):
             json.dumps(document, ensure_ascii=False).encode()  # Half a surrogate pair is no text.
     except RecursionError:
-        raise _malformed("json_depth", field, f"{field} is nested more than {MAX_DEPTH} levels deep") from None
+        message = f"{field} is nested more than {settings().max_json_depth} levels deep (OPWRIGHT_MAX_JSON_DEPTH)"
+        raise SchemaError.of(
+            [Violation(rule="json_depth", field=field, message=message)], Code.LIMIT_EXCEEDED
+        ) from None
     except ValueError as error:
         why = "it is an npy file" if is_npy(view) else str(error)[:200] if view else "it is empty"
         raise _malformed("json_syntax", field, f"{field} is not JSON: {why}") from None
@@ -49,7 +52,7 @@ def read_json(buffer: Bytes, field: str) -> dict[str, Any]:
 
 def _is_too_deep(document: Any) -> bool:
     level = [document] if isinstance(document, list | dict) else []
-    for _ in range(MAX_DEPTH):
+    for _ in range(settings().max_json_depth):
         children = (node.values() if isinstance(node, dict) else node for node in level)
         if not (level := [child for group in children for child in group if type(child) in (list, dict)]):
             return False

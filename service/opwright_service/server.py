@@ -1,35 +1,113 @@
-"""The service as a process."""
+"""The service as a process, or as several that share one socket."""
 
+import contextlib
 import ctypes
 import gc
 import logging
+import multiprocessing
+import os
 import platform
+import signal
+import socket
+import sys
+import tempfile
+import threading
+from pathlib import Path
 from typing import Any
 
 import uvicorn
+from uvicorn.supervisors import Multiprocess
 
+from opwright.core.settings import settings as library_settings
+from opwright.core.status import Code, refusal
+from opwright_service.models.shelf import Shelf
+from opwright_service.models.store import Store
+from opwright_service.monitoring.logs import start_logging
 from opwright_service.settings import ServiceSettings
+from opwright_service.web.access import check_exposure
 from opwright_service.web.app import App
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_METRICS_FOLDER = "_OPWRIGHT_METRICS_FOLDER"
+_UVICORN: dict[str, Any] = {
+    "access_log": False,
+    "log_config": None,
+    "proxy_headers": False,
+    "server_header": False,
+    "ws": "none",
+    # Longer than proxies and clients keep an idle connection, so that none is closed just as it is reused.
+    "timeout_keep_alive": 75,
+    "timeout_worker_healthcheck": 60,
+}
 
 
-def keep_freed_pages() -> None:
+def _tune_memory() -> None:
     """Otherwise glibc hands every piece of an upload back to the kernel, and faults the next one in again."""
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_MMAP_THRESHOLD, 4 << 20)
         mallopt(_M_TRIM_THRESHOLD, 32 << 20)
+    gc.freeze()  # What was imported stays, so full collections need not walk it.
 
 
 def run_asgi(app: Any, host: str, port: int) -> None:
-    keep_freed_pages()
-    gc.freeze()  # What was imported stays, so full collections need not walk it.
-    uvicorn.run(app, host=host, port=port, access_log=False, proxy_headers=False, server_header=False, ws="none")
+    """Another application under the service's own server settings, for comparisons."""
+    _tune_memory()
+    uvicorn.run(app, host=host, port=port, **_UVICORN)
+
+
+def _listen(settings: ServiceSettings) -> socket.socket:
+    family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
+    try:
+        listener = socket.create_server((settings.host, settings.port), family=family, backlog=2048)
+    except OSError as error:
+        message = f"cannot listen on {settings.host}, port {settings.port}: {error.strerror}"
+        raise refusal("listen", "OPWRIGHT_PORT", message, code=Code.UNAVAILABLE) from None
+    # Connections inherit this: the kernel drops a client that stops reading its answer, which frees the buffers.
+    with contextlib.suppress(AttributeError, OSError):
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, int(settings.max_idle_seconds * 1000))
+    host = f"[{settings.host}]" if family is socket.AF_INET6 else settings.host
+    logging.getLogger("opwright").info("Listening on http://%s:%d", host, listener.getsockname()[1])
+    return listener
 
 
 def serve(settings: ServiceSettings) -> None:
-    logging.basicConfig(format="%(levelname)s: %(message)s")
-    # A malformed body is the client's to hear of, not the log's.
-    logging.getLogger("python_multipart").setLevel(logging.ERROR)
-    run_asgi(App(settings), settings.host, settings.port)
+    check_exposure(settings)
+    log = start_logging()
+    if settings.workers > 1:
+        _serve_with_workers(settings)
+        return
+    server = uvicorn.Server(uvicorn.Config(App(settings, log), **_UVICORN))
+    # Uvicorn raises the signal again once the work in flight is done. That is a clean end.
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: sys.exit(0))
+    _tune_memory()
+    server.run([_listen(settings)])
+
+
+def _serve_with_workers(settings: ServiceSettings) -> None:
+    Shelf(Store(settings.data_dir), settings.models)  # What would stop every worker is reported here, once.
+    library = library_settings()
+    with tempfile.TemporaryDirectory(prefix="opwright-metrics-") as folder:
+        os.environ |= {
+            _METRICS_FOLDER: folder,
+            "OPWRIGHT_HOST": settings.host,
+            "OPWRIGHT_MEMORY_BYTES": str(library.memory_bytes // settings.workers),
+        }
+        if "threads" not in library.model_fields_set:
+            os.environ["OPWRIGHT_THREADS"] = str(max(library.threads // settings.workers, 1))
+        config = uvicorn.Config(f"{__name__}:worker_app", factory=True, workers=settings.workers, **_UVICORN)
+        Multiprocess(config, sockets=[_listen(settings)]).run()
+
+
+def worker_app() -> App:
+    app = App(ServiceSettings(), start_logging(), Path(os.environ[_METRICS_FOLDER]))
+    threading.Thread(target=_end_with_parent, name="opwright-parent", daemon=True).start()
+    _tune_memory()
+    return app
+
+
+def _end_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os.kill(os.getpid(), signal.SIGTERM)

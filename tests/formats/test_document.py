@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import opwright
-from opwright.graph.form import MOST_NODES
+from opwright.core.settings import settings
 from tests.graph.support import npy_bytes, refused, zipped
 from tests.support import ROOT, assert_refused
 
@@ -89,7 +89,7 @@ def test_validate_describes_every_node():
         (changed(1, outputs={"result": "relu"}), "unknown_output", "INVALID_ARGUMENT", "'result'"),
         ({**DOCUMENT, "outputs": ["score"]}, "unknown_tensor", "INVALID_ARGUMENT", "did you mean 'scores'"),
         ({**DOCUMENT, "version": 2, "new": 1}, "graph_version", "UNSUPPORTED", "version 2"),
-        ({**DOCUMENT, "nodes": [{}] * (MOST_NODES + 1)}, "graph_size", "LIMIT_EXCEEDED", "nodes"),
+        ({**DOCUMENT, "nodes": [{}] * (settings().max_graph_nodes + 1)}, "graph_size", "LIMIT_EXCEEDED", "nodes"),
         ([], "model_type", "INVALID_ARGUMENT", ""),
     ],
 )

@@ -82,9 +82,10 @@ BAD_JSON = {
 @pytest.mark.parametrize("case", BAD_JSON)
 def test_bad_json_is_a_schema_error_on_every_route(http, case):
     text, rule = BAD_JSON[case]
+    code = "LIMIT_EXCEEDED" if rule == "json_depth" else "INVALID_ARGUMENT"
     for path in (VALIDATE, f"{COMPUTE}/json", "/v1/tensors/describe", "/v1/graphs/validate"):
-        assert_error(http.post(path, content=text), 422, rule)
-    assert_error(http.post(COMPUTE, files={"call": text, "input": npy(IMAGE)}), 422, rule, "call")
+        assert_error(http.post(path, content=text), 422, rule, code=code)
+    assert_error(http.post(COMPUTE, files={"call": text, "input": npy(IMAGE)}), 422, rule, "call", code)
 
 
 def test_misspellings_get_a_suggestion(http):

@@ -27,7 +27,7 @@ def upload(pool, body, headers=(), whole=True):
         return pieces.pop(0)
 
     scope = {"headers": [(b"content-length", b"%d" % len(body)), *headers], "query_string": b""}
-    return asyncio.run(read_files(Request(scope, receive, "", ()), pool, ServiceSettings()))
+    return asyncio.run(read_files(Request(dict(scope["headers"]), b"", receive, "", ()), pool, ServiceSettings()))
 
 
 def test_a_buffer_is_lent_again_only_when_no_view_of_it_is_left():

@@ -10,16 +10,17 @@ from numpy.typing import ArrayLike
 
 from opwright.core.call import Convention, TensorSpec
 from opwright.core.dtypes import Array, DType
+from opwright.core.settings import settings
 from opwright.core.status import Code, parse, refusal
 from opwright.core.tensor import TensorInfo
 from opwright.graph.constants import Constants, Recipe, digest
-from opwright.graph.form import MOST_NODES, Tensor
+from opwright.graph.form import Tensor
 from opwright.ops.contract import Arrays, Node
 from opwright.ops.registry import find_operator
 from opwright.ops.resolve import bound_ports, resolve
 from opwright.runtime.selection import run_reference
 
-_MOST_OPERATIONS = 10 * MOST_NODES
+_OPERATIONS_A_NODE = 10
 _MOST_NEEDED_VALUES = 65536
 
 Stated = Mapping[str, Any] | TensorSpec
@@ -135,8 +136,8 @@ class Builder:
         convention: Convention = Convention.ACL,
     ) -> dict[str, Tensor]:
         """Checks a call as `validate` does, adds it to the graph, and gives its outputs by port."""
-        if len(self.emitted) >= _MOST_OPERATIONS:
-            message = f"the graph takes more than {_MOST_OPERATIONS} operations"
+        if len(self.emitted) >= (limit := _OPERATIONS_A_NODE * settings().max_graph_nodes):
+            message = f"the graph takes more than {limit} operations ({_OPERATIONS_A_NODE} x OPWRIGHT_MAX_GRAPH_NODES)"
             raise refusal("graph_size", "nodes", message, code=Code.LIMIT_EXCEEDED)
         declared = find_operator(operator)
         given = {port: tensor for port, tensor in inputs.items() if tensor is not None}

@@ -12,8 +12,6 @@ from opwright.core.tensor import TensorInfo
 if TYPE_CHECKING:
     from opwright.graph.builder import Builder
 
-MOST_NODES = 20_000
-
 
 @dataclass(frozen=True)
 class Tensor:

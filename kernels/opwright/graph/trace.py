@@ -6,11 +6,12 @@ from weakref import WeakValueDictionary
 
 from opwright.core.dtypes import Array
 from opwright.core.schema import quote, suggest
+from opwright.core.settings import settings
 from opwright.core.status import Code, OpwrightError, Violation, refusal
 from opwright.core.tensor import TensorInfo
 from opwright.graph.builder import Builder, Operation, Undecided
 from opwright.graph.constants import Absent, Constants
-from opwright.graph.form import MOST_NODES, Graph, Tensor
+from opwright.graph.form import Graph, Tensor
 
 _MOST_VIOLATIONS = 1000
 # Looking for the nearest name reads every name, so doing it for each of many mistakes would take quadratic time.
@@ -54,9 +55,9 @@ def at_node(error: OpwrightError, index: int, name: str, operator: str) -> Opwri
 
 
 def check_size(nodes: int) -> None:
-    if nodes > MOST_NODES:
-        message = f"the graph has {nodes} nodes, above the limit of {MOST_NODES}"
-        raise refusal("graph_size", "nodes", message, f"at most {MOST_NODES}", nodes, code=Code.LIMIT_EXCEEDED)
+    if nodes > (limit := settings().max_graph_nodes):
+        message = f"the graph has {nodes} nodes, above the limit of {limit} (OPWRIGHT_MAX_GRAPH_NODES)"
+        raise refusal("graph_size", "nodes", message, f"at most {limit}", nodes, code=Code.LIMIT_EXCEEDED)
 
 
 def check_wiring(graph: Graph, problems: Problems) -> None:

@@ -62,13 +62,15 @@ def _exit_on_refusal(as_json: bool = False) -> Iterator[None]:
 def serve(
     host: Annotated[str | None, typer.Option(help="Default: OPWRIGHT_HOST, or 127.0.0.1.")] = None,
     port: Annotated[int | None, typer.Option(min=0, max=65535, help="Default: OPWRIGHT_PORT, or 8000.")] = None,
+    workers: Annotated[int | None, typer.Option(min=1, max=256, help="Default: OPWRIGHT_WORKERS, or 1.")] = None,
 ) -> None:
     """Start the service."""
     with _exit_on_refusal():
         from opwright_service import server
         from opwright_service.settings import ServiceSettings
 
-        flags = {name: value for name, value in (("host", host), ("port", port)) if value is not None}
+        given = {"host": host, "port": port, "workers": workers}
+        flags = {name: value for name, value in given.items() if value is not None}
         server.serve(ServiceSettings().model_copy(update=flags))
 
 

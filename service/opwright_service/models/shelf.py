@@ -2,9 +2,10 @@
 
 import logging
 import threading
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from pathlib import Path
 from typing import NamedTuple
+from weakref import WeakSet
 
 from opwright.core.schema import quote, suggest
 from opwright.core.status import Answer, Code, OpwrightError, Status, parse, refusal
@@ -47,10 +48,13 @@ class Shelf:
 
     def __init__(self, store: Store, read_only: Path | None) -> None:
         store.check_version()
+        store.remove_drafts()
         self._store = store
         self._files = models_in(read_only) if read_only else {}
         self._loaded: dict[str, _Loaded] = {}
         self._locks: dict[str, threading.Lock] = {}
+        self._deleted: WeakSet[Model] = WeakSet()
+        self._writing = threading.Lock()
 
     def names(self) -> list[str]:
         return sorted({*self._files, *self._store.names()})
@@ -70,14 +74,36 @@ class Shelf:
             with self._locks.setdefault(name, threading.Lock()):
                 loaded = self._loaded.get(name)
                 if loaded is None or loaded.stamp != stamp:
+                    self._forget_removed()
                     loaded = self._loaded[name] = _Loaded(stamp, self._load(name))
         if isinstance(loaded.model, Status):
+            if name not in self._files and self._store.stamp(name) is None:
+                raise self._not_found(name)
             raise OpwrightError(loaded.model)
         return loaded.model
+
+    def reserve(self, name: str) -> Callable[[], Model]:
+        """`get` for later, so that a request which is still uploading or waiting outlives a delete."""
+        loaded = self._loaded.get(name)
+
+        def get() -> Model:
+            try:
+                return self.get(name)
+            except OpwrightError:
+                if loaded and isinstance(loaded.model, Model) and loaded.model in self._deleted:
+                    return loaded.model
+                raise
+
+        return get
 
     def _not_found(self, name: str) -> OpwrightError:
         message = f"there is no model {quote(name)}{suggest(name, self.names())}"
         return refusal("unknown_model", "name", message, code=Code.NOT_FOUND)
+
+    def _forget_removed(self) -> None:
+        """Frees the models that another process has deleted."""
+        for name in set(self._loaded) - set(self.names()):
+            self._loaded.pop(name, None)
 
     def _load(self, name: str) -> Model | Status:
         try:
@@ -105,10 +131,12 @@ class Shelf:
     def put(self, name: str, file: memoryview, options: ModelOptions) -> ModelEntry:
         """The model is loaded, run and described before anything is stored."""
         self.check_writable(name)
+        self._store.check_room(name)
         model = open_model(file, options)
         model.warm()
         entry = self._entry(name, model)
-        with self._locks.setdefault(name, threading.Lock()):
+        with self._locks.setdefault(name, threading.Lock()), self._writing:
+            self._store.check_room(name)
             self._loaded[name] = _Loaded(self._store.write(name, file, options), model)
         return entry
 
@@ -116,6 +144,8 @@ class Shelf:
         self.check_writable(name)
         if self._store.stamp(name) is None:
             raise self._not_found(name)
+        if (loaded := self._loaded.get(name)) and isinstance(loaded.model, Model):
+            self._deleted.add(loaded.model)
         self._store.delete(name)
         self._loaded.pop(name, None)
 
@@ -132,5 +162,6 @@ class Shelf:
             try:
                 models.append(self.entry(name).model_copy(update={"nodes": []}))
             except OpwrightError as error:
-                damaged[name] = error.status
+                if error.status.code is not Code.NOT_FOUND:
+                    damaged[name] = error.status
         return ModelList(models=models, damaged=damaged)

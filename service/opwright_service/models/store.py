@@ -7,9 +7,12 @@ Nothing that Opwright derives is stored, so a later release has only to read wha
 One file holds all of a model, so one rename replaces it.
 """
 
+import contextlib
+import fcntl
 import os
 import re
 import tempfile
+import time
 from collections.abc import Hashable
 from pathlib import Path
 
@@ -38,7 +41,8 @@ def check_name(name: str) -> None:
 class Store:
     """Nothing is created until the first model is written."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, most_models: int = 0) -> None:
+        self._most_models = most_models
         self._marker, self._models = folder / "store.json", folder / "models"
 
     def check_version(self) -> None:
@@ -69,11 +73,25 @@ class Store:
             raise refusal("stored_model", "name", f"{field} lacks its file or its options")
         return files["file"], parse(ModelOptions, read_json(files["options.json"], "options"))
 
+    def check_room(self, name: str) -> None:
+        if self.stamp(name) is None and (count := len(self.names())) >= (limit := self._most_models):
+            message = f"the store has {count} models, and its limit is {limit} (OPWRIGHT_MAX_MODELS)"
+            raise refusal("max_models", "name", message, f"at most {limit}", count + 1, code=Code.LIMIT_EXCEEDED)
+
+    def remove_drafts(self) -> None:
+        """Those of writers that died. One that lives holds a lock on its draft from before the first byte."""
+        for path in self._models.glob(".*.partial"):
+            with contextlib.suppress(OSError), path.open("r+b") as draft:
+                if (stat := os.fstat(draft.fileno())).st_size or stat.st_mtime < time.time() - 3600:
+                    fcntl.flock(draft, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    path.unlink()
+
     def write(self, name: str, file: memoryview, options: ModelOptions) -> Hashable:
         """Gives the new stamp. Options that were left out stay out."""
         stated = options.model_dump(mode="json", exclude_unset=True)
         try:
             self._models.mkdir(parents=True, exist_ok=True)
+            self.remove_drafts()
             if not self._marker.exists():
                 _replace(self._marker, [json_bytes({"version": VERSION})])
             return _replace(self._path(name), zip_chunks({"options.json": [json_bytes(stated)], "file": [file]}))
@@ -101,11 +119,16 @@ def _replace(path: Path, chunks: Chunks) -> Hashable:
     descriptor, draft = tempfile.mkstemp(".partial", ".", path.parent)
     try:
         with open(descriptor, "wb") as file:
+            with contextlib.suppress(OSError):  # Where nobody can lock, nobody removes drafts.
+                fcntl.flock(descriptor, fcntl.LOCK_EX)
             file.writelines(chunks)
             file.flush()
+            # The file system's own clock is coarse, and inodes are reused: two versions could get one stamp.
+            with contextlib.suppress(OSError):
+                os.utime(descriptor, ns=(time.time_ns(),) * 2)
             os.fsync(descriptor)
             stamp = _stamp(os.fstat(descriptor))
-        os.replace(draft, path)
+            os.replace(draft, path)
     finally:
         Path(draft).unlink(missing_ok=True)
     _sync(path.parent)

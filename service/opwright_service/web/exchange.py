@@ -9,7 +9,7 @@ from opwright.core.archive import byte_view
 from opwright.core.npy import Chunks
 from opwright.core.schema import quote, suggest
 from opwright.core.status import Code, OpwrightError, SchemaError, Violation
-from opwright_service.documents import json_bytes
+from opwright_service.documents import json_bytes, plain
 
 Message = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Message]]
@@ -27,6 +27,10 @@ HTTP_STATUS = {
     Code.RUNTIME_ERROR: 500,
     Code.UNAVAILABLE: 503,
 }
+_ERROR_HEADERS = {
+    Code.UNAUTHENTICATED: [(b"www-authenticate", b"Bearer")],
+    Code.UNAVAILABLE: [(b"retry-after", b"1")],
+}
 _JOINED_BELOW = 1 << 16
 # An event loop may copy what the socket does not take at once, so it is handed no more than this.
 _LARGEST_WRITE = 1 << 22
@@ -34,7 +38,7 @@ _LONGEST_REMEMBERED_QUERY = 4096
 
 
 class Disconnected(Exception):
-    """The client left before its body was whole."""
+    """The client left before its work began."""
 
 
 def bad_query(rule: str, name: str, message: str) -> SchemaError:
@@ -52,13 +56,14 @@ _remembered_query = lru_cache(256)(_parse_query)
 
 
 class Request:
-    def __init__(self, scope: Message, receive: Receive, name: str, known_query: Collection[str]) -> None:
+    def __init__(
+        self, headers: dict[bytes, bytes], query: bytes, receive: Receive, name: str, known_query: Collection[str]
+    ) -> None:
         self.receive = receive
         self.name = name
         """The operator or model in the path."""
-        self.headers: dict[bytes, bytes] = dict(scope["headers"])
-        text = scope["query_string"]
-        self.query = (_remembered_query if len(text) <= _LONGEST_REMEMBERED_QUERY else _parse_query)(text)
+        self.headers = headers
+        self.query = (_remembered_query if len(query) <= _LONGEST_REMEMBERED_QUERY else _parse_query)(query)
         for key in self.query:
             if key not in known_query:
                 message = f"there is no query parameter {quote(key)} here{suggest(key, known_query)}"
@@ -89,9 +94,13 @@ class Reply(NamedTuple):
     headers: Headers
     status: int = 200
 
-    async def send(self, send: Send) -> None:
-        length = sum(map(len, self.chunks))
-        headers = [*self.headers, (b"content-length", b"%d" % length)]
+    @property
+    def length(self) -> int:
+        return sum(map(len, self.chunks))
+
+    async def send(self, send: Send, more_headers: Headers) -> None:
+        length = self.length
+        headers = [*self.headers, *more_headers, (b"content-length", b"%d" % length)]
         await send({"type": "http.response.start", "status": self.status, "headers": headers})
         if length < _JOINED_BELOW:
             await send({"type": "http.response.body", "body": b"".join(self.chunks)})
@@ -107,5 +116,12 @@ def json_reply(document: Any, status: int = 200, headers: Headers | None = None)
     return Reply([json_bytes(document)], [(b"content-type", JSON), *(headers or ())], status)
 
 
-def error_reply(error: OpwrightError) -> Reply:
-    return json_reply(error.status, 422 if isinstance(error, SchemaError) else HTTP_STATUS[error.status.code])
+def error_reply(error: OpwrightError, for_oip: bool = False) -> Reply:
+    """Clients of the Open Inference Protocol read `error`, and know no 422."""
+    status = error.status
+    headers = list(_ERROR_HEADERS.get(status.code, ()))
+    if any(violation.rule == "max_idle_seconds" for violation in status.violations):
+        headers.append((b"connection", b"close"))
+    if for_oip:
+        return json_reply({"error": status.description, **plain(status)}, HTTP_STATUS[status.code], headers)
+    return json_reply(status, 422 if isinstance(error, SchemaError) else HTTP_STATUS[status.code], headers)

@@ -38,3 +38,10 @@ def _warnings(warnings: Sequence[str]) -> bytes:
 def server_timing(began: float, started: float, ended: float) -> tuple[bytes, bytes]:
     """`read` covers the upload, the wait for a worker and planning."""
     return b"server-timing", b"read;dur=%.3f, compute;dur=%.3f" % (1e3 * (started - began), 1e3 * (ended - started))
+
+
+def compute_seconds(headers: Headers) -> float:
+    """Read back from `server_timing`, which an answer that was computed has last. Otherwise 0."""
+    if headers and headers[-1][0] == b"server-timing":
+        return max(float(headers[-1][1].rpartition(b"=")[2]) / 1e3, 1e-6)
+    return 0

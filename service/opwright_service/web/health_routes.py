@@ -1,6 +1,7 @@
-"""Probes, which never wait for a worker."""
+"""Probes and metrics, which never wait for a worker."""
 
 from opwright.core.status import Code, Status
+from opwright_service.monitoring.metrics import CONTENT_TYPE
 from opwright_service.web.exchange import Reply, Request, json_reply
 from opwright_service.web.service import Route, Service
 
@@ -19,4 +20,9 @@ async def readiness(service: Service, request: Request) -> Reply:
     return _READY if service.ready else _LOADING
 
 
+async def metrics(service: Service, request: Request) -> Reply:
+    return Reply([service.metrics.text()], [(b"content-type", CONTENT_TYPE)])
+
+
+METRICS = Route("GET", "/metrics", metrics)
 ROUTES = [Route("GET", "/healthz", health), Route("GET", "/readyz", readiness)]

@@ -1,11 +1,13 @@
 """Graphs and stored models."""
 
+from collections.abc import Callable
 from functools import partial
 from time import perf_counter
 from typing import Any
 
 from opwright.core.status import Code, Status, parse
 from opwright.formats.loading import check_graph
+from opwright.graph.model import Model
 from opwright.graph.options import ModelOptions
 from opwright_service.documents import plain, read_json
 from opwright_service.models.calls import compute_model
@@ -72,11 +74,17 @@ async def delete_model(service: Service, request: Request) -> Reply:
 
 
 def _run(
-    service: Service, request: Request, began: float, call: Document, files: Files, form: JsonForm | None
+    service: Service,
+    request: Request,
+    find_model: Callable[[], Model],
+    began: float,
+    call: Document,
+    files: Files,
+    form: JsonForm | None,
 ) -> Reply:
     """Without a `form`, the answer is a file, unless the query asks for what only JSON can say."""
     top, profile = request.integer("top"), request.flag("profile")
-    model, started = service.shelf.get(request.name), perf_counter()
+    model, started = find_model(), perf_counter()
     result = compute_model(model, call, files, request.query.get("outputs", ()), profile)
     kernel, outputs = ",".join(result.kernels), Outputs(result.arrays, result.infos)
     headers = [*compute_headers(kernel, result.infos), server_timing(began, started, perf_counter())]
@@ -96,17 +104,19 @@ def _run(
 
 
 async def compute(service: Service, request: Request) -> Reply:
-    began, files = perf_counter(), await service.files(request)
+    began, find_model = perf_counter(), service.shelf.reserve(request.name)
+    files = await service.files(request)
     text = service.take_text(request, files, "call")
-    return await service.work(lambda: _run(service, request, began, document_in(text, "call"), files, None))
+    return await service.work(lambda: _run(service, request, find_model, began, document_in(text, "call"), files, None))
 
 
 async def compute_json(service: Service, request: Request) -> Reply:
-    began, body = perf_counter(), await service.json_body(request)
+    began, find_model = perf_counter(), service.shelf.reserve(request.name)
+    body = await service.json_body(request)
 
     def answer() -> Reply:
         call = read_json(body, "call")
-        return _run(service, request, began, call, Files(), JsonForm.of(call))
+        return _run(service, request, find_model, began, call, Files(), JsonForm.of(call))
 
     return await service.work(answer)
 

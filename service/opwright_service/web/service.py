@@ -1,8 +1,7 @@
 """What all requests share."""
 
-import asyncio
 from collections.abc import Awaitable, Callable, Collection
-from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from opwright.core.lru import Lru
@@ -11,38 +10,40 @@ from opwright.core.status import refusal
 from opwright_service.documents import read_json
 from opwright_service.models.shelf import Shelf
 from opwright_service.models.store import Store
+from opwright_service.monitoring.metrics import Metrics
 from opwright_service.payloads import Document, Files
 from opwright_service.settings import ServiceSettings
+from opwright_service.web.admission import Admission
 from opwright_service.web.buffers import BufferPool
 from opwright_service.web.exchange import Reply, Request
 from opwright_service.web.jobs import Job
-from opwright_service.web.uploads import read_files
+from opwright_service.web.uploads import read_body, read_files
 
 V = TypeVar("V")
 
 
 class Service:
-    def __init__(self, settings: ServiceSettings) -> None:
+    def __init__(self, settings: ServiceSettings, metrics_folder: Path | None = None) -> None:
         self.settings = settings
         self.buffers = BufferPool(settings.spare_buffer_bytes)
-        self.shelf = Shelf(Store(settings.data_dir), settings.models)
+        self.shelf = Shelf(Store(settings.data_dir, settings.max_models), settings.models)
         self.jobs: Lru[Job] = Lru(library_settings().max_plans)
         self.ready = False
-        self._workers = ThreadPoolExecutor(settings.concurrency, "opwright-request")
+        self.metrics = Metrics(metrics_folder)
+        self.admission = Admission(settings, self.metrics)
 
     def work(self, function: Callable[[], V]) -> Awaitable[V]:
         """Whatever may take long, compile or touch the disk runs here, off the event loop."""
-        return asyncio.get_running_loop().run_in_executor(self._workers, function)
+        return self.admission.work(function)
 
     def close(self) -> None:
-        self._workers.shutdown()
+        self.admission.close()
 
     async def files(self, request: Request) -> Files:
         return await read_files(request, self.buffers, self.settings)
 
     async def json_body(self, request: Request) -> memoryview:
-        files = await read_files(request, self.buffers, self.settings, as_json=True)
-        return files.bare[0] if files.bare else memoryview(b"")
+        return await read_body(request, self.buffers, self.settings, "max_json_bytes")
 
     def take_text(self, request: Request, files: Files, name: str) -> bytes:
         """A JSON document that may come as a part or in the query; empty if it did not come."""

@@ -136,9 +136,18 @@ async def _next_piece(request: Request) -> tuple[bytes, bool]:
     return message.get("body", b""), message.get("more_body", False)
 
 
-async def read_files(request: Request, pool: BufferPool, settings: ServiceSettings, as_json: bool = False) -> Files:
+async def read_body(
+    request: Request, pool: BufferPool, settings: ServiceSettings, limit: str = "max_body_bytes"
+) -> memoryview:
+    """The body as it came, whatever its Content-Type. `limit` names a setting."""
+    files = await read_files(request, pool, settings, limit, whole=True)
+    return files.bare[0] if files.bare else memoryview(b"")
+
+
+async def read_files(
+    request: Request, pool: BufferPool, settings: ServiceSettings, limit: str = "max_body_bytes", whole: bool = False
+) -> Files:
     """The parts of a multipart body, or any other body as one file without a name."""
-    limit = "max_json_bytes" if as_json else "max_body_bytes"
     chunked = b"transfer-encoding" in request.headers or b"content-length" not in request.headers
     length = None if chunked else int(request.headers[b"content-length"])
     settings.require_within(limit, length or 0, "body", "the body has {} bytes")
@@ -150,10 +159,10 @@ async def read_files(request: Request, pool: BufferPool, settings: ServiceSettin
     received = len(piece)
     settings.require_within(limit, received, "body", "the body has at least {} bytes")
     content_type = request.headers.get(b"content-type", b"")
-    multipart = content_type[:10].lower() == b"multipart/" and not (as_json or is_npy(piece) or is_zip(piece))
+    multipart = content_type[:10].lower() == b"multipart/" and not (whole or is_npy(piece) or is_zip(piece))
     if not (more or multipart) and received < SMALLEST_POOLED:
         return Files(bare=[memoryview(piece)] if piece else [])
-    if small and (files := _plain_form(piece, content_type, settings.max_parts)):
+    if small and multipart and (files := _plain_form(piece, content_type, settings.max_parts)):
         return files
 
     # A part's own header takes at least half of the gap that aligns it.

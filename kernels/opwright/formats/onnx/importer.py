@@ -11,13 +11,14 @@ from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProt
 
 from opwright.core.dtypes import Array
 from opwright.core.schema import quote
+from opwright.core.settings import settings
 from opwright.core.status import Code, OpwrightError, Violation, parse, refusal
 from opwright.core.tensor import MAX_RANK, TensorInfo
 from opwright.formats.onnx.nodes import Body, checked_attributes, domain_of, find_translator, text, translate
 from opwright.formats.onnx.site import Use, require, unsupported
 from opwright.formats.onnx.table import translators
 from opwright.formats.onnx.tensors import DTYPES, Neighbours, TensorReader, type_name
-from opwright.graph.form import MOST_NODES, Constant, Graph, GraphInput, GraphNode
+from opwright.graph.form import Constant, Graph, GraphInput, GraphNode
 
 _DEEPEST_NESTING = 32
 _FIRST_IR_WITH_DEFAULTS = 4
@@ -97,8 +98,9 @@ class Importer:
         nodes = []
         for index, proto in enumerate(protos):
             self._count += 1
-            if self._count > 5 * MOST_NODES or scope.depth > _DEEPEST_NESTING:
-                message = f"the model has more than {5 * MOST_NODES} nodes, or nests over {_DEEPEST_NESTING} deep"
+            if self._count > (limit := 5 * settings().max_graph_nodes) or scope.depth > _DEEPEST_NESTING:
+                message = f"the model has more than {limit} nodes (5 x OPWRIGHT_MAX_GRAPH_NODES)"
+                message += f", or nests over {_DEEPEST_NESTING} deep"
                 raise refusal("graph_size", "nodes", message, code=Code.LIMIT_EXCEEDED)
             name = scope.prefix + (text(proto.name) or f"{text(proto.op_type)}_{index}")
             try:

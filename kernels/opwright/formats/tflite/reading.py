@@ -11,11 +11,11 @@ import tflite
 from flatbuffers import flexbuffers
 
 from opwright.core.dtypes import Array
+from opwright.core.settings import settings
 from opwright.core.status import Code, refusal
-from opwright.graph.form import MOST_NODES
 from opwright.graph.trace import check_size
 
-_MOST_TENSORS = 5 * MOST_NODES
+_TENSORS_A_NODE = 5
 _DAMAGE = (struct.error, LookupError, ValueError, TypeError, OverflowError, AttributeError)
 # A table without fields, whose accessors give the schema's defaults.
 _EMPTY_TABLE = struct.pack("<HHi", 4, 4, 4)
@@ -173,8 +173,9 @@ class _Reader:
         graph = model.Subgraphs(0)
         self._spend(4 * (graph.TensorsLength() + graph.OperatorsLength()))
         check_size(graph.OperatorsLength())
-        if graph.TensorsLength() > _MOST_TENSORS:
-            message = f"the graph has {graph.TensorsLength()} tensors, above the limit of {_MOST_TENSORS}"
+        if graph.TensorsLength() > (limit := _TENSORS_A_NODE * settings().max_graph_nodes):
+            message = f"the graph has {graph.TensorsLength()} tensors, above the limit of {limit}"
+            message += f" ({_TENSORS_A_NODE} x OPWRIGHT_MAX_GRAPH_NODES)"
             raise refusal("graph_size", "model", message, code=Code.LIMIT_EXCEEDED)
         tensors = [self._tensor(model, graph.Tensors(index)) for index in range(graph.TensorsLength())]
         operators = [self._operator(model, graph.Operators(index)) for index in range(graph.OperatorsLength())]
