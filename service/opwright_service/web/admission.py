@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from opwright.core.status import Code, OpwrightError, refusal
 from opwright_service.monitoring.metrics import BYTES_IN_FLIGHT, QUEUE_LENGTH, Metrics
@@ -147,15 +147,16 @@ class Admission:
         submitted = lane.executor.submit(lambda: parcel.pop()())
         answer, left = asyncio.wrap_future(submitted), asyncio.ensure_future(visit.departure())
         seconds = self.settings.max_queue_seconds
+        either: list[asyncio.Future[Any]] = [answer, left]
         try:
-            await asyncio.wait([answer, left], timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait(either, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
             if submitted.cancel():
                 parcel.clear()
                 raise Disconnected if left.done() else _busy("max_queue_seconds", f"no thread came in {seconds:g} s")
             return await answer
         finally:
             left.cancel()
-            del answer, submitted  # An error's traceback would make a cycle with them.
+            del answer, submitted, either  # An error's traceback would make a cycle with them.
 
     def close(self) -> None:
         self._short.executor.shutdown()
