@@ -33,7 +33,7 @@ def when(condition: Any, action: Callable[[], None]) -> None:
 
 
 def fold_vectors(count: Any, lanes: int, state: Any, step: Callable[[Any, Any, Any], Any]) -> Any:
-    """`state = step(index, part, state)` over `count` elements. `part` is None, or the length of a short last vector."""
+    """`state = step(index, part, state)` over `count` elements. `part` is None, or a short last vector's size."""
     whole, part = count >> (lanes.bit_length() - 1), count & (lanes - 1)
     state = vec.fold(whole, state, lambda index, current: step(index * lanes, None, current))
     return vec.choose(part > 0, lambda: step(whole * lanes, part, state), lambda: state)

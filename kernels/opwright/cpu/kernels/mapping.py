@@ -107,7 +107,9 @@ def map_kernel(
             return rest, *(offset + digit * axis[column] for offset, column in zip(state[1:], columns))
 
         def map_line(line: Any) -> None:
-            _, *starts = vec.fold(args.axis_count - 1, (line, *(vec.constant(DType.INT64, 0) for _ in columns)), add_axis)
+            _, *starts = vec.fold(
+                args.axis_count - 1, (line, *(vec.constant(DType.INT64, 0) for _ in columns)), add_axis
+            )
 
             def map_run(run: Any) -> None:
                 length = vec.where(run == runs - 1, args.last_length, args.length)

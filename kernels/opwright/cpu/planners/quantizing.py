@@ -41,7 +41,9 @@ def _sources(node: Node[Any], plan: Plan, stored: TensorInfo) -> list[Source]:
     else:
         spread = [scale.size if axis == node.params.axis % stored.rank else 1 for axis in range(stored.rank)]
     given = "zero_point" in node.inputs
-    zero_points = Source(Buffer("zero_point"), spread) if given else table_source(plan, np.zeros((), stored.dtype.numpy))
+    zero_points = (
+        Source(Buffer("zero_point"), spread) if given else table_source(plan, np.zeros((), stored.dtype.numpy))
+    )
     return [Source(INPUT, shape), Source(Buffer("scale"), spread), zero_points]
 
 
@@ -52,7 +54,11 @@ def _supports_quantize(node: Node[Any]) -> bool:
 def _plan_quantize(node: Node[Any], plan: Plan) -> None:
     params, sources = node.params, _sources(node, plan, node.output)
     code = kernels.map_quantized(
-        node.input.dtype, _scale_dtype(node), node.output.dtype, params.result_rounding, params.scaling is Scaling.DIVIDE
+        node.input.dtype,
+        _scale_dtype(node),
+        node.output.dtype,
+        params.result_rounding,
+        params.scaling is Scaling.DIVIDE,
     )
     add_map(plan, code, sources[0].shape, sources, cost=_QUANTIZE_COST)
 

@@ -1,0 +1,73 @@
+"""Reductions, softmax, normalisations and data movement against the reference."""
+
+import numpy as np
+import pytest
+
+from tests.cpu.streams import check, quantized, values
+
+SHAPES = [(3, 1, 1), (2, 31, 1), (5, 33, 1), (2, 1000, 1), (2, 5, 3), (1, 9, 17), (2, 3, 1100), (1, 1100, 70)]
+
+
+def tensors(dtype="float32"):
+    rng = np.random.default_rng(3)
+    return [values(rng, shape, dtype, special) for shape in SHAPES for special in (0, 0.02)]
+
+
+def onnx(**params):
+    return {"params": params, "convention": "onnx"}
+
+
+@pytest.mark.parametrize(("kind", "dtype"), [("mean", "float32"), ("l2", "float32"), ("max", "float16")])
+def test_reduce(kind, dtype):
+    for x in tensors(dtype):
+        for axes in ([1], [0, 2], [0, 1, 2]):
+            check("reduce", onnx(kind=kind, axes=axes), "reduce_lines", input=x)
+
+
+@pytest.mark.parametrize("name", ["softmax", "log_softmax"])
+def test_softmax(name):
+    for x in tensors():
+        check(name, onnx(axis=1, beta=0.5), "softmax_lines", absolute=1e-12, input=x)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int8"])
+def test_fixed_point_softmax(dtype):
+    rng = np.random.default_rng(5)
+    for length in (1, 2, 33, 1001, 9000):
+        for scale in (1e-4, 0.02, 0.17, 3.0):
+            x = values(rng, (9, length), dtype)
+            call = {"convention": "tflite", "inputs": {"input": quantized(x, scale, 3)}}
+            check("softmax", call, "softmax_fixed_point", input=x)
+
+
+def test_normalizations():
+    for x in tensors():
+        vector = np.linspace(0.5, 2, x.shape[1], dtype="f4")
+        check("layer_norm", onnx(axes=[1]), "normalize_lines", input=x + 1000, gamma=vector, beta=-vector)
+        check("rms_norm", onnx(axes=[1, 2]), "normalize_lines", input=x)
+        check("l2_normalize", onnx(axis=1), "normalize_lines", input=x)
+        check("batch_norm", onnx(axis=1, activation="relu"), "map_batch_norm", input=x, mean=-vector, variance=vector)
+
+
+@pytest.mark.parametrize(
+    ("name", "params", "kernel"),
+    [
+        ("split", {"axis": 1, "sizes": [1, 5]}, "part_copy"),
+        ("unstack", {"axis": 0}, "part_copy"),
+        ("slice", {"starts": [1, 5, 30], "ends": [3, 0, 2], "steps": [1, -2, -1]}, "slice_copy"),
+        ("reverse", {"axes": [0, 1]}, "slice_copy"),
+        ("tile", {"multiples": [2, 1, 3, 2]}, "repeat_copy"),
+        ("expand", {"shape": [2, 1, 1, 1, 1]}, "repeat_copy"),
+        ("channel_shuffle", {"groups": 2}, "shuffle_copy"),
+        ("pad", {"padding": [[0, 0], [1, 0], [-2, 1], [3, -1]], "value": 7}, "pad_copy"),
+    ],
+)
+def test_moving(name, params, kernel):
+    check(name, onnx(**params), kernel, exact=True, input=values(np.random.default_rng(1), (3, 6, 35, 17)))
+
+
+@pytest.mark.parametrize("name", ["concat", "stack"])
+def test_joining(name):
+    x = values(np.random.default_rng(1), (3, 6, 35))
+    for axis in range(3):
+        check(name, onnx(axis=axis), "join_copy", exact=True, input_0=x, input_1=-x)
