@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 
+from opwright import OpwrightError
+from tests.cpu.harness import run_guarded
 from tests.cpu.streams import check, quantized, values
 
 SHAPES = [(3, 1, 1), (2, 31, 1), (5, 33, 1), (2, 1000, 1), (2, 5, 3), (1, 9, 17), (2, 3, 1100), (1, 1100, 70)]
@@ -71,3 +73,35 @@ def test_joining(name):
     x = values(np.random.default_rng(1), (3, 6, 35))
     for axis in range(3):
         check(name, onnx(axis=axis), "join_copy", exact=True, input_0=x, input_1=-x)
+
+
+@pytest.mark.parametrize("axis", [1, 2])
+def test_groups(axis):
+    for x in tensors():
+        gamma, groups = np.linspace(0.5, 2, x.shape[axis], dtype="f4"), 5 if x.shape[axis] % 5 == 0 else 1
+        check("group_norm", onnx(axis=axis, groups=groups), "normalize_groups", input=x, gamma=gamma, beta=-gamma)
+        check("instance_norm", onnx(axis=axis, gamma=2, beta=1), "normalize_groups", input=x + 100)
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear"])
+def test_resize(mode):
+    for x in tensors():
+        for axes, sizes in (([1, 2], [7, 37]), ([0, 1], [4, 2])):
+            check("resize", onnx(mode=mode, axes=axes, sizes=sizes), f"resize_{mode}", absolute=1e-6, input=abs(x))
+
+
+def test_gather_with_indices_out_of_range():
+    indices = np.array([[0, -1, 2], [4, 2**40, -9]])
+    for x in tensors():
+        for way in ("skip", "clamp"):
+            check("gather", onnx(axis=1, out_of_range=way), "take_rows", exact=True, input=x, indices=indices)
+    with pytest.raises(OpwrightError, match=r"indices\[0, 2\] is 2"):
+        run_guarded("gather", onnx(axis=0), "take_rows", input=np.zeros((2, 5), "f4"), indices=indices)
+
+
+@pytest.mark.parametrize("name", ["argmax", "argmin"])
+def test_extremes_among_equals(name):
+    for x in tensors():
+        for last in (False, True):
+            for rounded in (np.rint(x), np.rint(x / 9)):
+                check(name, onnx(axis=1, last_index=last), "find_extremes", input=rounded)

@@ -47,6 +47,10 @@ class Cursor(NamedTuple):
             return vec.load(vector + self.position, self.lanes, self.part)
         return vec.splat(vector[self.position], self.lanes)
 
+    def positions(self) -> vec.Value:
+        start = vec.splat(self.position, self.lanes)
+        return start + vec.lane_numbers(self.lanes, DType.INT64) if self.column is None else start
+
     def read(self, statistic: Any) -> vec.Value:
         if self.column is None:
             return vec.splat(statistic, self.lanes)

@@ -47,6 +47,34 @@ def reduce_lines(fold: str, source: DType, target: DType, contiguous: bool) -> K
     return inline_kernel(unpack, over_lines(contiguous, algorithm))
 
 
+class ExtremeArgs(NamedTuple):
+    source: Address
+    target: Address
+    geometry: Geometry
+    sign: float
+    """-1 finds the smallest."""
+    position_flip: int
+    """32 ones if the first of equals wins, and 0 if the last does."""
+
+
+@family
+def find_extremes(source: DType, target: DType, contiguous: bool) -> KernelFunction:
+    """The largest of int64 keys, whose high half orders the values and whose low half holds the position."""
+
+    def algorithm(args: ExtremeArgs, line: Row | Tile) -> None:
+        def key(at: Cursor) -> Any:
+            # Adding 0 makes both zeros alike.
+            x = at.load(args.source) * args.sign + 0.0
+            bits = vec.bitcast(x, DType.INT32)
+            rank = vec.where(x != x, 2**31 - 1, bits ^ ((bits >> 31) & (2**31 - 1)))
+            return (vec.convert(rank, DType.INT64) << 32) | (at.positions() ^ args.position_flip)
+
+        (best,) = line.fold(DType.INT64, -(2**63), vec.at_least, key)
+        line.emit(args.target, line.derive(lambda it: (it & (2**32 - 1)) ^ args.position_flip, best))
+
+    return inline_kernel(unpacker(ExtremeArgs, source=source, target=target), over_lines(contiguous, algorithm))
+
+
 class SoftmaxArgs(NamedTuple):
     source: Address
     target: Address

@@ -12,11 +12,13 @@ from opwright.core.tensor import TensorInfo
 from opwright.cpu.kernels import normalizing as kernels
 from opwright.cpu.kernels.elementwise import map_normalized
 from opwright.cpu.kernels.fixed_softmax import FixedSoftmaxArgs, fixed_softmax
+from opwright.cpu.kernels.grouping import GroupArgs, MomentArgs, group_terms, line_moments
 from opwright.cpu.kernels.lines import WIDEST_TILE, Geometry
 from opwright.cpu.kernels.looping import WIDENED
 from opwright.cpu.plan import INPUT, NOWHERE, OUTPUT, Buffer, HostStep, Kernel, Packing, Plan, Step
 from opwright.cpu.planners.broadcasting import Source, add_map, fused, ports
 from opwright.cpu.target import LANES
+from opwright.ops.activations import ActivationFunction
 from opwright.ops.contract import Arrays, Node
 from opwright.ops.normalization.channels import channel_axis
 from opwright.ops.normalization.given_statistics import batch_norm_terms
@@ -70,6 +72,17 @@ def _plan_reduce(node: Node[Any], plan: Plan) -> None:
         arguments = kernels.ReduceArgs(source, target, lines.geometry(False), factor, last and kind == "l2")
         plan.steps.append(lines.step(kernels.reduce_lines(fold, dtype, result.dtype, lines.inner == 1), arguments, 5))
         fold, source, dtype = "sum" if fold in ("l1", "sum_square") else fold, target, result.dtype
+
+
+def _supports_extremes(node: Node[Any]) -> bool:
+    return _on_floats(node) and node.input.shape[node.params.axis] <= 2**32
+
+
+def _plan_extremes(node: Node[Any], plan: Plan) -> None:
+    lines, sign = _Lines.of(node.input.shape, [node.params.axis]), 1.0 if node.operator.name == "argmax" else -1.0
+    flip = 0 if node.params.last_index else 2**32 - 1
+    code = kernels.find_extremes(node.input.dtype, node.output.dtype, lines.inner == 1)
+    plan.steps.append(lines.step(code, kernels.ExtremeArgs(INPUT, OUTPUT, lines.geometry(False), sign, flip), 16))
 
 
 def _plan_softmax(node: Node[Any], plan: Plan) -> None:
@@ -141,16 +154,52 @@ def _plan_batch_norm(node: Node[Any], plan: Plan) -> None:
     add_map(plan, code, shape, [*ports(node, "input"), *sources], constants, cost=12)
 
 
+def _batch_axes(node: Node[Any]) -> int:
+    return int(channel_axis(node) > 0 and (node.params.axis is not None or "N" in node.input.axes))
+
+
+def _supports_groups(node: Node[Any]) -> bool:
+    first_or_last = channel_axis(node) in (_batch_axes(node), node.input.rank - 1)
+    affine = {info.dtype for port, info in node.inputs.items() if port != "input"}
+    return _on_floats(node) and first_or_last and len(affine) <= 1
+
+
+def _plan_groups(node: Node[Any], plan: Plan) -> None:
+    axis, shape, params = channel_axis(node), node.input.shape, node.params
+    batch, channels = math.prod(shape[: _batch_axes(node)]), shape[axis]
+    cells, groups = node.input.size // (batch * channels), getattr(params, "groups", channels)
+    lines = _Lines(batch * channels, cells, 1) if axis == _batch_axes(node) else _Lines(batch, cells, channels)
+    info = TensorInfo(shape=(batch, channels), dtype=DType.FLOAT64)
+    means, factors, offsets = (plan.temporary(name, info) for name in ("means", "factors", "offsets"))
+    moments = MomentArgs(INPUT, lines.geometry(False), means, factors, 1 / cells)
+    plan.steps.append(lines.step(line_moments(node.input.dtype, lines.inner == 1), moments, 10))
+
+    affine = next((given.dtype for port, given in node.inputs.items() if port != "input"), DType.FLOAT32)
+    gamma, beta = (
+        Buffer(port) if port in node.inputs else plan.table(np.full(channels, usual, affine.numpy))
+        for port, usual in (("gamma", 1), ("beta", 0))
+    )
+    numbers = (params.epsilon, getattr(params, "gamma", 1.0), getattr(params, "beta", 0.0))
+    arguments = GroupArgs(means, factors, offsets, gamma, beta, groups, channels // groups, *numbers)
+    plan.steps.append(Step(group_terms(affine), arguments, batch * groups, 10 * info.size))
+
+    terms = [Source(buffer, (lines.outer, 1, lines.inner)) for buffer in (means, factors, offsets)]
+    code = map_normalized(node.input.dtype, DType.FLOAT64, ActivationFunction.IDENTITY)
+    add_map(plan, code, lines, [Source(INPUT, lines), *terms], cost=12)
+
+
 def _supports_softmax(node: Node[Any]) -> bool:
     return _on_floats(node) and 1e-30 < node.params.beta < 1e30
 
 
 KERNELS = [
     Kernel("reduce_lines", ("reduce",), _supports_reduce, _plan_reduce),
+    Kernel("find_extremes", ("argmax", "argmin"), _supports_extremes, _plan_extremes),
     Kernel("softmax_lines", ("softmax", "log_softmax"), _supports_softmax, _plan_softmax),
     Kernel("softmax_fixed_point", ("softmax",), _supports_fixed_softmax, _plan_fixed_softmax),
     Kernel(
         "normalize_lines", ("layer_norm", "rms_norm", "mean_stddev_norm", "l2_normalize"), _supports_norm, _plan_norm
     ),
+    Kernel("normalize_groups", ("instance_norm", "group_norm"), _supports_groups, _plan_groups),
     Kernel("map_batch_norm", ("batch_norm",), _on_floats, _plan_batch_norm),
 ]
