@@ -38,10 +38,9 @@ def check(rng, operator, dtype, params, shapes, channels, channel_axis, depth, l
     call = {"params": {**params, "activation": pick(rng, ["none", "relu", "relu6"])}, "inputs": inputs}
     if operator != "gemm" and rng.random() < 0.7:
         inputs["bias"] = {"shape": [channels], "dtype": dtype if dtype in EPSILON else "int32"}
-    if dtype in EPSILON:
-        if dtype == "float32" and rng.random() < 0.2:
-            call["params"]["activation"] = "hard_swish"
-    else:
+    if dtype in ("float32", "int8") and rng.random() < 0.2:
+        call["params"]["activation"] = "hard_swish"
+    if dtype not in EPSILON:
         inputs[second]["dtype"] = pick(rng, [dtype, "int8"])
         count = channels if channel_axis is not None and rng.random() < 0.5 else 1
         zeros = {port: rng.integers(*DType(inputs[port]["dtype"]).limits, count).tolist() for port in shapes}

@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 
 from opwright.core.dtypes import Array, DType
+from opwright.core.settings import settings
 from opwright.core.tensor import TensorInfo
 from opwright.cpu.kernels.depthwise import MOST_EXACT_TAPS, DepthwiseArgs, depthwise_3x3, depthwise_any
 from opwright.cpu.kernels.product_args import TILE_COLUMNS, Image
 from opwright.cpu.plan import INPUT, OUTPUT, Buffer, HostStep, Kernel, Packing, Plan, Step
 from opwright.cpu.planners import tiling
-from opwright.cpu.planners.output_stage import per_channel, plan_stage
+from opwright.cpu.planners.output_stage import per_channel, plan_stage, with_table_pass
 from opwright.cpu.planners.packing import pack_bias, weight_zero_points
 from opwright.cpu.planners.problem import Problem, Weights, plain_rows
 from opwright.cpu.planners.rearranging import nhwc_view
@@ -28,6 +29,13 @@ from opwright.ops.windows import Slide
 
 # Each phase of a transposed convolution is a step of its own.
 _MOST_PHASES = 256
+
+
+def _supports(node: Node[Any]) -> bool:
+    """The limit on work counts only taps inside the input, which the reference skips to; kernels multiply padding too."""
+    depth = node.inputs["weights"].size // node.output.extent("C")
+    taps_per_cell = depth // math.prod(node.params.strides) if isinstance(node.params, TransposedParams) else depth
+    return tiling.can_multiply(node) and node.output.size * taps_per_cell <= settings().max_work
 
 
 def _is_channels_last(info: TensorInfo) -> bool:
@@ -111,7 +119,7 @@ def _plan_tiles(node: Node[Any], plan: Plan) -> None:
 
 
 def _supports_transposed(node: Node[TransposedParams]) -> bool:
-    return tiling.can_multiply(node) and math.prod(node.params.strides) <= _MOST_PHASES
+    return _supports(node) and math.prod(node.params.strides) <= _MOST_PHASES
 
 
 def _phase_weights(node: Node[TransposedParams], chosen: list[list[int]], weights: Array) -> Array:
@@ -148,7 +156,7 @@ def _is_depthwise(node: Node[Any]) -> bool:
     fixed_zeros = not any(port.endswith("_zero_point") for port in node.inputs)
     # With a vector's worth of filters for each channel, the tiles are full.
     thin = node.output.extent("C") < LANES * node.input.extent("C")
-    return tiling.can_multiply(node) and groups_of(node) == node.input.extent("C") and thin and exact and fixed_zeros
+    return _supports(node) and groups_of(node) == node.input.extent("C") and thin and exact and fixed_zeros
 
 
 def _is_depthwise_3x3(node: Node[Any]) -> bool:
@@ -200,8 +208,13 @@ def _plan_depthwise(node: Node[Any], plan: Plan) -> None:
 
 _PLANAR = ("conv2d", "depthwise_conv2d")
 KERNELS = [
-    Kernel("depthwise_3x3", _PLANAR, _is_depthwise_3x3, _plan_depthwise),
-    Kernel("depthwise_any", _PLANAR, _is_depthwise, _plan_depthwise),
-    Kernel("convolution_tiles", (*_PLANAR, "conv3d"), tiling.can_multiply, _plan_tiles),
-    Kernel("transposed_tiles", ("conv_transpose2d", "conv_transpose3d"), _supports_transposed, _plan_transposed),
+    Kernel("depthwise_3x3", _PLANAR, _is_depthwise_3x3, with_table_pass(_plan_depthwise)),
+    Kernel("depthwise_any", _PLANAR, _is_depthwise, with_table_pass(_plan_depthwise)),
+    Kernel("convolution_tiles", (*_PLANAR, "conv3d"), _supports, with_table_pass(_plan_tiles)),
+    Kernel(
+        "transposed_tiles",
+        ("conv_transpose2d", "conv_transpose3d"),
+        _supports_transposed,
+        with_table_pass(_plan_transposed),
+    ),
 ]

@@ -1,15 +1,20 @@
 """Plans the output stage of a sum of products."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from opwright.core.dtypes import Array, DType
+from opwright.core.dtypes import EIGHT_BIT, Array, DType
 from opwright.cpu.kernels.output_stage import Scaling, Stage, StageArgs
 from opwright.cpu.kernels.product_args import TILE_COLUMNS
-from opwright.cpu.plan import NOWHERE, Buffer, Plan
+from opwright.cpu.kernels.quantizing import map_table
+from opwright.cpu.plan import NOWHERE, OUTPUT, Buffer, Plan
+from opwright.cpu.planners.broadcasting import Source, add_map
+from opwright.cpu.planners.strided import View, add_copy
+from opwright.ops.activation_layer import activation_table
 from opwright.ops.contract import Node
 from opwright.ops.requantization import Requantization, Requantizer, requantizer_of
 
@@ -63,3 +68,18 @@ def _fixed_point_terms(requantizer: Requantizer) -> tuple[Array, Array, Array, A
         return nothing, right, nothing if requantizer.mode is Requantization.TRUNCATE else 1 << right >> 1, nothing
     second = np.maximum(-shift, 0)
     return np.maximum(shift, 0), 31 + second, 2**30 + (1 << second >> 1 << 31), (second > 0) * 2**31
+
+
+def with_table_pass(plan_sums: Callable[[Node[Any], Plan], None]) -> Callable[[Node[Any], Plan], None]:
+    """On 8 bits, an activation that is no clamp is a second pass over the output, as it is in ACL."""
+
+    def plan_both(node: Node[Any], plan: Plan) -> None:
+        plan_sums(node, plan)
+        output, activation = node.output, node.params.activation
+        if output.dtype in EIGHT_BIT and not activation.clamp():
+            sums = plan.temporary("<before activation>", output)
+            add_copy(plan, View.of(OUTPUT, output), View.of(sums, output), 1)
+            code, table = map_table(DType.UINT8, DType.UINT8), activation_table(activation, output, output)
+            add_map(plan, code, output.shape, [Source(sums, output.shape)], table=table, cost=8)
+
+    return plan_both

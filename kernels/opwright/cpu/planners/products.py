@@ -7,13 +7,18 @@ import numpy as np
 
 from opwright.core.dtypes import Array
 from opwright.core.tensor import dense_strides
+from opwright.cpu.kernels.product_args import MATRIX_WORDS
 from opwright.cpu.plan import INPUT, OUTPUT, Buffer, Kernel, Plan
 from opwright.cpu.planners import tiling
+from opwright.cpu.planners.output_stage import with_table_pass
 from opwright.cpu.planners.problem import Problem, Weights, plain_rows
 from opwright.cpu.planners.strided import View, add_permute
+from opwright.cpu.target import LANES
 from opwright.ops.contract import Node
 from opwright.ops.fully_connected import FullyConnectedParams, weight_matrix
 from opwright.ops.products import GemmParams, product_of
+
+_NEGLIGIBLE_BYTES = 16 << 20
 
 
 def _plan_fully_connected(node: Node[FullyConnectedParams], plan: Plan) -> None:
@@ -28,7 +33,7 @@ def _plan_fully_connected(node: Node[FullyConnectedParams], plan: Plan) -> None:
         view = view.unflatten(0, [*map(node.input.extent, trained)]).transpose([*map(trained.index, layout[1:]), 3])
     view = view.unflatten(0, (1, view.shape[0]))
     weights = Weights("weights", 1, lambda w: weight_matrix(node, w)[None], (params.transpose_weights, image), view)
-    source, matrices = plain_rows(node.input.size, rows, depth), np.zeros((1, 5), np.int64)
+    source, matrices = plain_rows(node.input.size, rows, depth), np.zeros((1, MATRIX_WORDS), np.int64)
     problem = Problem(
         "", "input", INPUT, OUTPUT, source, [(0, 0, 0, depth)], rows, columns, columns, matrices, columns, weights
     )
@@ -64,9 +69,18 @@ def _plan_matmul(node: Node[Any], plan: Plan, **extras: Any) -> None:
     tiling.add_product(node, plan, problem, **extras)
 
 
+def _supports_matmul(node: Node[Any]) -> bool:
+    """Each matrix of b is padded to whole vectors and has a row in a table, which must not dwarf a large job."""
+    shape, b = product_of(node), node.inputs["b"]
+    matrices = math.prod(shape.batch) if math.prod(shape.b_batch) > 1 else 1
+    extra = 8 * MATRIX_WORDS * matrices + 4 * (b.size // shape.columns) * (-shape.columns % LANES)
+    job = sum(info.nbytes for info in (*node.inputs.values(), node.output))
+    return tiling.can_multiply(node) and extra <= max(job, _NEGLIGIBLE_BYTES)
+
+
 def _supports_gemm(node: Node[GemmParams]) -> bool:
     c, ranks = node.inputs.get("c"), (node.inputs["a"].rank, node.inputs["b"].rank)
-    return tiling.can_multiply(node) and (c is None or (min(ranks) > 1 and math.prod(c.shape[:-2]) == 1))
+    return _supports_matmul(node) and (c is None or (min(ranks) > 1 and math.prod(c.shape[:-2]) == 1))
 
 
 def _plan_gemm(node: Node[GemmParams], plan: Plan) -> None:
@@ -79,7 +93,7 @@ def _plan_gemm(node: Node[GemmParams], plan: Plan) -> None:
 
 
 KERNELS = [
-    Kernel("product_tiles", ("fully_connected",), tiling.can_multiply, _plan_fully_connected),
-    Kernel("product_tiles", ("matmul",), tiling.can_multiply, _plan_matmul),
+    Kernel("product_tiles", ("fully_connected",), tiling.can_multiply, with_table_pass(_plan_fully_connected)),
+    Kernel("product_tiles", ("matmul",), _supports_matmul, with_table_pass(_plan_matmul)),
     Kernel("product_tiles", ("gemm",), _supports_gemm, _plan_gemm),
 ]

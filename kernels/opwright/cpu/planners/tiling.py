@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from opwright.core.dtypes import Array, DType
+from opwright.core.dtypes import EIGHT_BIT, Array, DType
 from opwright.core.memory import aligned_size
 from opwright.core.settings import settings
 from opwright.cpu import target
@@ -20,6 +20,7 @@ from opwright.cpu.planners.packing import has_weight_zeros, pack_bias, pack_weig
 from opwright.cpu.planners.problem import Problem, ceil_div
 from opwright.cpu.target import LANES
 from opwright.ops.contract import Node
+from opwright.ops.requantization import operands_of
 
 INTEGER_WORD = Word.QUADS if target.VNNI or target.SDOT else Word.PAIRS
 # A panel's block of weights, the next one being fetched, and a block of rows share the second-level cache, which is
@@ -31,10 +32,7 @@ _PANELS_AT_ONCE = 8
 
 
 def can_multiply(node: Node[Any]) -> bool:
-    source = next(node.inputs[port] for port in ("input", "a") if port in node.inputs)
-    if source.dtype.is_float:
-        return source.dtype is not DType.FLOAT64
-    return source.dtype.itemsize == 1 and node.params.activation.clamp() is not None
+    return operands_of(node)[0].dtype in (DType.FLOAT32, DType.FLOAT16, DType.BFLOAT16, *EIGHT_BIT)
 
 
 def _even_blocks(size: int, most: int, unit: int, multiple: int = 1) -> int:

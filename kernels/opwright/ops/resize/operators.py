@@ -30,7 +30,9 @@ def _with_method(params: ResizeParams, convention: Convention) -> ResizeParams:
     if convention is Convention.ONNX:
         rounding = NearestRounding.ROUND_PREFER_FLOOR
     like_pillow = is_pytorch and params.antialias
+    fractional = convention is Convention.ONNX and coordinates is not Coordinates.ALIGN_CORNERS
     return params.replace(
+        fractional_sizes=fractional if params.fractional_sizes is None else params.fractional_sizes,
         mode=mode,
         coordinates=coordinates,
         nearest_rounding=params.nearest_rounding or rounding,
@@ -129,7 +131,6 @@ class Resize(Operator[ResizeParams]):
         params = node.params
         return {
             "float32_positions": False,
-            "fractional_sizes": bool(params.scales) and params.coordinates is Coordinates.ALIGN_CORNERS,
             "area_enlarges_by_nearest": params.mode is Interpolation.AREA and node.output.size > node.input.size,
             "arithmetic": node.input.dtype.is_integer and params.mode is Interpolation.LINEAR,
         }.get(parameter, bool(params.axes))

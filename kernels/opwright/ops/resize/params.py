@@ -72,8 +72,9 @@ class ResizeParams(Params):
     """Left out: round_prefer_floor under onnx; elsewhere floor for asymmetric, else round_prefer_ceil."""
     float32_positions: bool = by_convention(False, pytorch=True, tflite=True)
     """Whether nearest multiplies by a float32 r, which now and then picks the neighbouring cell."""
-    fractional_sizes: bool = by_convention(False, onnx=True)
-    """Whether `out` in the formula of align_corners is in * scale, rather than the whole number of cells."""
+    fractional_sizes: bool | None = None
+    """Whether `out` is in * scale, rather than the whole number of cells, for align_corners, tf_crop_and_resize and
+    antialias. Left out: only under onnx, and there not for align_corners."""
     cubic_a: FiniteFloat | None = None
     """The coefficient of the cubic kernel. Left out: -0.75, but -0.5 with antialias under pytorch."""
     antialias: bool = False

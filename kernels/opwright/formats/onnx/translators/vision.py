@@ -54,7 +54,6 @@ def resize(site: Site) -> Tensor:
         "axes": site.get("axes") or list(range(site[0].rank)),
         "coordinates": coordinates,
         "nearest_rounding": site.get("nearest_mode"),
-        "fractional_sizes": coordinates != "align_corners",
         "cubic_a": site.get("cubic_coeff_a"),
         "antialias": bool(site.get("antialias")) and site.get("mode") != "nearest",
         "exclude_outside": bool(site.get("exclude_outside")),
