@@ -1,0 +1,74 @@
+// The list of operators, and the frame that the Operator and Explain screens share.
+
+import { addressOf } from "./address.js";
+import * as api from "./api.js";
+import { el, failure, fill } from "./dom.js";
+import { Editor } from "./editor.js";
+import { Session } from "./session.js";
+
+const FIRST = "pool2d";
+let entries;
+let session;
+let searched = "";
+
+/** Names that match come before descriptions that do. */
+function found() {
+  const words = searched.toLowerCase().split(/\s+/).filter(Boolean);
+  if (!words.length) return Map.groupBy(entries.toSorted((a, b) => a.family.localeCompare(b.family)), (it) => it.family);
+  const matching = (text) => entries.filter((entry) => words.every((word) => text(entry).toLowerCase().includes(word)));
+  const named = matching((entry) => entry.name).sort((a, b) => a.name.length - b.name.length);
+  const related = matching((entry) => `${entry.name} ${entry.family} ${entry.description}`);
+  return new Map([["By name", named], ["Related", related.filter((entry) => !named.includes(entry))]]);
+}
+
+function sidebar(screen, current) {
+  const listing = el("nav.listing", { ariaLabel: "Operators" });
+  const link = ({ name, description }) =>
+    el("a", { href: addressOf(screen, name), title: description, tabIndex: -1, ariaCurrent: name === current ? "page" : null }, name);
+  const chosen = () => listing.querySelector("[aria-current]") ?? listing.querySelector("a");
+  const list = () => {
+    const groups = [...found()].filter(([, members]) => members.length);
+    const parts = groups.map(([title, members]) => [el("h2", title.replaceAll("_", " ")), members.map(link)]);
+    fill(listing, groups.length ? parts : el("p.muted", "No operator matches."));
+    // One stop for Tab; the arrow keys move within the list.
+    chosen()?.setAttribute("tabindex", "0");
+  };
+  const search = el("input", { type: "search", value: searched, ariaLabel: "Search operators", placeholder: `Search ${entries.length} operators` });
+  search.oninput = () => {
+    searched = search.value;
+    list();
+  };
+  const aside = el("aside.stack", search, listing);
+  aside.onkeydown = (event) => {
+    const stops = [search, ...listing.querySelectorAll("a")];
+    const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
+    if (event.key === "Enter" && event.target === search) stops[1]?.click();
+    if (!step) return;
+    event.preventDefault();
+    stops[stops.indexOf(event.target) + step]?.focus();
+  };
+  list();
+  requestAnimationFrame(() => {
+    const [outer, inner] = [listing, chosen() ?? listing].map((element) => element.getBoundingClientRect());
+    listing.scrollBy(inner.x - outer.x - (outer.width - inner.width) / 2, inner.y - outer.y - outer.height / 3);
+  });
+  return aside;
+}
+
+/** `workOn(editor)` gives what stands beside the form. */
+export async function callScreen(screen, { name, query }, workOn) {
+  entries ??= (await api.json("GET", "v1/operators")).operators;
+  const entry = entries.find((it) => it.name === (name || FIRST));
+  if (!entry) return [sidebar(screen), el("main", failure(new Error(`There is no operator ${name}.`)))];
+  if (session?.entry !== entry) session = new Session(entry);
+  let damaged;
+  try {
+    if (query.call) session.setCall(JSON.parse(query.call));
+  } catch (error) {
+    damaged = failure(new Error(`The call in the address was not used: ${error.message}`));
+  }
+  const editor = new Editor(session);
+  const heading = el("div.row", el("h1", { tabIndex: -1 }, entry.name), el("span.tag", entry.family));
+  const columns = el("div.columns", editor.element, el("div.stack", workOn(editor)));
+  return [sidebar(screen, entry.name), el("main.stack", heading, el("p.muted", entry.description), damaged, columns)];
+}

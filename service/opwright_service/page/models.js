@@ -1,0 +1,161 @@
+// The Models screen: a stored model's layers, its best classes, and any tensor inside it.
+
+import { addressOf, readAddress, remember } from "./address.js";
+import * as api from "./api.js";
+import { button, byteCount, card, download, dropZone, el, empty, failure, fill, notice, stage } from "./dom.js";
+import { sharePlane } from "./operator.js";
+import { copying, curl, literal, pathsOf, python } from "./snippets.js";
+import { summary } from "./tensor.js";
+import { uploadForm } from "./upload.js";
+import { Viewer } from "./viewer.js";
+
+const TOP = 5;
+const COLUMNS = ["#", "Layer", "Operator", "Output", "Kernel", "Time"];
+
+const bar = (fraction) => el("div.bar", { style: { width: `${Math.max(0, Math.min(1, fraction)) * 100}%` } });
+
+function scoreList(scores) {
+  const full = Math.max(1, scores[0]?.score ?? 1);
+  const row = ({ index, label, score }) =>
+    el("li", el("div.row.spread", el("span", label ?? `Class ${index}`), el("code", Number(score).toFixed(4))), bar(score / full));
+  return el("ol.scores", { ariaLabel: "Top classes" }, scores.map(row));
+}
+
+function preview(file) {
+  const picture = el("img.picture", { src: URL.createObjectURL(file), alt: file.name });
+  picture.onload = () => URL.revokeObjectURL(picture.src);
+  picture.onerror = () => picture.remove();
+  return picture;
+}
+
+class ModelView {
+  files = {};
+  times = new Map();
+  results = el("div.stack");
+  inner = el("div.stack");
+  showResults = stage(this.results);
+  showInner = stage(this.inner);
+
+  constructor(entry) {
+    this.entry = entry;
+    this.path = `v1/models/${entry.name}/compute`;
+    this.opened = readAddress().query.tensor;
+    this.total = el("span.muted");
+  }
+
+  get isReady() {
+    return Object.keys(this.entry.inputs).every((name) => this.files[name]);
+  }
+
+  run() {
+    if (!this.isReady) return;
+    const ask = (query) => api.json("POST", `${this.path}?${query}`, api.form(this.files));
+    this.showResults("Running…", async () => {
+      // A model that is no classifier has no top classes. The first run also packs weights, so the second is timed.
+      const scores = await ask(`top=${TOP}`).catch(() => null);
+      this.#showTimes((await ask(`profile=true${scores ? "&top=1" : ""}`)).profile);
+      const pictures = Object.values(this.files).filter((file) => file.type.startsWith("image/"));
+      return [pictures.map(preview), scores ? scoreList(scores.top) : notice("good", "Done", "Open any layer's output.")];
+    });
+    if (this.opened) this.open(this.opened);
+  }
+
+  #showTimes(profile) {
+    const longest = profile.reduce((most, row) => Math.max(most, row.seconds), 0);
+    for (const { index, kernel, seconds } of profile) {
+      const cells = this.times.get(index);
+      cells.kernel.textContent = kernel;
+      fill(cells.time, seconds > 0 && [`${(seconds * 1e6).toFixed(1)} µs`, bar(seconds / longest)]);
+    }
+    this.total.textContent = `${(profile.reduce((sum, row) => sum + row.seconds, 0) * 1e3).toFixed(3)} ms in all`;
+  }
+
+  open(name) {
+    this.opened = name;
+    remember({ tensor: name });
+    for (const it of this.table.querySelectorAll("button")) it.ariaPressed = String(it.title === name);
+    if (!this.isReady) return fill(this.inner, empty(`Drop an input to see ${name}.`));
+    return this.showInner(`Computing ${name}…`, async () => {
+      const answer = await api.compute(`${this.path}?${new URLSearchParams({ outputs: name })}`, this.files);
+      const action = button("Save", () => download(`tensor.${answer.suffix}`, answer.file), "quiet");
+      const viewer = new Viewer(name, Object.values(answer.tensors)[0], { action });
+      sharePlane([viewer]);
+      return viewer.element;
+    });
+  }
+
+  #layer({ index, name, operator, outputs, kernel }) {
+    const cells = { kernel: el("td", kernel), time: el("td.time") };
+    this.times.set(index, cells);
+    const opener = ([tensor, info]) => {
+      const open = () => this.open(tensor)?.then(() => this.inner.scrollIntoView({ block: "nearest" }));
+      return Object.assign(button(summary({ ...info, layout: "" }), open, "quiet"), { title: tensor });
+    };
+    const title = el("td.name", { title: name }, name.length > 24 ? `…${name.slice(-23)}` : name);
+    return el("tr", el("td.muted", index), title, el("td", operator), el("td", Object.entries(outputs).map(opener)), cells.kernel, cells.time);
+  }
+
+  #copying() {
+    const { name, inputs } = this.entry;
+    const names = () => Object.fromEntries(Object.keys(inputs).map((it) => [it, this.files[it]?.name ?? "input.npy"]));
+    const query = () => new URLSearchParams(this.opened ? { outputs: this.opened } : { top: TOP });
+    const verb = () =>
+      this.opened
+        ? `tensors = client.run(${literal(name)}, inputs, ${literal(this.opened)})`
+        : `print(client.top(${literal(name)}, inputs, ${TOP}))`;
+    return copying({
+      curl: () => curl(`${this.path}?${query()}`, { files: names(), output: this.opened && "tensor.npy" }),
+      Python: () => python(`inputs = ${pathsOf(names())}`, verb()),
+    });
+  }
+
+  async #delete() {
+    if (!confirm(`Delete the model ${this.entry.name}?`)) return;
+    await api.json("DELETE", `v1/models/${this.entry.name}`).then(
+      () => (location.hash = addressOf("models")),
+      (error) => fill(this.results, failure(error)),
+    );
+  }
+
+  render() {
+    const { name, format, inputs, nodes, labels, weight_bytes: bytes, read_only: isReadOnly } = this.entry;
+    const input = ([port, info]) => {
+      const take = (file) => {
+        this.files[port] = file;
+        this.run();
+      };
+      return [el("p.muted.mono", `${port}: ${summary(info)}`), dropZone(`File for ${port}`, "Drop a picture or an npy file.", take)];
+    };
+    const head = el("thead", el("tr", COLUMNS.map((title) => el("th", title))));
+    this.table = el("table", head, el("tbody", nodes.map((node) => this.#layer(node))));
+    const facts = [format, `${nodes.length} layers`, `${byteCount(bytes)} of weights`, labels && `${labels} labels`, isReadOnly && "read-only"];
+    const copy = this.#copying();
+    if (this.opened) this.open(this.opened);
+    else fill(this.inner, empty("Choose a layer's output to look inside the model."));
+    return [
+      el(
+        "div.row.spread",
+        el("div.row", el("h1", { tabIndex: -1 }, name), facts.filter(Boolean).map((fact) => el("span.tag", fact))),
+        el("div.row", copy.buttons, !isReadOnly && button("Delete", () => this.#delete())),
+      ),
+      copy.panel,
+      el(
+        "div.columns",
+        el("div.stack", card("Run", Object.entries(inputs).map(input), this.results), this.inner),
+        el("section.card.stack", el("div.row.spread", el("h2", "Layers"), this.total), el("div.layers", this.table)),
+      ),
+    ];
+  }
+}
+
+export async function modelsScreen({ name }) {
+  const { models, damaged = {} } = await api.json("GET", "v1/models");
+  const names = [...models.map((model) => model.name), ...Object.keys(damaged)];
+  const link = (text, target) => el("a", { href: addressOf("models", target), ariaCurrent: target === name ? "page" : null }, text);
+  const stored = names.length ? names.map((it) => link(it, it)) : el("p.tag", "none yet");
+  const listing = el("nav.listing", { ariaLabel: "Models" }, link("+ Upload a model", ""), el("h2", "Stored"), stored);
+  const content = name
+    ? await api.json("GET", `v1/models/${name}`).then((entry) => new ModelView(entry).render(), failure)
+    : [el("h1", { tabIndex: -1 }, "Models"), uploadForm(names)];
+  return [el("aside.stack", listing), el("main.stack", content)];
+}
