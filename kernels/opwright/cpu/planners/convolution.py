@@ -32,7 +32,7 @@ _MOST_PHASES = 256
 
 
 def _supports(node: Node[Any]) -> bool:
-    """The limit on work counts only taps inside the input, which the reference skips to; kernels multiply padding too."""
+    """The limit on work counts only the taps inside the input, but kernels multiply the padding too."""
     depth = node.inputs["weights"].size // node.output.extent("C")
     taps_per_cell = depth // math.prod(node.params.strides) if isinstance(node.params, TransposedParams) else depth
     return tiling.can_multiply(node) and node.output.size * taps_per_cell <= settings().max_work
