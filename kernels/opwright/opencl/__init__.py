@@ -1,0 +1,1 @@
+"""GPU kernels in OpenCL C, and their launches. Only `device` imports pyopencl."""

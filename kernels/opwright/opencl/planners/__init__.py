@@ -1,0 +1,1 @@
+"""Each module lists its `KERNELS`: what they support, and how their launches are planned."""
