@@ -23,6 +23,10 @@ class Settings(BaseSettings):
     """The memory from which the default limits follow."""
     cache_dir: Path = Field(default_factory=_user_cache)
     """Where compiled kernels are kept. If it is not writable, they are compiled again at every start."""
+    opencl_device: str = ""
+    """Part of the name of the OpenCL device or platform to use. Left out: the first GPU, or else the first device."""
+    batch_window_ms: float | None = Field(default=None, ge=0, le=1000)
+    """How long a single item for a model on opencl waits for others to join it. Left out, nothing is batched."""
     max_output_bytes: int = Field(default_factory=lambda known: min(2**31, known["memory_bytes"] // 3), ge=1)
     """The largest total size of one operator's outputs."""
     max_work: int = Field(default=10**12, ge=1)

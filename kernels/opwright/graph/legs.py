@@ -26,8 +26,9 @@ from opwright.ops.contract import Arrays, Infos, Node
 from opwright.ops.registry import find_operator
 from opwright.ops.reshaping import ReshapeParams
 from opwright.runtime.copying import check_out, contiguous
-from opwright.runtime.program import Program, Task
-from opwright.runtime.selection import REFERENCE, VIEW, check_backend, plan_node, run_reference
+from opwright.runtime.offload import make_program, plan_nodes
+from opwright.runtime.program import Task
+from opwright.runtime.selection import REFERENCE, VIEW, check_backend, run_reference
 
 _CONTINUATIONS = 16
 
@@ -68,14 +69,15 @@ class Record:
     infos: Infos = field(default_factory=dict)
 
 
-def plan_operations(graph: Graph, operations: Sequence[Operation], backend: Backend) -> list[Plan]:
-    for operation in operations:
+def plan_operations(graph: Graph, operations: Sequence[Operation], backend: Backend, ends: Infos) -> list[Plan]:
+    """`ends` are the tensors that go in and come out. Under opencl, a node without a kernel runs on the CPU."""
+    for operation in () if backend is Backend.OPENCL else operations:
         try:
             check_backend(operation.node, backend)
         except OpwrightError as error:
             node = graph.nodes[operation.sources[0]]
             raise at_node(error, operation.sources[0], node.name, node.operator) from None
-    return [plan_node(operation.node, backend) for operation in operations]
+    return plan_nodes([it.node for it in operations], backend, sum(info.nbytes for info in ends.values()))
 
 
 def _within(amount: int, setting: str, what: str) -> None:
@@ -120,7 +122,8 @@ class Leg:
         operations = flow.operations
         _within(sum(it.nbytes for it in self.infos.values()), "max_output_bytes", "the outputs would take {} bytes")
         _within(sum(it.node.operator.work(it.node) for it in operations), "max_work", "it would take {} operations")
-        plans = plan_operations(graph, operations, shared.backend)
+        fed = {_inner(it.key): it.info for each in operations for it in each.inputs.values() if it.key in given}
+        plans = plan_operations(graph, operations, shared.backend, fed | self.infos)
         self._works = [Work(operation.sources, plan.kernel) for operation, plan in zip(operations, plans)]
         tasks = [
             Task(
@@ -136,7 +139,7 @@ class Leg:
         constants = {_inner(tensor.key): flow.builder.value(tensor) for tensor in reads if tensor.is_constant}
         packed = dict(shared.packed.items())
         plans += [Plan(VIEW)] * len(self.infos)
-        self.program = Program(tasks, list(self._reads), list(self.infos), constants, packed, plans=plans)
+        self.program = make_program(tasks, list(self._reads), list(self.infos), constants, packed, plans)
         # The Program keeps only this dict's arrays that it uses.
         shared.packed.update(packed)
         packed.clear()

@@ -1,6 +1,6 @@
 """A graph with its weights, checked and ready to run on inputs of any shape that it takes."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -13,8 +13,10 @@ from opwright.core.call import Backend
 from opwright.core.dtypes import Array
 from opwright.core.lru import Lru
 from opwright.core.schema import quote, suggest
+from opwright.core.settings import settings
 from opwright.core.status import Code, OpwrightError, refusal
 from opwright.graph import pictures
+from opwright.graph.batching import BATCHES, Batcher, is_batch_of
 from opwright.graph.builder import Operation
 from opwright.graph.description import UNDECIDED, ModelDescription, NodeDescription, NodeTime, node_times
 from opwright.graph.feeding import match_inputs
@@ -69,6 +71,9 @@ class Model:
         self.outputs: Infos = {name: known[name] for name in graph.outputs if name in known}
         """For inputs of those shapes. One is missing if an input's values decide its shape and the file is silent."""
         self._check_options()
+        window = settings().batch_window_ms if self.options.backend is Backend.OPENCL else None
+        self._batcher = None if window is None else Batcher[Result](window / 1000)
+        self._batchable: Lru[bool] = Lru(_MOST_PLANS)
 
     def _check_options(self) -> None:
         options = self.options
@@ -97,6 +102,42 @@ class Model:
         self, inputs: Inputs, outputs: Selection = None, out: Arrays | None = None, profile: bool = False
     ) -> Result:
         """`run`, with the outputs' descriptions, the kernels, and optionally each node's time."""
+        if self._batcher and not (outputs or out or profile) and isinstance(inputs, Mapping):
+            arrays = {name: np.asarray(value) for name, value in inputs.items()}
+            key = tuple((name, it.shape, it.dtype) for name, it in arrays.items())
+            if self._batchable.get(key, lambda: self._can_batch(arrays)):
+                return self._batcher.submit(arrays, self._compute_batch)
+        return self._compute(inputs, outputs, out, profile)
+
+    def _can_batch(self, arrays: Arrays) -> bool:
+        """Whether these are one item, and every batch of such items is known to keep them apart."""
+
+        def operations(batch: int) -> list[Operation] | None:
+            items = {name: np.broadcast_to(it, (batch, *it.shape[1:])) for name, it in arrays.items()}
+            infos = {name: feed.info for name, feed in match_inputs(self.graph, items).items()}
+            trace = Trace(self.graph, infos, self._shared.folded, self.graph.outputs)
+            if trace.advance() or any(trace.tensors[name].is_constant for name in self.graph.outputs):
+                return None
+            targets = [trace.tensors[name] for name in self.graph.outputs]
+            flow = optimise(trace.builder, targets, frozenset(map(input_key, infos)), self._shared.passes)
+            return flow.operations if all(it.shape[:1] == (batch,) for it in targets) else None
+
+        if not all(it.shape[:1] == (1,) and it.flags.c_contiguous for it in arrays.values()):
+            return False
+        try:
+            alone = operations(1)
+            return bool(alone) and all(is_batch_of(operations(size) or (), size, alone or ()) for size in BATCHES)
+        except OpwrightError:
+            return False
+
+    def _compute_batch(self, arrays: Arrays) -> Callable[[int], Result]:
+        whole = self._compute(arrays, None, None, False)
+        infos = {name: info.replace(shape=(1, *info.shape[1:])) for name, info in whole.infos.items()}
+        return lambda index: Result(
+            {name: array[index : index + 1].copy() for name, array in whole.arrays.items()}, infos, whole.kernels, []
+        )
+
+    def _compute(self, inputs: Inputs, outputs: Selection, out: Arrays | None, profile: bool) -> Result:
         leg, arrays = self._prepare(inputs, outputs)
         record = Record([] if profile else None)
         results = leg.run(arrays, out, record)
@@ -151,7 +192,7 @@ class Model:
 
     def _works(self) -> list[Work]:
         operations = self.operations()
-        plans = plan_operations(self.graph, operations, self.options.backend)
+        plans = plan_operations(self.graph, operations, self.options.backend, self.inputs | self.outputs)
         return [Work(operation.sources, plan.kernel) for operation, plan in zip(operations, plans)]
 
     def describe(self) -> ModelDescription:

@@ -3,10 +3,11 @@
 import importlib
 import threading
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache, cached_property
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -31,9 +32,20 @@ class Memory:
 
     def __init__(self, buffer: Any, nbytes: int) -> None:
         self.buffer, self.nbytes = buffer, nbytes
+        self._parts: WeakValueDictionary[tuple[int, int], Memory] = WeakValueDictionary()
 
-    def part(self, offset: int, nbytes: int) -> "Memory":
-        return Memory(self.buffer.get_sub_region(offset, max(nbytes, 1)), nbytes)
+    def parts(self, extents: Mapping[Hashable, tuple[int, int]]) -> dict[Hashable, "Memory"]:
+        """For each (offset, size). They are valid until `free`."""
+        found = {
+            it: self._parts.get(it) or Memory(self.buffer.get_sub_region(*it), it[1]) for it in set(extents.values())
+        }
+        self._parts.update(found)
+        return {key: found[extent] for key, extent in extents.items()}
+
+    def free(self) -> None:
+        """At once, though idle programs still hold its parts."""
+        for memory in (*self._parts.values(), self):
+            memory.buffer.release()
 
 
 Bound = tuple[Any, tuple[int], tuple[int]]
@@ -85,7 +97,7 @@ class Device:
             try:
                 yield
             except self._cl.Error as error:
-                self._arena, self.arena_number = None, self.arena_number + 1
+                self._drop_arena()
                 said = " ".join(str(error).split())[:600]
                 if any(name in said for name in _OUT_OF_MEMORY):
                     message = f"{self.name} has too little free memory for this call ({said})"
@@ -104,8 +116,15 @@ class Device:
         if self._arena is None or self._arena.nbytes < nbytes:
             # Doubling keeps a series of growing calls from moving it every time.
             room = max(nbytes, min(1 << nbytes.bit_length(), self.most_buffer_bytes, nbytes + (64 << 20)))
-            self._arena, self.arena_number = self.allocate(room), self.arena_number + 1
+            larger = self.allocate(room)
+            self._drop_arena()
+            self._arena = larger
         return self._arena
+
+    def _drop_arena(self) -> None:
+        arena, self._arena, self.arena_number = self._arena, None, self.arena_number + 1
+        if arena:
+            arena.free()
 
     def holding(self, array: Array) -> Memory:
         memory = self.allocate(array.nbytes)

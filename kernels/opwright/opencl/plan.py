@@ -13,13 +13,20 @@ GROUP = 256
 """Work items in a group, unless a launch says otherwise."""
 WIDEST_ACCESS = 16
 """In bytes."""
+MOST_ELEMENTS = 2**31 - 2**16
+"""Kernels count elements in 32 bits, which GPUs do much faster, and may look one tile past the end."""
 
 Defines = dict[str, str | int]
 Sizes = dict[str, int | float | tuple[int, ...]]
 
 _C_TYPES = {
-    **{DType.BOOL: "uchar", DType.UINT8: "uchar", DType.INT8: "char", DType.INT32: "int"},
-    **{DType.FLOAT16: "ushort", DType.FLOAT32: "float", DType.FLOAT64: "double"},
+    DType.BOOL: "uchar",
+    DType.UINT8: "uchar",
+    DType.INT8: "char",
+    DType.INT32: "int",
+    DType.FLOAT16: "ushort",
+    DType.FLOAT32: "float",
+    DType.FLOAT64: "double",
 }
 _RAW_TYPES = {1: "uchar", 2: "ushort", 4: "uint", 8: "uint2", 16: "uint4", 32: "uint8", 64: "uint16"}
 
@@ -35,6 +42,10 @@ class Traits(NamedTuple):
     """NVIDIA's major compute capability; 0 for any other device."""
     least_fixed_work: float = float("inf")
     """From this much work on, a launch is worth a program compiled for its own sizes."""
+
+    @property
+    def has_tensor_cores(self) -> bool:
+        return self.capability >= 8
 
 
 class Launch(NamedTuple):
@@ -57,7 +68,8 @@ class Packing(NamedTuple):
 
     nbytes: int
     source: str
-    launches: Sequence[Launch]
+    launch: Launch
+    """From the source to the buffer."""
     form: Hashable
     """Everything besides the source's values that decides the bytes."""
 

@@ -2,13 +2,11 @@
 
 from typing import Any
 
-from opwright.opencl.plan import Kernel, Plan, Traits
+from opwright.opencl.plan import MOST_ELEMENTS, Kernel, Plan, Traits
 from opwright.opencl.planners import elementwise, moving, pooling, products, resizing, rows
 from opwright.ops.contract import Node
 
 KERNELS = [kernel for module in (moving, pooling, products, elementwise, rows, resizing) for kernel in module.KERNELS]
-# Kernels count elements in 32 bits, which GPUs do much faster, and may look one tile past the end.
-MOST_ELEMENTS = 2**31 - 2**16
 
 
 def choose(node: Node[Any], traits: Traits) -> Kernel | None:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from opwright.core import storage
-from opwright.core.call import Call, Convention, TensorSpec
+from opwright.core.call import Backend, Call, Convention, TensorSpec
 from opwright.core.dtypes import Array, DType
 from opwright.core.memory import aligned_copy
 from opwright.core.status import OpwrightError, Violation, refusal
@@ -17,8 +17,9 @@ from opwright.ops.contract import Arrays, Infos, Operator
 from opwright.ops.resolve import Resolution, bound_ports, resolve
 from opwright.ops.rules import channels_last_by_default
 from opwright.runtime.copying import check_out, contiguous, copy_into
-from opwright.runtime.program import PackedWeights, Program, Task
-from opwright.runtime.selection import REFERENCE, VIEW, check_backend, plan_node, run_reference
+from opwright.runtime.offload import DEVICE_COPY, AnyProgram, gathered_on_device, make_program, plan_nodes
+from opwright.runtime.program import PackedWeights, Task
+from opwright.runtime.selection import REFERENCE, VIEW, check_backend, run_reference
 
 _UNSTATED = TensorSpec.model_construct()
 
@@ -96,7 +97,8 @@ class PlannedCall(CheckedCall):
         if missing := [name for name in node.inputs if name not in payloads and name not in constants]:
             message = f"{operator.name}: no data came for the input {missing[0]!r}"
             raise refusal("missing_input", f"inputs.{missing[0]}", message)
-        self._plan = plan_node(node, call.backend)
+        moved = [*(info for name, info in node.inputs.items() if name not in constants), *node.outputs.values()]
+        [self._plan] = plan_nodes([node], call.backend, sum(info.nbytes for info in moved))
         self._packed = packed
         self._constants = {
             name: contiguous(self.tensor(name, constants[name], stored[name]))
@@ -118,17 +120,17 @@ class PlannedCall(CheckedCall):
         }
         copies = not all(map(storage.is_plain, (*stored.values(), *self.outputs.values())))
         self.kernel = "strided_copy" if self._plan.kernel == VIEW and copies else self._plan.kernel
+        if self._plan.kernel == VIEW and call.backend is Backend.OPENCL:
+            self.kernel = DEVICE_COPY
         self.work: int = operator.work(node) + sum(info.size for info in node.inputs.values())
         self.has_run = False
         """Once it has, running again compiles nothing."""
 
     @cached_property
-    def _program(self) -> Program:
+    def _program(self) -> AnyProgram:
         node = self._node
         task = Task(node, {port: port for port in node.inputs}, {port: port for port in node.outputs})
-        return Program(
-            [task], list(self._inputs), list(node.outputs), self._constants, self._packed, plans=[self._plan]
-        )
+        return make_program([task], list(self._inputs), list(node.outputs), self._constants, self._packed, [self._plan])
 
     def run(self, payloads: Arrays, out: Arrays | None = None) -> Arrays:
         """Each output's payload: the tensor itself, unless the call describes another buffer or axis order."""
@@ -140,6 +142,7 @@ class PlannedCall(CheckedCall):
             self._check_out(out, payloads)
         if self._plan.kernel == VIEW:
             source = (self._constants | tensors)["input"]
+            source = gathered_on_device(source) if self.kernel == DEVICE_COPY else source
             source = aligned_copy(source) if self._constants and not tensors else contiguous(source)
             results = {"output": source.reshape(self._node.output.shape)}
         elif self._plan.kernel == REFERENCE:

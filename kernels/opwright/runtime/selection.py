@@ -12,6 +12,8 @@ import opwright.cpu.planners
 from opwright.core.call import Backend
 from opwright.core.status import Code, refusal
 from opwright.cpu.plan import HostStep, Kernel, Plan
+from opwright.opencl.device import chosen_device
+from opwright.opencl.plan import MOST_ELEMENTS
 from opwright.ops.contract import Arrays, Node
 
 REFERENCE, VIEW, EMPTY = "reference", "view", "empty"
@@ -35,8 +37,13 @@ def kernels_for(operator: str) -> list[Kernel]:
 def check_backend(node: Node[Any], backend: Backend) -> None:
     """Refuses a back end that is named and cannot serve."""
     if backend is Backend.OPENCL:
-        message = f"{node.operator.name}: there is no opencl back end; use auto, cpu or reference"
-        raise refusal("backend_available", "backend", message, actual=backend, code=Code.UNSUPPORTED)
+        from opwright.opencl.selection import choose  # The CPU's start need not pay for these planners.
+
+        traits = chosen_device().traits
+        is_view = node.operator.is_view and node.input.size <= MOST_ELEMENTS
+        if not (is_view or _has_empty_tensor(node) or choose(node, traits)):
+            message = f"{node.operator.name}: no opencl kernel serves this call; with backend auto it runs on the CPU"
+            raise refusal("backend_supports", "backend", message, actual=backend, code=Code.UNSUPPORTED)
     if backend is Backend.CPU and not (node.operator.is_view or _has_empty_tensor(node) or _choose(node)):
         message = f"{node.operator.name}: no cpu kernel serves this call; with backend auto it runs on the reference"
         raise refusal("backend_supports", "backend", message, actual=backend, code=Code.UNSUPPORTED)

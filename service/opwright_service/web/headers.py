@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from opwright.ops.contract import Infos
+from opwright.runtime.device_times import times_since
 from opwright_service.documents import json_bytes, plain
 from opwright_service.web.exchange import Headers
 
@@ -36,8 +37,11 @@ def _warnings(warnings: Sequence[str]) -> bytes:
 
 
 def server_timing(began: float, started: float, ended: float) -> tuple[bytes, bytes]:
-    """`read` covers the upload, the wait for a worker and planning."""
-    return b"server-timing", b"read;dur=%.3f, compute;dur=%.3f" % (1e3 * (started - began), 1e3 * (ended - started))
+    """`read` covers the upload, the wait for a worker and planning. Call it on the thread that computed."""
+    text = b"read;dur=%.3f, compute;dur=%.3f" % (1e3 * (started - began), 1e3 * (ended - started))
+    if times := times_since(started):
+        text += b", upload;dur=%.3f, kernel;dur=%.3f, download;dur=%.3f" % tuple(1e3 * it for it in times)
+    return b"server-timing", text
 
 
 def compute_seconds(headers: Headers) -> float:

@@ -38,8 +38,9 @@ class Job:
 
     @property
     def is_tiny(self) -> bool:
-        """Whether it is known to compile nothing and to end at once."""
-        return self._best_seconds < _MOST_INLINE_SECONDS and self.planned.work <= _MOST_INLINE_WORK
+        """Whether it is known to compile nothing and to end at once. On a device it may have to wait its turn."""
+        quick = self._best_seconds < _MOST_INLINE_SECONDS and self.planned.work <= _MOST_INLINE_WORK
+        return quick and not self.planned.kernel.startswith("opencl")
 
     def run(self, payloads: Arrays, pool: BufferPool) -> tuple[Outputs, Headers]:
         started = perf_counter()

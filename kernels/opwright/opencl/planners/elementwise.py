@@ -23,12 +23,25 @@ _COMPARISONS |= {"less_equal": "<="}
 _BUILT_IN = ("floor", "ceil", "sqrt", "rsqrt", "exp", "log", "erf", "sin", "cos", "tan", "asin", "acos", "atan")
 _FORMULAS = {
     **{name: f"{name}(a)" for name in (*_BUILT_IN, "sinh", "cosh", "tanh", "asinh", "acosh", "atanh")},
-    **{"abs": "fabs(a)", "neg": "-a", "square": "a * a", "round": "rint(a)", "reciprocal": "1 / a"},
-    **{"sign": "isnan(a) ? a : (a > 0) - (a < 0)", "activation": "a", "clip": "a", "cast": "a"},
-    **{"add": "a + b", "sub": "a - b", "mul": "a * b * p.factor", "div": "a / b", "pow": "pow(a, b)"},
-    **{"squared_difference": "(a - b) * (a - b)", "prelu": "a >= 0 ? a : a * b"},
-    **{"maximum": "larger(a, b)", "minimum": "smaller(a, b)"},
-    **{name: f"a {sign} b" for name, sign in _COMPARISONS.items()},
+    "abs": "fabs(a)",
+    "neg": "-a",
+    "square": "a * a",
+    "round": "rint(a)",
+    "reciprocal": "1 / a",
+    "sign": "isnan(a) ? a : (a > 0) - (a < 0)",
+    "activation": "a",
+    "clip": "a",
+    "cast": "a",
+    "add": "a + b",
+    "sub": "a - b",
+    "mul": "a * b * p.factor",
+    "div": "a / b",
+    "pow": "pow(a, b)",
+    "squared_difference": "(a - b) * (a - b)",
+    "prelu": "a >= 0 ? a : a * b",
+    "maximum": "larger(a, b)",
+    "minimum": "smaller(a, b)",
+    **{name: f"(a {sign} b) * p.factor" for name, sign in _COMPARISONS.items()},
 }
 _TABULATED = (*_FORMULAS, "floor_div", "mod", "quantize", "dequantize")
 
@@ -36,7 +49,10 @@ _TABULATED = (*_FORMULAS, "floor_div", "mod", "quantize", "dequantize")
 def activation_terms(activation: Activation) -> tuple[Defines, Sizes]:
     """What activation.cl needs."""
     a, b = bounds if (bounds := activation.clamp()) else activation.constants
-    return {"ACTIVATION": "apply_" + ("clamped" if bounds else activation.function.value)}, {"a": float(a), "b": float(b)}
+    return {"ACTIVATION": "apply_" + ("clamped" if bounds else activation.function.value)}, {
+        "a": float(a),
+        "b": float(b),
+    }
 
 
 def _broadcast_axes(node: Node[Any]) -> list[Axis]:
@@ -71,11 +87,9 @@ def _plan_formula(node: Node[Any], plan: Plan) -> None:
     dtypes = {"A": node.inputs[ports[0]].dtype, "B": node.inputs[ports[1]].dtype, "T": node.output.dtype}
     lanes = lanes_for(max(dtype.itemsize for dtype in dtypes.values()), axes[-1][0])
     defines, sizes = activation_terms(_activation_of(node))
-    formula = _FORMULAS[node.operator.name]
-    # Under acl a true comparison is 255.
-    truth = node.operator.name in _COMPARISONS and node.output.dtype is not DType.BOOL
-    defines |= typed(dtypes, lanes) | {"FORMULA": f"(({formula}) * 255)" if truth else f"({formula})"}
-    sizes |= _map_sizes(axes, lanes) | {"factor": float(getattr(node.params, "scale", 1))}
+    defines |= typed(dtypes, lanes) | {"FORMULA": f"({_FORMULAS[node.operator.name]})"}
+    factor = node.params.true_value if node.output.dtype is DType.UINT8 else getattr(node.params, "scale", 1)
+    sizes |= _map_sizes(axes, lanes) | {"factor": float(factor)}
     plan.add_map("elementwise", "formula", defines, (*ports, "output"), sizes)
 
 

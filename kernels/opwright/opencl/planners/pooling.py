@@ -42,16 +42,24 @@ def _plan(node: Node[PoolParams], plan: Plan) -> None:
     lanes, dtype = lanes_for(source.dtype.itemsize, channels), source.dtype
     counted = [(0, 1), *(counted_range(params, slide) for slide in slides)][-3:]
     sizes: Sizes = {
-        **{"count": output.size // lanes, "packs": channels // lanes, **slide_sizes(slides)},
-        **{"counted_from": tuple(low for low, _ in counted), "counted_to": tuple(high for _, high in counted)},
-        **{"kind": list(PoolKind).index(params.kind), "divides": params.kind is PoolKind.AVG or params.l2_mean},
+        "count": output.size // lanes,
+        "packs": channels // lanes,
+        **slide_sizes(slides),
+        "counted_from": tuple(low for low, _ in counted),
+        "counted_to": tuple(high for _, high in counted),
+        "kind": list(PoolKind).index(params.kind),
+        "divides": params.kind is PoolKind.AVG or params.l2_mean,
         "lowest": -math.inf if dtype.is_float and params.use_inf_as_limit else float(dtype.limits[0]),
     }
     if not dtype.is_float:
         sizes |= {
-            **{"scale": np.float64(source.scale), "output_scale": np.float64(output.scale)},
-            **{"zero": source.zero_point, "output_zero": output.zero_point, "low": dtype.limits[0]},
-            **{"rounding": list(Rounding).index(params.result_rounding), "zero_inside": params.round_with_zero_point},
+            "scale": np.float64(source.scale),
+            "output_scale": np.float64(output.scale),
+            "zero": source.zero_point,
+            "output_zero": output.zero_point,
+            "low": dtype.limits[0],
+            "rounding": list(Rounding).index(params.result_rounding),
+            "zero_inside": params.round_with_zero_point,
             "stored_padding": params.pad_with_stored_zero,
             "same_scale": (source.scale, source.zero_point) == (output.scale, output.zero_point),
         }

@@ -53,7 +53,9 @@ class Problem(NamedTuple):
 
 
 def _plain(source: str, weights: str, rows: int, depth: int, columns: int, matrices: Array) -> Problem:
-    return Problem(source, weights, rows, columns, depth, (Slide(),) * 2, (depth, 0, 0, 0, 1), (columns, 0, 1), matrices)
+    return Problem(
+        source, weights, rows, columns, depth, (Slide(),) * 2, (depth, 0, 0, 0, 1), (columns, 0, 1), matrices
+    )
 
 
 def _weight_axes(node: Node[Any]) -> list[tuple[int, int]]:
@@ -118,7 +120,7 @@ def _supports(node: Node[Any], traits: Traits) -> bool:
 
 
 def _supports_tensor_cores(node: Node[Any], traits: Traits) -> bool:
-    return traits.capability >= 8 and operands_of(node)[0].dtype is DType.FLOAT16 and _supports(node, traits)
+    return traits.has_tensor_cores and operands_of(node)[0].dtype is DType.FLOAT16 and _supports(node, traits)
 
 
 def _plan(node: Node[Any], plan: Plan) -> None:
@@ -128,8 +130,15 @@ def _plan(node: Node[Any], plan: Plan) -> None:
     depth, count = it.channels * math.prod(slide.window for slide in it.slides), len(it.matrices)
     stage = plan_stage(node, plan, int(it.matrices[:, 3].max()) + it.columns)
     sizes: Sizes = {
-        **{"count": it.rows, "columns": it.columns, "depth": depth, "channels": it.channels, **slide_sizes(it.slides)},
-        **{"source": it.source_strides, "target": it.target_strides, "batched": count > 1, **stage.sizes},
+        "count": it.rows,
+        "columns": it.columns,
+        "depth": depth,
+        "channels": it.channels,
+        **slide_sizes(it.slides),
+        "source": it.source_strides,
+        "target": it.target_strides,
+        "batched": count > 1,
+        **stage.sizes,
     }
     file, tile, group, defines = "product", (_TILE, _TILE), 256, Defines()
     if plan.kernel == "opencl_tensor_cores":

@@ -169,9 +169,12 @@ def _plan_local_response(node: Node[Any], plan: Plan) -> None:
     before, strides = (params.size - 1 + params.extra_cell_before) // 2, dense_strides(source.shape)
     sizes: Sizes = {
         **axis_sizes([(source.shape[axis], strides[axis]) for axis in axes], ("size", "stride"), 2),
-        **{"count": source.size, "before": min(before, 2**30), "after": min(params.size - 1 - before, 2**30)},
+        "count": source.size,
+        "before": min(before, 2**30),
+        "after": min(params.size - 1 - before, 2**30),
         "alpha": float(params.alpha / params.size ** len(axes) if params.is_scaled else params.alpha),
-        **{"beta": float(params.beta), "kappa": float(params.kappa)},
+        "beta": float(params.beta),
+        "kappa": float(params.kappa),
     }
     plan.add_map("channels", "local_response", typed({"T": source.dtype}), ("input", "output"), sizes)
 

@@ -82,7 +82,11 @@ def _transposition(copy: Copy, outer: list[Axis], rows: Axis, columns: Axis, fix
     lanes = lanes_for(copy.itemsize, rows[0], columns[0], *starts, *strides)
     sizes: Sizes = {
         **axis_sizes([axis[:3] for axis in outer], ("size", "source", "target"), _MOST_AXES),
-        **{"start": starts, "rows": rows[0], "columns": columns[0], "row_stride": rows[1], "column_stride": columns[2]},
+        "start": starts,
+        "rows": rows[0],
+        "columns": columns[0],
+        "row_stride": rows[1],
+        "column_stride": columns[2],
     }
     defines: Defines = {"T": raw_type(copy.itemsize), "T_BITS": raw_type(lanes * copy.itemsize), "LANES": lanes}
     groups = math.prod(axis[0] for axis in outer) * ceil_div(rows[0], _TILE) * ceil_div(columns[0], _TILE)
@@ -102,5 +106,5 @@ def packed(plan: Plan, port: str, itemsize: int, axes: Sequence[tuple[int, int]]
         return port
     name = f"<packed {port}>"
     launch = copy_launch(plan, Copy(port, name, itemsize, moves))
-    plan.packings[name] = Packing(math.prod(shape) * itemsize, port, [launch], tuple(moves))
+    plan.packings[name] = Packing(math.prod(shape) * itemsize, port, launch, tuple(moves))
     return name

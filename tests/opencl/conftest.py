@@ -1,0 +1,26 @@
+import pytest
+
+import opwright
+from opwright.opencl.device import chosen_device
+from opwright.runtime import calls
+from tests.support import lacking
+
+
+@pytest.fixture(autouse=True)
+def device():
+    try:
+        return chosen_device()
+    except opwright.OpwrightError as error:
+        lacking(f"an OpenCL device ({error})")
+
+
+@pytest.fixture
+def traits(device, monkeypatch):
+    """Changes what planners are told of the device."""
+
+    def change(**changes):
+        monkeypatch.setattr(device, "traits", device.traits._replace(**changes))
+        calls._plans.cache_clear()
+
+    yield change
+    calls._plans.cache_clear()
