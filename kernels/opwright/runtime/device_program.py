@@ -119,7 +119,7 @@ class DeviceProgram:
                     device.finish()
                     packed[key] = memories[1]
                 resident[name] = packed[key]
-        for port in {name for launch in plan.launches for name in launch.buffers}.intersection(task.inputs):
+        for port in (it for it in task.inputs if any(it in launch.buffers for launch in plan.launches)):
             if (root := self._root(task.inputs[port])) in self._constants:
                 if (device, root) not in packed:
                     packed[device, root] = device.holding(self._constants[root])

@@ -119,11 +119,13 @@ def _general_paths() -> Json:
     info = _query("info", _TEXT, "What the file should be, as JSON, when the body is the file.")
     padded = {"shape": [2, 3, 4], "dtype": "float32", "padding": {"top": 1, "right": 2, "bottom": 1, "left": 1}}
     alive, ready = _answer("Status", "It runs."), _answer("Status", "Every model is loaded and warm.")
+    backends = _answer("BackendList", "Each back end, and the OpenCL devices.")
     listing, entry = _answer("OperatorList", "Every operator."), _answer("OperatorEntry", "The operator.")
     described, inspected = _answer("Description", "Strides, sizes and axes."), _answer("Inspection", "The findings.")
     return {
         "/healthz": {"get": _operation("get_health", "health", "Ask whether the process runs", alive, errors=())},
         "/readyz": {"get": _operation("get_readiness", "health", "Ask whether it is ready", ready, errors=("503",))},
+        "/v1/backends": {"get": _operation("list_backends", "health", "List the back ends", backends, errors=())},
         "/v1/operators": {"get": _operation("list_operators", "operators", "List the operators", listing, errors=())},
         "/v1/operators/{operator}": {
             "get": _operation("get_operator", "operators", "Describe an operator", entry, None, operator, ("404",))

@@ -15,6 +15,7 @@ from opwright.graph.options import ModelOptions
 from opwright.ops.contract import Arity, Operator
 from opwright.ops.registry import operators
 from opwright.ops.resolve import bound_ports
+from opwright_service.backends import BackendList
 from opwright_service.catalogue import OperatorList
 from opwright_service.models.shelf import ModelList
 from opwright_service.outputs import Computed
@@ -25,7 +26,7 @@ Json = dict[str, Any]
 FILE: Json = {"type": "string", "format": "binary"}
 _PREFIX = "#/components/schemas/"
 _DOCUMENTS: tuple[type[BaseModel], ...] = (
-    *(Call, Status, Computed, OperatorList),
+    *(Call, Status, Computed, BackendList, OperatorList),
     *(TensorInfo, TensorFields, Description, Inspection),
     *(GraphDocument, GraphStatus, ModelOptions, ModelList),
 )

@@ -23,7 +23,7 @@ class Stage(NamedTuple):
 
 def plan_stage(node: Node[Any], plan: Plan, channels: int, lanes: int = 1) -> Stage:
     source, weights = operands_of(node)
-    bias = next((port for port in ("bias", "c") if port in node.inputs and getattr(node.params, "beta", 1)), None)
+    bias = next((port for port in ("bias", "c") if port in node.inputs and getattr(node.params, "beta", True)), None)
     dtypes = {"A": source.dtype, "B": weights.dtype, "T": node.output.dtype}
     dtypes["BIAS"] = node.inputs[bias].dtype if bias else source.dtype if source.dtype.is_float else DType.INT32
     defines = typed(dtypes, lanes) | {"QUANTIZED": int(not source.dtype.is_float)}
