@@ -6,17 +6,21 @@ from types import ModuleType
 from opwright.core.call import Call
 from opwright.core.status import OpwrightError, Status
 from opwright.core.tensor import TensorInfo
+from opwright.explain.calls import explain
+from opwright.explain.diagnosis import Diagnosis
 from opwright.formats.loading import load_model, validate_graph
 from opwright.graph.model import Model
 from opwright.runtime.calls import compute, prepare, validate
 
 __all__ = [
     "Call",
+    "Diagnosis",
     "Model",
     "OpwrightError",
     "Status",
     "TensorInfo",
     "compute",
+    "explain",
     "load_model",
     "prepare",
     "validate",

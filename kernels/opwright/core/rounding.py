@@ -16,6 +16,13 @@ class Rounding(Choice):
     FLOOR = "floor"
 
 
+class Overflow(Choice):
+    """What becomes of an integer that its type cannot hold."""
+
+    WRAP = "wrap"
+    SATURATE = "saturate"
+
+
 def round_to_integer(values: Array, rounding: Rounding) -> Array:
     """Whole numbers, still in the floating type of `values`."""
     whole: Array

@@ -4,27 +4,13 @@ from typing import Any
 
 from opwright.core.schema import Choice
 from opwright.core.status import Answer
+from opwright.ops.alternatives import CauseKind
 
 
 class Verdict(Choice):
     MATCH = "match"
     EXPLAINED = "explained"
     UNEXPLAINED = "unexplained"
-
-
-class CauseKind(Choice):
-    PARAMETER = "parameter"
-    ACCUMULATOR = "accumulator"
-    ROUNDING = "rounding"
-    OVERFLOW = "overflow"
-    QUANTIZATION = "quantization"
-    WEIGHTS = "weights"
-    BIAS = "bias"
-    ACTIVATION = "activation"
-    LAYOUT = "layout"
-    BYTE_ORDER = "byte_order"
-    DTYPE = "dtype"
-    CHANNEL_ORDER = "channel_order"
 
 
 class Cause(Answer):

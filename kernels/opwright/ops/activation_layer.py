@@ -1,6 +1,8 @@
 """An activation function as an operator of its own."""
 
 import math
+from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -8,7 +10,10 @@ from opwright.core.dtypes import EIGHT_BIT, FLOATS, INTEGERS, Array, DType
 from opwright.core.status import Code
 from opwright.core.tensor import Quantization, TensorInfo
 from opwright.ops.activations import Activation, ActivationFunction
+from opwright.ops.alternatives import Alternative, CauseKind, setting
+from opwright.ops.bounds import Band, Bands, activated
 from opwright.ops.contract import Arrays, Example, Infos, Node, Operator, by_convention
+from opwright.ops.parts import Part, across
 from opwright.ops.quantized import Arithmetic, every_stored_value, quantized_output, real_values, stored_values
 from opwright.ops.registry import register
 from opwright.ops.rules import Rules
@@ -52,6 +57,7 @@ class ActivationLayer(Operator[ActivationParams]):
 
     name = "activation"
     params = ActivationParams
+    settled = ("function",)
     example = Example({"function": "leaky_relu", "a": 0.1}, {"input": {"shape": [2, 8], "dtype": "float32"}})
 
     def infer(self, rules: Rules, params: ActivationParams) -> tuple[ActivationParams, Infos]:
@@ -81,6 +87,23 @@ class ActivationLayer(Operator[ActivationParams]):
             return False
         exact, other = (activation_table(node.params, node.input, node.output, way) for way in Arithmetic)
         return not np.array_equal(exact, other)
+
+    def error_bound(self, node: Node[ActivationParams], inputs: Arrays) -> Bands:
+        if not node.input.dtype.is_float:
+            return {}
+        values = inputs["input"].astype(np.float64)
+        return {"output": activated(node, Band(values, np.zeros_like(values)), node.params)}
+
+    def alternatives(self, node: Node[ActivationParams]) -> Iterator[Alternative]:
+        yield setting(node, "the activation was left out", function="identity")
+        for function in ("relu", "relu6", "gelu", "gelu_tanh", "hard_swish", "silu", "logistic"):
+            usual = setting(node, "another activation was applied", function=function)
+            yield replace(usual, params={"function": function, "a": None, "b": None})
+        a, b = node.params.constants
+        yield setting(node, "a and b were swapped", CauseKind.ACTIVATION, a=b, b=a)
+
+    def part(self, node: Node[ActivationParams], index: tuple[int, ...]) -> Part | None:
+        return across(node, index, range(node.output.rank), node.inputs)
 
 
 register(ActivationLayer())

@@ -1,6 +1,7 @@
 """A residual addition and a folded batch normalisation in one step."""
 
 from opwright.ops.activations import NO_ACTIVATION, FusedActivation
+from opwright.ops.bounds import Bands, estimated
 from opwright.ops.contract import OUTPUT, Arity, Arrays, Example, Infos, Node, Operator, Params, Port
 from opwright.ops.elementwise.base import check_alike
 from opwright.ops.elementwise.fused import activated, with_resolved_activation
@@ -51,6 +52,9 @@ class AddMulAdd(Operator[AddMulAddParams]):
         scaled = (total * real["mul"] + real["add"]).reshape(node.output.shape)
         results = {"output": activated(scaled, node.params.activation, node.output)}
         return results | ({"sum": stored_values(total, node.outputs["sum"])} if node.params.sum else {})
+
+    def error_bound(self, node: Node[AddMulAddParams], inputs: Arrays) -> Bands:
+        return estimated(node, inputs, 8)
 
 
 register(AddMulAdd())

@@ -1,5 +1,7 @@
 """Operators that move square or oblong blocks between the spatial axes and the batch or the channels."""
 
+from collections.abc import Iterator
+from functools import partial
 from typing import Annotated, Any
 
 import numpy as np
@@ -10,7 +12,9 @@ from opwright.core.dtypes import Array
 from opwright.core.schema import Choice, Int, Pairs, Schema, broken
 from opwright.core.status import Code
 from opwright.core.tensor import TensorInfo
+from opwright.ops.alternatives import Alternative, CauseKind, moved_edges, setting, swapped_axes
 from opwright.ops.contract import INPUT, Arrays, Example, Infos, Node, Operator, Params, by_convention, value_port
+from opwright.ops.parts import filled_padding
 from opwright.ops.registry import register
 from opwright.ops.rules import Rules
 
@@ -102,6 +106,30 @@ def _from_nhwc(array: Array, info: TensorInfo) -> Arrays:
     return {"output": (full if info.layout.channels_last else full.transpose(0, 3, 1, 2)).reshape(info.shape)}
 
 
+def _block_slips(node: Node[Any], edges: str, noun: str) -> Iterator[Alternative]:
+    block, pairs = node.params.block_shape, getattr(node.params, edges)
+    phrase, turned = "height and width were swapped", {"height": block.width, "width": block.height}
+    yield setting(node, phrase, block_shape=turned)
+    yield setting(node, phrase, None, block_shape=turned, **{edges: pairs[::-1]})
+    yield from swapped_axes(node, edges)
+    yield from moved_edges(node, edges, noun)
+    # The tensor whose batch holds the blocks: [block row, block column, item].
+    count = max(node.input.extent("N"), node.output.extent("N"))
+    dealt = np.arange(count).reshape(block.height, block.width, count // block.area)
+    for order, phrase in (
+        ((2, 0, 1), "the batch was split item first, not block first"),
+        ((1, 0, 2), "the block's cells were counted column by column"),
+    ):
+        if not np.array_equal(other := dealt.transpose(order).reshape(-1), dealt.reshape(-1)):
+            yield Alternative(CauseKind.PARAMETER, phrase, phrase, reference=partial(_with_batch_order, other))
+
+
+def _with_batch_order(order: Array, node: Node[Any], inputs: Arrays) -> Arrays:
+    if node.input.extent("N") > node.output.extent("N"):
+        return node.operator.reference(node, {"input": inputs["input"][np.argsort(order)]})
+    return {"output": node.operator.reference(node, inputs)["output"][order]}
+
+
 class BatchToSpace(Operator[BatchToSpaceParams]):
     """Interleaves groups of batch items into larger pictures, then crops them."""
 
@@ -147,6 +175,9 @@ class BatchToSpace(Operator[BatchToSpaceParams]):
         x = x.reshape(items, height * block.height, width * block.width, channels)
         return _from_nhwc(x[:, top : top + node.output.extent("H"), left : left + node.output.extent("W")], node.output)
 
+    def alternatives(self, node: Node[BatchToSpaceParams]) -> Iterator[Alternative]:
+        return _block_slips(node, "crops", "the cropping")
+
 
 class SpaceToBatch(Operator[SpaceToBatchParams]):
     """Pads pictures with real zeros, then deals their cells out to a larger batch. The inverse of batch_to_space."""
@@ -189,6 +220,11 @@ class SpaceToBatch(Operator[SpaceToBatchParams]):
         x = x.reshape(x.shape[0], height, block.height, width, block.width, x.shape[3])
         return _from_nhwc(x.transpose(2, 4, 0, 1, 3, 5), node.output)
 
+    def alternatives(self, node: Node[SpaceToBatchParams]) -> Iterator[Alternative]:
+        yield from _block_slips(node, "padding", "the padding")
+        if node.input.zero_point and any(map(any, node.params.padding)):
+            yield filled_padding(node, CauseKind.QUANTIZATION, "the padding held a stored 0, not the zero point", 0)
+
 
 class _DepthOperator(Operator[DepthParams]):
     params = DepthParams
@@ -201,6 +237,10 @@ class _DepthOperator(Operator[DepthParams]):
 
     def matters(self, node: Node[DepthParams], parameter: str) -> bool:
         return node.params.block_size > 1 and min(node.input.extent("C"), node.output.extent("C")) > 1
+
+    def alternatives(self, node: Node[DepthParams]) -> Iterator[Alternative]:
+        other = DepthMode.CRD if node.params.mode is DepthMode.DCR else DepthMode.DCR
+        yield setting(node, "the channels were split in the other order", mode=other)
 
 
 class DepthToSpace(_DepthOperator):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from enum import Enum
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
@@ -17,6 +17,9 @@ from opwright.core.schema import Schema
 from opwright.core.tensor import TensorInfo
 
 if TYPE_CHECKING:
+    from opwright.ops.alternatives import Alternative
+    from opwright.ops.bounds import Bands
+    from opwright.ops.parts import Part
     from opwright.ops.rules import Rules
 
 RESERVED_PORTS = frozenset({"call", "actual", "constants", "out"})
@@ -31,6 +34,7 @@ P = TypeVar("P", bound=Params)
 V = TypeVar("V")
 Infos = dict[str, TensorInfo]
 Arrays = dict[str, Array]
+Steps = list[tuple[str, int | float]]
 
 
 def by_convention(acl: object, *, onnx: object = None, pytorch: object = None, tflite: object = None) -> Any:
@@ -140,6 +144,10 @@ class Operator(Generic[P]):
     """Whether `output` is the bytes of `input` under another shape, so that nothing needs to run."""
     bounded_outputs = False
     """Whether the data decides the outputs' shapes, so that `infer` gives only upper bounds."""
+    derived: tuple[str, ...] = ()
+    """Parameters that `infer` works out from the tensors when they are left out, all together."""
+    settled: tuple[str, ...] = ()
+    """Parameters whose other values explain does not try by itself."""
 
     def infer(self, rules: Rules, params: P) -> tuple[P, Infos]:
         """The shape rule: reports every broken rule, then gives the explicit parameters and the outputs.
@@ -159,6 +167,30 @@ class Operator(Generic[P]):
     def work(self, node: Node[P]) -> int:
         """Roughly how many elementary operations the node takes, for the limit on work."""
         return sum(info.size for info in (*node.inputs.values(), *node.outputs.values()))
+
+    def needs_reference(self, node: Node[P]) -> bool:
+        """Whether the parameters ask for somebody's quirk that no kernel has, so that every kernel declines."""
+        return False
+
+    def error_bound(self, node: Node[P], inputs: Arrays) -> Bands:
+        """The room that float32 arithmetic leaves in each float output. One that is left out must be met exactly."""
+        return {}
+
+    def alternatives(self, node: Node[P]) -> Iterator[Alternative]:
+        """The usual slips, likeliest first. explain adds the other values of each switch, choice and axis."""
+        return iter(())
+
+    def can_change(self, node: Node[P], parameter: str) -> bool:
+        """False if no other value of this parameter can change the node's outputs, which spares explain trying."""
+        return True
+
+    def part(self, node: Node[P], index: tuple[int, ...]) -> Part | None:
+        """A cheap piece of the work that gives the values round this index of the only output."""
+        return None
+
+    def integer_steps(self, node: Node[P], inputs: Arrays, index: tuple[int, ...]) -> Steps:
+        """How one element of an integer `output` comes about."""
+        return []
 
     @property
     def description(self) -> str:

@@ -8,6 +8,7 @@ import numpy as np
 from opwright.core.dtypes import FLOATS, Array
 from opwright.core.rounding import round_to_float
 from opwright.core.schema import Ints
+from opwright.ops.bounds import Bands, estimated
 from opwright.ops.contract import INPUT, Arrays, Example, Infos, Node, Operator, P, Params, value_port
 from opwright.ops.movement.base import check_length, check_rank, distinct_axes
 from opwright.ops.numbers import OneInt
@@ -97,6 +98,9 @@ def _transform(node: Node[Any], inputs: Arrays, axes: Sequence[int], lengths: Se
 class _Fourier(Operator[P]):
     def work(self, node: Node[P]) -> int:
         return node.input.size + 4 * node.output.size * node.output.size.bit_length()
+
+    def error_bound(self, node: Node[P], inputs: Arrays) -> Bands:
+        return estimated(node, inputs, 64)
 
 
 class Fft(_Fourier[FftParams]):

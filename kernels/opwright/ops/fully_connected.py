@@ -1,13 +1,17 @@
 """The fully connected layer."""
 
 import math
+from collections.abc import Iterator
 
 from opwright.core.call import Convention
 from opwright.core.dtypes import Array
 from opwright.core.layouts import Layout
 from opwright.core.schema import Int
 from opwright.core.tensor import TensorInfo
+from opwright.ops.accumulation import is_narrow, matrix_factors
+from opwright.ops.alternatives import Alternative, CauseKind, editing, setting
 from opwright.ops.contract import INPUT, Arrays, Example, Infos, Node, Port, by_convention
+from opwright.ops.parts import Part, first_rows
 from opwright.ops.registry import register
 from opwright.ops.requantization import Requantization, WeightedParams
 from opwright.ops.rules import Rules, channels_last_by_default
@@ -105,6 +109,9 @@ class FullyConnected(WeightedOperator[FullyConnectedParams]):
     def reference(self, node: Node[FullyConnectedParams], inputs: Arrays) -> Arrays:
         matrix = weight_matrix(node, self.centred(node, inputs, "weights"))
         rows = self.centred(node, inputs, "input").reshape(math.prod(node.output.shape[:-1]), len(matrix))
+        if is_narrow(node.params.accumulator):
+            result = self.finish_narrow(node, (len(rows), matrix.shape[1]), matrix_factors(rows, matrix), inputs)
+            return {"output": result.reshape(node.output.shape)}
         return {"output": self.finish(node, rows @ matrix, inputs).reshape(node.output.shape)}
 
     def matters(self, node: Node[FullyConnectedParams], parameter: str) -> bool:
@@ -115,6 +122,24 @@ class FullyConnected(WeightedOperator[FullyConnectedParams]):
 
     def work(self, node: Node[FullyConnectedParams]) -> int:
         return node.output.size * max(node.inputs["weights"].shape[node.params.transpose_weights], 1)
+
+    def alternatives(self, node: Node[FullyConnectedParams]) -> Iterator[Alternative]:
+        params, shape = node.params, node.inputs["weights"].shape
+        if self.matters(node, "weights_trained_layout"):
+            other = Layout.of(2, channels_last=not params.weights_trained_layout.channels_last)
+            yield setting(node, f"the input was flattened in the order {other}", weights_trained_layout=other)
+        phrase = "the weights were transposed"
+        yield setting(node, phrase, transpose_weights=not params.transpose_weights)
+        if min(shape) > 1:
+            phrase = f"the weights' bytes were read as {list(shape[::-1])}, the other way round"
+            yield editing(CauseKind.WEIGHTS, phrase, "weights", lambda weights: weights.reshape(shape[::-1]).T)
+            phrase = f"the weights were laid out as {list(shape[::-1])}, but read as {list(shape)}"
+            yield editing(CauseKind.WEIGHTS, phrase, "weights", lambda weights: weights.T.reshape(shape))
+        yield from super().alternatives(node)
+
+    def part(self, node: Node[FullyConnectedParams], index: tuple[int, ...]) -> Part | None:
+        outer = node.input.rank - (node.params.flattened_axes or 0)
+        return first_rows(node, index, "input") if 0 < outer == node.output.rank - 1 else None
 
 
 register(FullyConnected())

@@ -7,6 +7,7 @@ import numpy as np
 from opwright.core.dtypes import DType
 from opwright.core.schema import Int, Ints
 from opwright.core.tensor import TensorInfo
+from opwright.ops.bounds import Bands, estimated
 from opwright.ops.contract import (
     Arity,
     Arrays,
@@ -135,6 +136,9 @@ class Range(Operator[RangeParams]):
 
     def matters(self, node: Node[RangeParams], parameter: str) -> bool:
         return False
+
+    def error_bound(self, node: Node[RangeParams], inputs: Arrays) -> Bands:
+        return estimated(node, inputs, 4)
 
 
 class OneHot(Operator[OneHotParams]):

@@ -1,5 +1,6 @@
 """Matrix products: matmul and gemm."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -7,8 +8,12 @@ import numpy as np
 from opwright.core.dtypes import FLOATS, Array, DType
 from opwright.core.rounding import round_to_float
 from opwright.core.tensor import TensorInfo
+from opwright.ops.accumulation import is_narrow, matrix_factors
 from opwright.ops.activations import NO_ACTIVATION, FusedActivation, Number
+from opwright.ops.alternatives import Alternative, CauseKind, setting
+from opwright.ops.bounds import Bands, activated, magnitudes, sum_band, wide_results
 from opwright.ops.contract import Arity, Arrays, Example, Infos, Node, Operator, Params, Port
+from opwright.ops.parts import Part, first_rows
 from opwright.ops.registry import register
 from opwright.ops.requantization import WeightedParams
 from opwright.ops.rules import Rules
@@ -84,10 +89,14 @@ def _column_axis(b: TensorInfo, params: Transposes) -> int | None:
     return b.rank - 1 - params.transpose_b if b.rank > 1 else None
 
 
-def _multiply(a: Array, b: Array, params: Transposes) -> Array:
+def _matrices(a: Array, b: Array, params: Transposes) -> tuple[Array, Array]:
     a = a[None] if a.ndim == 1 else a.swapaxes(-1, -2) if params.transpose_a else a
     b = b[:, None] if b.ndim == 1 else b.swapaxes(-1, -2) if params.transpose_b else b
-    return np.asarray(a @ b)
+    return a, b
+
+
+def _multiply(a: Array, b: Array, params: Transposes) -> Array:
+    return np.asarray(np.matmul(*_matrices(a, b, params)))
 
 
 class Matmul(WeightedOperator[MatmulParams]):
@@ -112,11 +121,22 @@ class Matmul(WeightedOperator[MatmulParams]):
 
     def reference(self, node: Node[MatmulParams], inputs: Arrays) -> Arrays:
         b = self.centred(node, inputs, "b", _column_axis(node.inputs["b"], node.params))
+        if is_narrow(node.params.accumulator):
+            product, factors = (
+                product_of(node),
+                matrix_factors(*_matrices(self.centred(node, inputs, "a"), b, node.params)),
+            )
+            result = self.finish_narrow(node, (*product.batch, product.rows, product.columns), factors, inputs)
+            return {"output": result.reshape(node.output.shape)}
         sums = _multiply(self.centred(node, inputs, "a"), b, node.params)
         return {"output": self.finish(node, sums, inputs).reshape(node.output.shape)}
 
     def work(self, node: Node[MatmulParams]) -> int:
         return node.output.size * max(product_of(node).depth, 1)
+
+    def part(self, node: Node[MatmulParams], index: tuple[int, ...]) -> Part | None:
+        by_rows = node.inputs["a"].rank == node.inputs["b"].rank == 2 and not node.params.transpose_a
+        return first_rows(node, index, "a") if by_rows else None
 
 
 class Gemm(Operator[GemmParams]):
@@ -155,6 +175,21 @@ class Gemm(Operator[GemmParams]):
 
     def work(self, node: Node[GemmParams]) -> int:
         return node.output.size * max(product_of(node).depth, 1)
+
+    def error_bound(self, node: Node[GemmParams], inputs: Arrays) -> Bands:
+        params = node.params
+        exact = wide_results(node, inputs, activation=NO_ACTIVATION)["output"]
+        sizes = wide_results(
+            node, magnitudes(inputs), activation=NO_ACTIVATION, alpha=abs(params.alpha), beta=abs(params.beta)
+        )
+        band = sum_band(node, exact, sizes["output"], product_of(node).depth + 1, roundings=3)
+        return {"output": activated(node, band, params.activation)}
+
+    def alternatives(self, node: Node[GemmParams]) -> Iterator[Alternative]:
+        yield setting(node, "alpha was ignored", alpha=1.0)
+        if "c" in node.inputs:
+            yield setting(node, "c was left out", CauseKind.BIAS, beta=0.0)
+            yield setting(node, "beta was ignored", beta=1.0)
 
 
 register(Matmul(), Gemm())

@@ -1,13 +1,17 @@
 """quantize, dequantize and dynamic_quantize."""
 
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from opwright.core.dtypes import FLOATS, INTEGERS, Array, DType
-from opwright.core.rounding import Rounding, round_to_float, round_to_integer, saturate
+from opwright.core.rounding import Overflow, Rounding, round_to_float, round_to_integer, saturate
 from opwright.core.schema import Choice, Int, Ints
 from opwright.core.tensor import UNIT_QUANTIZATION, TensorInfo
+from opwright.ops.alternatives import Alternative, CauseKind, editing, setting
+from opwright.ops.bounds import Bands, float_bands
 from opwright.ops.contract import (
     INPUT,
     OUTPUT,
@@ -19,9 +23,12 @@ from opwright.ops.contract import (
     Operator,
     Params,
     Port,
+    Steps,
     by_convention,
 )
 from opwright.ops.fixed_point import split_multiplier
+from opwright.ops.parts import Part, across
+from opwright.ops.quantized import real_values
 from opwright.ops.registry import register
 from opwright.ops.requantization import Requantization, make_requantizer
 from opwright.ops.rules import Rules
@@ -59,6 +66,7 @@ class QuantizeParams(ScaleParams):
     """For an input that is quantised already."""
     round_with_zero_point: bool = by_convention(True, onnx=False, pytorch=False, tflite=False)
     """For requantization float32: whether the output's zero point is added before rounding. It decides ties."""
+    overflow: Overflow = Overflow.SATURATE
 
 
 def _block_sizes(rules: Rules, params: ScaleParams) -> tuple[int, ...] | None:
@@ -119,7 +127,37 @@ def _quantize(values: Array, scales: Array, points: Array, params: QuantizeParam
     working = np.float64 if values.dtype in (np.float64, np.int32) else np.float32
     values, scales = values.astype(working), scales.astype(working)
     steps = values / scales if params.scaling is Scaling.DIVIDE else values * (1 / scales)
-    return saturate(round_to_integer(np.nan_to_num(steps).astype(np.float64), params.result_rounding) + points, dtype)
+    whole = round_to_integer(np.nan_to_num(steps).astype(np.float64), params.result_rounding) + points
+    return _stored(whole, params, dtype)
+
+
+def _stored(whole: Array, params: QuantizeParams, dtype: DType) -> Array:
+    if params.overflow is Overflow.SATURATE:
+        return saturate(whole, dtype)
+    return np.asarray(np.fmod(whole, 2**32)).astype(np.int64).astype(dtype.numpy)
+
+
+def _scale_slips(node: Node[Any]) -> Iterator[Alternative]:
+    """For scales and zero points that come as inputs."""
+    edits: list[tuple[str, str, Callable[[Array], Array]]] = [
+        ("zero_point", "was ignored", np.zeros_like),
+        ("zero_point", "was one too high", lambda points: points.astype(np.int64) + 1),
+        ("zero_point", "was one too low", lambda points: points.astype(np.int64) - 1),
+        ("zero_point", "had the wrong sign", lambda points: -points.astype(np.int64)),
+        ("scale", "was ignored", np.ones_like),
+        ("scale", "was doubled", lambda scales: scales + scales),
+        ("scale", "was halved", lambda scales: scales / 2),
+        ("scale", "was inverted", np.reciprocal),
+        ("scale", "of the first channel served for all", lambda scales: np.full_like(scales, scales.flat[0])),
+    ]
+    for port, phrase, edit in edits:
+        if port in node.inputs:
+            yield editing(CauseKind.QUANTIZATION, f"the {port.replace('_', ' ')} {phrase}", port, edit)
+
+
+def _scaled_part(node: Node[Any], index: tuple[int, ...]) -> Part | None:
+    one_scale = "scale" not in node.inputs or node.inputs["scale"].size == 1
+    return across(node, index, range(node.input.rank), ["input"]) if one_scale else None
 
 
 class Quantize(Operator[QuantizeParams]):
@@ -171,19 +209,43 @@ class Quantize(Operator[QuantizeParams]):
             return node.input.scale != node.output.scale and (parameter == "requantization" or odd)
         return parameter in ("result_rounding", "scaling")
 
+    def needs_reference(self, node: Node[QuantizeParams]) -> bool:
+        return node.params.overflow is Overflow.WRAP
+
+    def alternatives(self, node: Node[QuantizeParams]) -> Iterator[Alternative]:
+        yield setting(node, "results wrapped round instead of saturating", overflow="wrap")
+        yield from _scale_slips(node)
+
+    def can_change(self, node: Node[QuantizeParams], parameter: str) -> bool:
+        requantizes = node.input.dtype.is_integer and "scale" not in node.inputs
+        unused = ("result_rounding", "scaling") if requantizes else ("requantization", "round_with_zero_point")
+        return parameter not in unused and (parameter != "axis" or "scale" in node.inputs)
+
+    def part(self, node: Node[QuantizeParams], index: tuple[int, ...]) -> Part | None:
+        return _scaled_part(node, index)
+
+    def integer_steps(self, node: Node[QuantizeParams], inputs: Arrays, index: tuple[int, ...]) -> Steps:
+        pair = _scales_and_zero_points(node, inputs, node.output)
+        scale, point = (np.broadcast_to(array, node.output.shape)[index] for array in pair)
+        value = float(real_values(inputs["input"], node.input)[index])
+        unbounded = replace(node, outputs={"output": node.output.replace(dtype=DType.INT32)})
+        whole = int(self.reference(unbounded, inputs)["output"][index])
+        steps: Steps = [("real input", value), ("divided by the scale", float(value / np.float64(scale)))]
+        return [*steps, ("rounded", whole - int(point)), ("with the zero point", whole)]
+
 
 def requantize(node: Node[QuantizeParams], stored: Array) -> Array:
     """`quantize` of a quantised input. Given `every_stored_value`, it makes a lookup table."""
     source, output, mode = node.input, node.output, node.params.requantization
     ratio = np.array(source.scale / output.scale)
-    requantizer = make_requantizer(mode, ratio, split_multiplier(ratio), output.zero_point, output.dtype.limits)
+    requantizer = make_requantizer(mode, ratio, split_multiplier(ratio), output.zero_point, (-(2**62), 2**62))
     if mode is Requantization.FLOAT32 and node.params.round_with_zero_point:
         offset = np.float32(output.zero_point) - np.float32(source.zero_point) * requantizer.scale
         # ACL multiplies and adds in one step, so only the sum is rounded to float32.
         scaled = np.asarray(stored.astype(np.float64) * requantizer.scale + offset).astype(np.float32)
-        return saturate(np.rint(scaled).astype(np.float64), output.dtype)
+        return _stored(np.rint(scaled).astype(np.float64), node.params, output.dtype)
     centred = np.clip(stored.astype(np.int64) - source.zero_point, *DType.INT32.limits)
-    return requantizer.apply(centred).astype(output.dtype.numpy)
+    return _stored(requantizer.apply(centred), node.params, output.dtype)
 
 
 class Dequantize(Operator[ScaleParams]):
@@ -213,6 +275,20 @@ class Dequantize(Operator[ScaleParams]):
         scales, points = _scales_and_zero_points(node, inputs, node.input)
         real = (inputs["input"].astype(np.int64) - points) * scales.astype(np.float64)
         return {"output": round_to_float(real, node.output.dtype)}
+
+    def error_bound(self, node: Node[ScaleParams], inputs: Arrays) -> Bands:
+        scales, points = _scales_and_zero_points(node, inputs, node.input)
+        sizes = (np.abs(inputs["input"].astype(np.float64)) + np.abs(points)) * np.abs(scales.astype(np.float64))
+        return float_bands(node, inputs, lambda port, exact: sizes + np.abs(exact))
+
+    def alternatives(self, node: Node[ScaleParams]) -> Iterator[Alternative]:
+        return _scale_slips(node)
+
+    def can_change(self, node: Node[ScaleParams], parameter: str) -> bool:
+        return "scale" in node.inputs
+
+    def part(self, node: Node[ScaleParams], index: tuple[int, ...]) -> Part | None:
+        return _scaled_part(node, index)
 
 
 class DynamicQuantizeParams(Params):

@@ -7,6 +7,7 @@ import numpy as np
 from opwright.core.dtypes import Array, DType
 from opwright.core.schema import Choice, Int, Ints
 from opwright.core.tensor import TensorInfo
+from opwright.ops.bounds import FUNCTION_ROUNDINGS, Bands, float_bands, magnitudes, sum_band, wide_results
 from opwright.ops.contract import INPUT, Arrays, Example, Infos, Node, Operator, Params, by_convention, value_port
 from opwright.ops.elementwise import tflite_steps
 from opwright.ops.elementwise.arithmetic import truncated_quotient
@@ -150,6 +151,18 @@ class Reduce(Operator[ReduceParams]):
         rounds = node.input.quantization is not None and node.params.kind in (ReduceKind.MEAN, ReduceKind.SUM)
         return parameter == "quantized_arithmetic" and rounds
 
+    def error_bound(self, node: Node[ReduceParams], inputs: Arrays) -> Bands:
+        kind, terms = node.params.kind, node.input.size // max(node.output.size, 1)
+        if not node.output.dtype.is_float or kind in (ReduceKind.MIN, ReduceKind.MAX):
+            return {}
+        if kind in (ReduceKind.SUM, ReduceKind.MEAN):
+            exact, sizes = (wide_results(node, it)["output"] for it in (inputs, magnitudes(inputs)))
+            return {"output": sum_band(node, exact, sizes, terms, roundings=2)}
+        # A logarithm turns the sum's relative error into an absolute one.
+        if kind in (ReduceKind.LOG_SUM, ReduceKind.LOG_SUM_EXP):
+            return float_bands(node, inputs, lambda port, exact: terms + FUNCTION_ROUNDINGS * (2 + np.abs(exact)))
+        return float_bands(node, inputs, lambda port, exact: (terms + 2) * np.abs(exact))
+
 
 class ArgExtreme(Operator[ArgParams]):
     params = ArgParams
@@ -204,6 +217,12 @@ class Cumsum(Operator[CumsumParams]):
         if params.exclusive:
             sums = np.concatenate([np.zeros_like(sums[:1]), sums[:-1]])
         return {"output": stored_values(np.moveaxis(sums[::step], 0, params.axis), node.output)}
+
+    def error_bound(self, node: Node[CumsumParams], inputs: Arrays) -> Bands:
+        if not node.output.dtype.is_float:
+            return {}
+        exact, sizes = (wide_results(node, it)["output"] for it in (inputs, magnitudes(inputs)))
+        return {"output": sum_band(node, exact, sizes, node.input.shape[node.params.axis], roundings=0)}
 
 
 register(Reduce(), ArgExtreme("argmax", "largest"), ArgExtreme("argmin", "smallest"), Cumsum())

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from opwright.core.dtypes import Array, DType
-from opwright.core.rounding import Rounding, round_to_integer
+from opwright.core.rounding import Overflow, Rounding, round_to_integer
 from opwright.core.schema import Choice, Ints
 from opwright.core.tensor import UNIT_QUANTIZATION, TensorInfo
+from opwright.ops.accumulation import Accumulation
 from opwright.ops.activations import NO_ACTIVATION, FusedActivation
 from opwright.ops.contract import Node, Params, by_convention
 from opwright.ops.fixed_point import HIGHEST, bit_length, scale_rounding_twice, split_multiplier
@@ -66,6 +67,12 @@ class WeightedParams(Params):
     """With `shift`, it replaces the scales: one from 0 to 2^31 - 1, or one for each output channel."""
     shift: Ints | None = None
     """From -31 to 31; positive goes left. For (sum * multiplier) >> n, it is 31 - n."""
+    overflow: Overflow = Overflow.SATURATE
+    """What becomes of a requantised result that the output's type cannot hold. A ReLU's own limits still clamp."""
+    accumulator: DType | None = None
+    """The type of the running sum. Only float16 and bfloat16 change anything: every step is then rounded."""
+    accumulation: Accumulation | None = None
+    """With such an accumulator: the order of the steps, and what else is rounded."""
 
 
 @dataclass(frozen=True)
@@ -81,6 +88,8 @@ class Requantizer:
     low: int
     high: int
     wide_sums: bool = False
+    wraps: DType | None = None
+    """The type that results wrap round in, after the clamp."""
 
     def apply(self, sums: Array) -> Array:
         """On int64 values, in int32's range unless `wide_sums`, whose last axis is the channels."""
@@ -99,7 +108,8 @@ class Requantizer:
                 steps = np.rint(sums.astype(np.float32) * self.scale).astype(np.float64)
             case Requantization.FLOAT64:
                 steps = round_to_integer(sums * self.scale, Rounding.HALF_AWAY)
-        return np.asarray(np.clip(steps + self.zero_point, self.low, self.high))
+        clamped = np.asarray(np.clip(steps + self.zero_point, self.low, self.high))
+        return clamped.astype(np.int64).astype(self.wraps.numpy) if self.wraps else clamped
 
 
 def make_requantizer(
@@ -146,6 +156,10 @@ def requantizer_of(node: Node[Any]) -> Requantizer | None:
         multiplier, shift = multiplier << moved, shift - moved
     bounds = params.activation.stored_bounds(node.output)
     requantizer = make_requantizer(params.requantization, real, (multiplier, shift), node.output.zero_point, bounds)
+    if params.overflow is Overflow.WRAP:
+        low, high = params.activation.clamp() or (-np.inf, np.inf)
+        low, high = -HIGHEST if low == -np.inf else bounds[0], HIGHEST if high == np.inf else bounds[1]
+        requantizer = replace(requantizer, low=low, high=high, wraps=node.output.dtype)
     return replace(requantizer, wide_sums=has_wide_sums(operands_of(node)[0], node.inputs.get("bias")))
 
 

@@ -1,6 +1,9 @@
 """Softmax and its logarithm."""
 
 import math
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from pydantic import FiniteFloat
@@ -10,9 +13,13 @@ from opwright.core.rounding import saturate
 from opwright.core.schema import Int
 from opwright.core.tensor import Quantization
 from opwright.ops import fixed_point
+from opwright.ops.accumulation import check_accumulator, is_narrow, narrowed
+from opwright.ops.alternatives import Alternative, CauseKind, narrow_types, setting
+from opwright.ops.bounds import FUNCTION_ROUNDINGS, LEAST_NORMAL, Bands, float_bands
 from opwright.ops.contract import Arrays, Example, Infos, Node, Operator, Params, by_convention
 from opwright.ops.fixed_point_functions import exp_of_negative, logarithm, reciprocal
 from opwright.ops.interpolated_tables import softmax16
+from opwright.ops.parts import Part, across
 from opwright.ops.quantized import Arithmetic, quantized_output, real_values, stored_values
 from opwright.ops.registry import register
 from opwright.ops.rules import Rules
@@ -28,6 +35,8 @@ class SoftmaxParams(Params):
     fixed_output_quantization: bool = by_convention(True, onnx=False, pytorch=False)
     """Whether an 8-bit output must have scale 1/256 from the type's lowest value (log_softmax: 1/16 to its highest)."""
     arithmetic: Arithmetic = by_convention(Arithmetic.EXACT, tflite=Arithmetic.TFLITE)
+    accumulator: DType | None = None
+    """The type of the sum. Only float16 and bfloat16 change anything: every term and step is then rounded."""
 
 
 def difference_scaling(node: Node[SoftmaxParams]) -> tuple[Array, Array]:
@@ -60,6 +69,7 @@ class _Softmax(Operator[SoftmaxParams]):
     def infer(self, rules: Rules, params: SoftmaxParams) -> tuple[SoftmaxParams, Infos]:
         source = rules.inputs["input"]
         supported = rules.dtype("input", self.dtypes)
+        check_accumulator(rules, params.accumulator, source.dtype)
         explicit = params.replace(axis=rules.axis("axis", params.axis, source.rank))
         if source.dtype.is_float or not supported:
             return explicit, {"output": source}
@@ -72,10 +82,60 @@ class _Softmax(Operator[SoftmaxParams]):
     def matters(self, node: Node[SoftmaxParams], parameter: str) -> bool:
         return parameter == "arithmetic" and node.input.dtype.is_integer
 
+    def needs_reference(self, node: Node[SoftmaxParams]) -> bool:
+        return is_narrow(node.params.accumulator)
+
+    def error_bound(self, node: Node[SoftmaxParams], inputs: Arrays) -> Bands:
+        axis, beta = node.params.axis, node.params.beta
+
+        def slack(port: str, exact: Array) -> Array:
+            # Rounding an exponent moves its exponential by the exponent's own size.
+            scaled = np.nan_to_num(real_values(inputs["input"], node.input) * beta, neginf=0)
+            exponents = np.abs(np.nan_to_num(_below_maximum(node, inputs["input"]), neginf=0))
+            own = 2 * exponents + (beta != 1) * 2 * (np.abs(scaled) + np.abs(scaled.max(axis, keepdims=True)))
+            terms = 1 if is_narrow(node.params.accumulator) else node.input.shape[axis]
+            return self.output_slack(exact, own + terms + 2 * FUNCTION_ROUNDINGS)
+
+        return float_bands(node, inputs, slack)
+
+    def output_slack(self, exact: Array, roundings: Array) -> Array:
+        """From the relative error of a probability."""
+        raise NotImplementedError
+
+    def alternatives(self, node: Node[SoftmaxParams]) -> Iterator[Alternative]:
+        yield setting(node, "beta was ignored", beta=1.0)
+        if node.params.beta:
+            yield setting(node, "beta divided the inputs, as a temperature does", beta=1 / node.params.beta)
+        for axis in range(node.input.rank):
+            yield setting(node, "it ran along another axis", axis=axis)
+        for dtype in narrow_types(node.input.dtype):
+            yield setting(node, f"the running sum was kept in {dtype}", accumulator=dtype)
+
+    def can_change(self, node: Node[SoftmaxParams], parameter: str) -> bool:
+        return node.input.dtype.is_integer
+
+    def part(self, node: Node[SoftmaxParams], index: tuple[int, ...]) -> Part | None:
+        return across(node, index, set(range(node.input.rank)) - {node.params.axis}, ["input"])
+
 
 def _below_maximum(node: Node[SoftmaxParams], stored: Array) -> Array:
     scaled = real_values(stored, node.input) * node.params.beta
     return np.asarray(scaled - scaled.max(node.params.axis, keepdims=True))
+
+
+def _narrow_sums(node: Node[SoftmaxParams], exponentials: Array) -> Array:
+    axis, dtype = node.params.axis, node.params.accumulator
+    assert dtype
+    sums = np.zeros(())
+    for term in np.moveaxis(narrowed(exponentials, dtype), axis, 0):
+        sums = narrowed(sums + term, dtype)
+    return np.expand_dims(sums, axis)
+
+
+def _all_narrow(dtype: DType, node: Node[SoftmaxParams], inputs: Arrays) -> Arrays:
+    exponentials = narrowed(np.exp(_below_maximum(node, inputs["input"])), dtype)
+    sums = _narrow_sums(replace(node, params=node.params.replace(accumulator=dtype)), exponentials)
+    return {"output": stored_values(narrowed(exponentials / sums, dtype), node.output)}
 
 
 def _uses_fixed_point(node: Node[SoftmaxParams]) -> bool:
@@ -113,7 +173,20 @@ class Softmax(_Softmax):
             steps = fixed_point.rounding_shift_right(fixed_point.high_multiply(inverse, exponentials), shift + 23)
             return {"output": saturate(steps + node.output.zero_point, node.output.dtype)}
         exponentials = np.exp(_below_maximum(node, inputs["input"]))
+        if is_narrow(node.params.accumulator):
+            return {"output": stored_values(exponentials / _narrow_sums(node, exponentials), node.output)}
         return {"output": stored_values(exponentials / exponentials.sum(node.params.axis, keepdims=True), node.output)}
+
+    def output_slack(self, exact: Array, roundings: Array) -> Array:
+        # Fast exponentials stop at about the least normal number.
+        return np.asarray(exact * roundings + 2 * LEAST_NORMAL * 2**24)
+
+    def alternatives(self, node: Node[SoftmaxParams]) -> Iterator[Alternative]:
+        yield from super().alternatives(node)
+        for dtype in narrow_types(node.input.dtype):
+            phrase = f"the running sum was kept in {dtype}"
+            how = f"{phrase}, as were the exponentials and quotients"
+            yield Alternative(CauseKind.ACCUMULATOR, phrase, how, reference=partial(_all_narrow, dtype))
 
 
 class LogSoftmax(_Softmax):
@@ -133,10 +206,15 @@ class LogSoftmax(_Softmax):
             steps = np.where(distances <= _radius(node), steps, -256)
             return {"output": saturate(steps + node.output.zero_point, node.output.dtype)}
         below, axis = _below_maximum(node, inputs["input"]), node.params.axis
+        if is_narrow(node.params.accumulator):
+            return {"output": stored_values(below - np.log(_narrow_sums(node, np.exp(below))), node.output)}
         # Leaving one maximum out of the sum keeps a logarithm near 0 accurate.
         others = np.where(below == 0, 0, np.exp(below)).sum(axis, keepdims=True)
         logarithms = below - np.log1p(others + ((below == 0).sum(axis, keepdims=True) - 1))
         return {"output": stored_values(logarithms, node.output)}
+
+    def output_slack(self, exact: Array, roundings: Array) -> Array:
+        return np.asarray(roundings + 2 * np.abs(exact))
 
 
 register(Softmax(), LogSoftmax())

@@ -1,15 +1,19 @@
 """What every sum of products shares, convolution or matrix product: types, bias, zero points and the output stage."""
 
+from collections.abc import Iterator
 from typing import Any, TypeVar
 
 import numpy as np
 
 from opwright.core.dtypes import EIGHT_BIT, FLOATS, Array, DType
-from opwright.core.rounding import round_to_float
+from opwright.core.rounding import Overflow, round_to_float
 from opwright.core.status import Code
 from opwright.core.tensor import TensorInfo
+from opwright.ops.accumulation import Accumulation, Factors, SumOrder, check_accumulator, is_narrow, running_sum
 from opwright.ops.activation_layer import activation_table, look_up
-from opwright.ops.contract import Arity, Arrays, Node, Operator, Port
+from opwright.ops.alternatives import Alternative
+from opwright.ops.bounds import Bands
+from opwright.ops.contract import Arity, Arrays, Node, Operator, Port, Steps
 from opwright.ops.fixed_point import HIGHEST, LEAST_SHIFT, MOST_SHIFT, split_multiplier
 from opwright.ops.requantization import (
     MultiplierPrecision,
@@ -22,6 +26,7 @@ from opwright.ops.requantization import (
     requantizes,
 )
 from opwright.ops.rules import Rules
+from opwright.ops.weighted_explaining import product_bound, product_slips, product_steps
 
 W = TypeVar("W", bound=WeightedParams)
 BIAS = Port(
@@ -47,6 +52,7 @@ class WeightedOperator(Operator[W]):
     """Its first two inputs are the operands."""
 
     dtypes: tuple[DType, ...] = FLOATS + QUANTIZED
+    derived = ("multiplier", "shift")
 
     @property
     def operands(self) -> tuple[str, str]:
@@ -93,6 +99,7 @@ class WeightedOperator(Operator[W]):
         fits = activation.is_identity or output.dtype.is_float or requantizes(output.dtype)
         rules.require(fits, "raw_sums_activation", "params.activation", message)
         _check_integer_scaling(rules, params, output, channels)
+        check_accumulator(rules, params.accumulator, source.dtype)
         if has_wide_sums(source, bias):
             message = (
                 f"64-bit sums take double_rounding, float32 or float64; {params.requantization} needs an int32 bias"
@@ -119,6 +126,15 @@ class WeightedOperator(Operator[W]):
             points = info.quantization.along(info.rank)[1]
         return stored.astype(np.float64) if points is None else stored.astype(np.float64) - points
 
+    def finish_narrow(self, node: Node[W], shape: tuple[int, ...], factors: Iterator[Factors], inputs: Arrays) -> Array:
+        """Sums in a float16 or bfloat16 accumulator, then `finish`."""
+        params = node.params
+        assert params.accumulator
+        sums = running_sum(
+            shape, factors, inputs.get("bias"), params.accumulator, params.accumulation or Accumulation()
+        )
+        return self.finish(node, sums, {})
+
     def finish(self, node: Node[W], sums: Array, inputs: Arrays) -> Array:
         """Bias, activation and rounding, for sums whose last axis is the output channels."""
         output, activation = node.output, node.params.activation
@@ -144,6 +160,27 @@ class WeightedOperator(Operator[W]):
             for precision in (MultiplierPrecision.FLOAT32, MultiplierPrecision.FLOAT64)
         )
         return np.array_equal(narrow, requantizer.multiplier) and not np.array_equal(narrow, wide)
+
+    def terms(self, node: Node[W]) -> int:
+        """The most products that one output sums."""
+        return self.work(node) // max(node.output.size, 1)
+
+    def needs_reference(self, node: Node[W]) -> bool:
+        return is_narrow(node.params.accumulator) or node.params.overflow is Overflow.WRAP
+
+    def error_bound(self, node: Node[W], inputs: Arrays) -> Bands:
+        return product_bound(node, inputs, self.terms(node))
+
+    def alternatives(self, node: Node[W]) -> Iterator[Alternative]:
+        return product_slips(node, (SumOrder.CHANNELS_INNER,))
+
+    def can_change(self, node: Node[W], parameter: str) -> bool:
+        return requantizes(node.output.dtype) or parameter not in ("requantization", "multiplier_precision", "overflow")
+
+    def integer_steps(self, node: Node[W], inputs: Arrays, index: tuple[int, ...]) -> Steps:
+        axis = node.output.axes.get("C", -1) if hasattr(node.params, "weights_layout") else -1
+        is_vector = operands_of(node)[1].rank == 1
+        return product_steps(node, inputs, index, 0 if is_vector else index[axis])
 
 
 def _require_dtype(rules: Rules, port: str, allowed: tuple[DType, ...], beside: DType) -> None:

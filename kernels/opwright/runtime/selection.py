@@ -54,6 +54,8 @@ def _has_empty_tensor(node: Node[Any]) -> bool:
 
 
 def _choose(node: Node[Any]) -> Kernel | None:
+    if node.operator.needs_reference(node):
+        return None
     return next((kernel for kernel in kernels_for(node.operator.name) if kernel.supports(node)), None)
 
 

@@ -111,6 +111,8 @@ def is_plain(operation: Operation) -> bool:
     """Whether an operation gives floats, and does nothing beyond what its name says."""
     activation = getattr(operation.params, "activation", None)
     unscaled = getattr(operation.params, "scale", 1) == 1
+    if operation.node.operator.needs_reference(operation.node):
+        return False
     return operation.output.dtype.is_float and unscaled and (activation is None or activation.is_identity)
 
 

@@ -1,11 +1,15 @@
 """The shape rules of plain and depthwise convolution."""
 
 import math
+from collections.abc import Iterator
 from typing import TypeVar
 
 from opwright.core.call import Convention
 from opwright.core.tensor import TensorInfo
+from opwright.ops.accumulation import Accumulation, SumOrder, is_narrow
+from opwright.ops.alternatives import Alternative, CauseKind
 from opwright.ops.contract import INPUT, Arrays, Example, Infos, Node, Port
+from opwright.ops.convolution.explaining import convolution_slips
 from opwright.ops.convolution.params import (
     ConvParams,
     DepthwiseParams,
@@ -15,11 +19,13 @@ from opwright.ops.convolution.params import (
     weights_axes,
     weights_extent,
 )
-from opwright.ops.convolution.reference import convolve, from_channels_last, to_channels_last
+from opwright.ops.convolution.reference import convolution_factors, convolve, from_channels_last, to_channels_last
 from opwright.ops.convolution.weights import check_order, depthwise_order, plain_order
+from opwright.ops.parts import Part, few_windows, filled_padding
 from opwright.ops.registry import register
 from opwright.ops.rules import Rules
 from opwright.ops.weighted import BIAS, WeightedOperator, zero_point_ports
+from opwright.ops.weighted_explaining import product_slips
 from opwright.ops.windows import AutoPadding, SizeRounding, explicit_geometry, slide_windows
 
 C = TypeVar("C", ConvParams, DepthwiseParams)
@@ -72,12 +78,29 @@ class _Convolution(WeightedOperator[C]):
     def reference(self, node: Node[C], inputs: Arrays) -> Arrays:
         image = to_channels_last(self.centred(node, inputs, "input"), node.input)
         weights = ordered_weights(node, self.centred(node, inputs, "weights", weights_axes(node)[0]))
+        if is_narrow(node.params.accumulator):
+            slides, order = slides_of(node), (node.params.accumulation or Accumulation()).order
+            factors = convolution_factors(image, weights, slides, groups_of(node), order)
+            shape = (len(image), *(slide.windows for slide in slides), len(weights))
+            return {"output": from_channels_last(self.finish_narrow(node, shape, factors, inputs), node.output)}
         sums = convolve(image, weights, slides_of(node), groups_of(node))
         return {"output": from_channels_last(self.finish(node, sums, inputs), node.output)}
 
     def work(self, node: Node[C]) -> int:
         taps = math.prod(min(slide.window, slide.size) for slide in slides_of(node))
         return node.output.size * max(taps * node.input.extent("C") // max(groups_of(node), 1), 1)
+
+    def alternatives(self, node: Node[C]) -> Iterator[Alternative]:
+        yield from convolution_slips(node)
+        if any(map(any, node.params.padding)):
+            yield filled_padding(node, CauseKind.PARAMETER, "the padding repeated the input's edge", None)
+            if node.input.zero_point:
+                yield filled_padding(node, CauseKind.QUANTIZATION, "the padding held a stored 0, not the zero point", 0)
+        depth = node.input.extent("C") // max(groups_of(node), 1)
+        yield from product_slips(node, tuple(SumOrder) if 1 < depth < self.terms(node) else (SumOrder.CHANNELS_INNER,))
+
+    def part(self, node: Node[C], index: tuple[int, ...]) -> Part | None:
+        return few_windows(node, index, slides_of(node))
 
 
 class _Grouped(_Convolution[ConvParams]):

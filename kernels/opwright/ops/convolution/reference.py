@@ -1,9 +1,12 @@
 """Convolution in plain NumPy: one matrix product for each tap of the window. Channels are last throughout."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from opwright.core.dtypes import Array
 from opwright.core.tensor import TensorInfo
+from opwright.ops.accumulation import Factors, SumOrder
 from opwright.ops.taps import window_taps
 from opwright.ops.windows import Slide
 
@@ -38,6 +41,24 @@ def convolve(image: Array, weights: Array, slides: tuple[Slide, ...], groups: in
     for taps, windows, cells in window_taps(slides) if image.size else ():
         sums[*windows, :] += _mix_channels(image[*cells, :], by_tap[taps], groups)
     return sums
+
+
+def convolution_factors(
+    image: Array, weights: Array, slides: tuple[Slide, ...], groups: int, order: SumOrder, transposed: bool = False
+) -> Iterator[Factors]:
+    """The same sums, one step at a time."""
+    by_tap, depth = np.moveaxis(weights, 0, -2), weights.shape[-1]
+    walk = list(window_taps(slides)) if image.size else []
+    walk = [(taps, cells, windows) for taps, windows, cells in walk] if transposed else walk
+    if order is SumOrder.BY_TAP:
+        for taps, written, read in walk:
+            yield (*written, slice(None)), _mix_channels(image[*read, :], by_tap[taps], groups), np.ones(1)
+        return
+    steps = [(step, channel) for step in walk for channel in range(depth)]
+    for (taps, written, read), channel in sorted(steps, key=lambda it: it[1] * (order is SumOrder.CHANNELS_OUTER)):
+        cells = image[*read, channel::depth]
+        spread = cells if groups == 1 else np.repeat(cells, len(weights) // groups, -1)
+        yield (*written, slice(None)), spread, np.ascontiguousarray(by_tap[taps][:, channel])
 
 
 def convolve_transposed(image: Array, weights: Array, slides: tuple[Slide, ...], groups: int) -> Array:

@@ -1,6 +1,7 @@
 """Transposed convolution, which ACL calls deconvolution."""
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -9,10 +10,18 @@ from opwright.core.dtypes import Array
 from opwright.core.layouts import Layout
 from opwright.core.schema import Int, Ints
 from opwright.core.status import Code
+from opwright.ops.accumulation import Accumulation, is_narrow
+from opwright.ops.alternatives import Alternative
 from opwright.ops.contract import INPUT, Arrays, Example, Infos, Node
+from opwright.ops.convolution.explaining import convolution_slips
 from opwright.ops.convolution.operators import WEIGHTS, check_groups, check_weights_extent, checked_window
 from opwright.ops.convolution.params import WindowedParams, ordered_weights, weights_extent, window_of
-from opwright.ops.convolution.reference import convolve_transposed, from_channels_last, to_channels_last
+from opwright.ops.convolution.reference import (
+    convolution_factors,
+    convolve_transposed,
+    from_channels_last,
+    to_channels_last,
+)
 from opwright.ops.convolution.weights import check_order, weights_channels_last
 from opwright.ops.registry import register
 from opwright.ops.rules import Rules
@@ -108,12 +117,24 @@ class _Transposed(WeightedOperator[TransposedParams]):
     def reference(self, node: Node[TransposedParams], inputs: Arrays) -> Arrays:
         image = to_channels_last(self.centred(node, inputs, "input"), node.input)
         weights = transposed_weights(node, self.centred(node, inputs, "weights"))
+        if is_narrow(node.params.accumulator):
+            slides, order = transposed_slides(node), (node.params.accumulation or Accumulation()).order
+            factors = convolution_factors(image, weights, slides, node.params.groups, order, transposed=True)
+            shape = (len(image), *(slide.size for slide in slides), len(weights))
+            return {"output": from_channels_last(self.finish_narrow(node, shape, factors, inputs), node.output)}
         sums = convolve_transposed(image, weights, transposed_slides(node), node.params.groups)
         return {"output": from_channels_last(self.finish(node, sums, inputs), node.output)}
 
     def work(self, node: Node[TransposedParams]) -> int:
         per_cell = math.prod(window_of(node)) * node.output.extent("C") // node.params.groups
         return node.output.size + node.input.size * per_cell
+
+    def terms(self, node: Node[TransposedParams]) -> int:
+        return math.prod(window_of(node)) * node.input.extent("C") // node.params.groups
+
+    def alternatives(self, node: Node[TransposedParams]) -> Iterator[Alternative]:
+        yield from convolution_slips(node)
+        yield from super().alternatives(node)
 
 
 class ConvTranspose2d(_Transposed):

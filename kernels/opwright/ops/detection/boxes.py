@@ -6,6 +6,7 @@ import numpy as np
 
 from opwright.core.dtypes import Array, DType
 from opwright.core.schema import Floats, Ints
+from opwright.ops.bounds import Bands, estimated
 from opwright.ops.contract import Arity, Arrays, Example, Infos, Node, Operator, Params, Port
 from opwright.ops.detection.common import check_positive, check_shape, plain_info
 from opwright.ops.numbers import check_real, converted, real_values, requantized, stored_values
@@ -94,6 +95,9 @@ class BoundingBoxTransform(Operator[BoxTransformParams]):
         moved = moved_boxes(boxes[:, None], deltas.reshape(len(boxes), -1, 4), node.params)
         return {"output": stored_values(moved.reshape(node.output.shape), node.output)}
 
+    def error_bound(self, node: Node[BoxTransformParams], inputs: Arrays) -> Bands:
+        return estimated(node, inputs, 16)
+
 
 def _other_ratios(params: PriorBoxParams) -> list[float]:
     ratios = [1.0]
@@ -167,6 +171,9 @@ class PriorBox(Operator[PriorBoxParams]):
 
     def work(self, node: Node[PriorBoxParams]) -> int:
         return node.output.size
+
+    def error_bound(self, node: Node[PriorBoxParams], inputs: Arrays) -> Bands:
+        return estimated(node, inputs, 8)
 
 
 register(BoundingBoxTransform(), PriorBox())

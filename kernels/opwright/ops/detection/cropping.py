@@ -9,6 +9,7 @@ from opwright.core.dtypes import FLOATS, INTEGERS, Array, DType
 from opwright.core.layouts import Layout
 from opwright.core.schema import Choice, Int, Ints, Schema, broken
 from opwright.core.tensor import TensorInfo
+from opwright.ops.bounds import Bands, estimated
 from opwright.ops.contract import INPUT, Arrays, Example, Infos, Node, Operator, Params, Port
 from opwright.ops.detection.common import as_nhwc, batch_items, check_coordinates, check_shape, from_nhwc, regions_of
 from opwright.ops.numbers import NUMERIC, check_real, converted, real_values
@@ -157,6 +158,9 @@ class CropResize(Operator[CropResizeParams]):
                 cells = _read(inputs["input"], image, items, rows, columns, params.extrapolation_value)
                 total = total + np.where(weights > 0, cells * weights, 0)
         return {"output": converted(from_nhwc(total, node.output), DType.FLOAT32)}
+
+    def error_bound(self, node: Node[CropResizeParams], inputs: Arrays) -> Bands:
+        return estimated(node, inputs, 128)
 
 
 register(Crop(), CropResize())

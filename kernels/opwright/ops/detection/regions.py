@@ -9,6 +9,7 @@ from opwright.core.dtypes import INTEGERS, Array
 from opwright.core.rounding import Rounding, round_to_integer
 from opwright.core.schema import Choice, Int, Ints
 from opwright.core.status import Code, refusal
+from opwright.ops.bounds import Bands, estimated
 from opwright.ops.contract import INPUT, Arity, Arrays, Example, Infos, Node, Operator, Params, Port, by_convention
 from opwright.ops.detection.common import (
     as_nhwc,
@@ -140,6 +141,9 @@ class RoiAlign(Operator[RoiAlignParams]):
         (height, width), image = node.params.pooled_size, node.input
         samples = node.params.sampling_ratio or image.extent("H") // height + 1
         return 2 * node.output.size // width * (image.extent("W") + width) * samples
+
+    def error_bound(self, node: Node[RoiAlignParams], inputs: Arrays) -> Bands:
+        return estimated(node, inputs, 128)
 
 
 def _bin_maxima(values: Array, origin: int, length: int, bins: int) -> tuple[Array, Array]:

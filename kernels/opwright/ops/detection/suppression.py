@@ -5,6 +5,7 @@ import numpy as np
 from opwright.core.dtypes import FLOATS, Array, DType
 from opwright.core.schema import Floats, Int
 from opwright.core.tensor import Quantization
+from opwright.ops.bounds import Bands, estimated
 from opwright.ops.contract import Arrays, Example, Infos, Node, Operator, Params, Port, value_port
 from opwright.ops.detection.boxes import BoxTransformParams, moved_boxes
 from opwright.ops.detection.common import as_nhwc, check_fraction, check_positive, check_shape, plain_info
@@ -223,6 +224,9 @@ class DetectionPostProcess(Operator[PostProcessParams]):
         each = columns * min(params.detections_per_class, count) if params.use_regular_nms else params.max_detections
         return 10 * max(count, 1) * (columns + min(each, count * columns))
 
+    def error_bound(self, node: Node[PostProcessParams], inputs: Arrays) -> Bands:
+        return estimated(node, inputs, 16)
+
 
 class GenerateProposals(Operator[ProposalParams]):
     """Faster R-CNN's proposals for one picture: anchors at every cell, moved by deltas, then suppressed. The data
@@ -295,6 +299,9 @@ class GenerateProposals(Operator[ProposalParams]):
     def work(self, node: Node[ProposalParams]) -> int:
         anchors = node.inputs["scores"].size
         return 20 * anchors + 10 * min(anchors, node.params.pre_nms_top_n) * node.outputs["proposal_scores"].size
+
+    def error_bound(self, node: Node[ProposalParams], inputs: Arrays) -> Bands:
+        return estimated(node, inputs, 16)
 
 
 register(NonMaxSuppression(), DetectionPostProcess(), GenerateProposals())

@@ -9,7 +9,9 @@ from opwright.core.call import Convention
 from opwright.core.dtypes import Array, DType
 from opwright.core.status import Code
 from opwright.core.tensor import TensorInfo
+from opwright.ops import bounds
 from opwright.ops.activations import NO_ACTIVATION, FusedActivation
+from opwright.ops.bounds import FUNCTION_ROUNDINGS, Band, Bands, unit_of
 from opwright.ops.contract import Arrays, Infos, Node, P, Params, by_convention
 from opwright.ops.elementwise import tflite_steps
 from opwright.ops.elementwise.base import (
@@ -54,6 +56,8 @@ class Arithmetic(Binary[P]):
     """The output has the type of `a`. Quantised tensors are worked on by their real values."""
 
     tflite: Callable[[Array, Array, tuple[float, ...], int], Array] | None = None
+    roundings = 1
+    """How many a float32 result may have been through; 0 for one that is exact."""
 
     def real(self, a: Array, b: Array, params: P) -> Array:
         """On float64 operands."""
@@ -91,6 +95,14 @@ class Arithmetic(Binary[P]):
     def matters(self, node: Node[P], parameter: str) -> bool:
         quantized = node.output.quantization is not None
         return node.output.dtype.is_integer and not quantized if parameter == "overflow" else quantized
+
+    def error_bound(self, node: Node[P], inputs: Arrays) -> Bands:
+        if not (self.roundings and node.output.dtype.is_float):
+            return {}
+        a, b = (real_values(inputs[port], node.inputs[port]) for port in "ab")
+        exact = np.asarray(self.real(a, b, node.params))
+        band = Band(exact, self.roundings * unit_of(node) * np.abs(exact))
+        return {"output": bounds.activated(node, band, fused_activation(node.params))}
 
 
 def _overflowing(function: np.ufunc, a: Array, b: Array, node: Node[Any]) -> Array:
@@ -149,6 +161,7 @@ class Mul(Arithmetic[MulParams]):
     """a * b * scale. As in ACL, plain uint8 and int16 may be mixed, and uint8 may give an int16 output."""
 
     name = "mul"
+    roundings = 2
     params = MulParams
     tflite = staticmethod(tflite_steps.mul)
 
@@ -196,6 +209,7 @@ class Div(Arithmetic[DivParams]):
     """a / b. Plain integers truncate, and give 0 where b is 0."""
 
     name = "div"
+    roundings = 3
     params = DivParams
     tflite = staticmethod(tflite_steps.div)
 
@@ -210,6 +224,7 @@ class FloorDiv(Arithmetic[NoParams]):
     """a / b, rounded down. A float quotient is first rounded to its type. Plain integers give 0 where b is 0."""
 
     name = "floor_div"
+    roundings = 0
     params = NoParams
 
     def reference(self, node: Node[NoParams], inputs: Arrays) -> Arrays:
@@ -238,6 +253,7 @@ class Pow(Arithmetic[NoParams]):
     """a to the power b, in the type of a; b may have another. Powers of two integers wrap; others truncate."""
 
     name = "pow"
+    roundings = 2 * FUNCTION_ROUNDINGS
     params = NoParams
 
     def check_types(self, rules: Rules) -> DType:
@@ -259,6 +275,7 @@ class SquaredDifference(Arithmetic[QuantizedParams]):
     """(a - b)^2. Plain integers wrap."""
 
     name = "squared_difference"
+    roundings = 3
     params = QuantizedParams
     tflite = staticmethod(tflite_steps.squared_difference)
 
@@ -281,6 +298,7 @@ class Maximum(Arithmetic[NoParams]):
     """The larger of a and b. NaN propagates."""
 
     name = "maximum"
+    roundings = 0
     params = NoParams
 
     def real(self, a: Array, b: Array, params: NoParams) -> Array:
@@ -291,6 +309,7 @@ class Minimum(Arithmetic[NoParams]):
     """The smaller of a and b. NaN propagates."""
 
     name = "minimum"
+    roundings = 0
     params = NoParams
 
     def real(self, a: Array, b: Array, params: NoParams) -> Array:

@@ -3,18 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-from opwright.core.schema import Choice
+from opwright.core.rounding import Overflow as Overflow
 from opwright.core.tensor import TensorInfo
 from opwright.ops.contract import Example, Node, Operator, P, Params, Port, by_convention
+from opwright.ops.parts import Part, across
 from opwright.ops.quantized import Arithmetic
 from opwright.ops.rules import Rules
-
-
-class Overflow(Choice):
-    """What becomes of an integer that its type cannot hold."""
-
-    WRAP = "wrap"
-    SATURATE = "saturate"
 
 
 class NoParams(Params):
@@ -36,6 +30,9 @@ class Elementwise(Operator[P]):
 
     No parameter names an axis and no tensor has several scales, so permuting all tensors alike changes nothing.
     """
+
+    def part(self, node: Node[P], index: tuple[int, ...]) -> Part | None:
+        return across(node, index, range(node.output.rank), node.inputs)
 
 
 class Unary(Elementwise[P]):

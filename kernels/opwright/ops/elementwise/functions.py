@@ -6,6 +6,7 @@ import numpy as np
 
 from opwright.core.dtypes import FLOATS, Array, DType
 from opwright.core.rounding import Rounding, round_to_integer
+from opwright.ops.bounds import FUNCTION_ROUNDINGS, Bands, float_bands
 from opwright.ops.contract import Arrays, Example, Infos, Node
 from opwright.ops.elementwise import tflite_steps
 from opwright.ops.elementwise.base import QuantizedParams, Unary, follows_tflite
@@ -13,6 +14,10 @@ from opwright.ops.error_function import erf
 from opwright.ops.numbers import NUMERIC, check_real, converted, real_values, requantized, stored_values
 from opwright.ops.registry import register
 from opwright.ops.rules import Rules
+
+_EXACT = ("abs", "neg", "sign", "floor", "ceil", "round")
+_WITHOUT_CANCELLATION = ("square", "reciprocal", "sqrt", "rsqrt", "exp", "cosh")
+_ROUNDINGS_AT_ZERO = 4
 
 
 class Function(Unary[QuantizedParams]):
@@ -52,6 +57,13 @@ class Function(Unary[QuantizedParams]):
 
     def matters(self, node: Node[QuantizedParams], parameter: str) -> bool:
         return node.input.quantization is not None
+
+    def error_bound(self, node: Node[QuantizedParams], inputs: Arrays) -> Bands:
+        if self.name in _EXACT:
+            return {}
+        # Near a zero of a curve, usual approximations err relative to 1 rather than to the result.
+        floor = _ROUNDINGS_AT_ZERO * (self.name not in _WITHOUT_CANCELLATION)
+        return float_bands(node, inputs, lambda port, exact: FUNCTION_ROUNDINGS * np.abs(exact) + floor)
 
 
 register(

@@ -7,6 +7,7 @@ import numpy as np
 from opwright.core.dtypes import Array, DType
 from opwright.core.schema import Choice, Int
 from opwright.core.tensor import same_but_outer_ones
+from opwright.ops.bounds import Bands, estimated
 from opwright.ops.contract import Arrays, Example, Infos, Node, Operator, P, Port
 from opwright.ops.elementwise.base import check_alike
 from opwright.ops.indexing.gathering import addressed_shape, check_element_indices, element_positions
@@ -62,6 +63,10 @@ class _Scatter(Operator[P]):
 
     def matters(self, node: Node[P], parameter: str) -> bool:
         return False
+
+    def error_bound(self, node: Node[P], inputs: Arrays) -> Bands:
+        rounds = dict(node.params)["reduction"] not in ("update", "max", "min")
+        return estimated(node, inputs, 8) if rounds else {}
 
 
 def _check_updates(rules: Rules, params: ScatterParams, wanted: tuple[int, ...]) -> None:

@@ -6,6 +6,7 @@ import numpy as np
 
 from opwright.core.schema import Int, Ints, Pairs
 from opwright.core.tensor import MAX_RANK
+from opwright.ops.bounds import Bands, estimated
 from opwright.ops.contract import INPUT, Arrays, Example, Infos, Node, Operator, Params, value_port
 from opwright.ops.movement.base import check_sizes, movable
 from opwright.ops.numbers import NUMERIC, OneInt, check_real, real_values, stored_values
@@ -129,6 +130,9 @@ class Col2Im(Operator[Col2ImParams]):
         image = np.zeros((math.prod(params.image_shape), len(columns)), columns.dtype)
         np.add.at(image, cells[inside], columns.T[inside.ravel()])
         return {"output": stored_values(image.T, output).reshape(output.shape)}
+
+    def error_bound(self, node: Node[Col2ImParams], inputs: Arrays) -> Bands:
+        return estimated(node, inputs, 16)
 
 
 register(ChannelShuffle(), Triangular(), Col2Im())

@@ -9,6 +9,7 @@ from opwright.core.dtypes import EIGHT_BIT, FLOATS, Array
 from opwright.core.rounding import round_to_float
 from opwright.core.schema import Int
 from opwright.ops.activations import NO_ACTIVATION, FusedActivation
+from opwright.ops.bounds import Bands, activated, estimated, sum_band
 from opwright.ops.contract import INPUT, Arity, Arrays, Example, Infos, Node, Operator, Params, Port, by_convention
 from opwright.ops.convolution.weights import depthwise_order
 from opwright.ops.normalization.channels import ChannelParams, along, channel_axis, check_vectors, find_channels
@@ -65,6 +66,15 @@ class BatchNorm(Operator[BatchNormParams]):
         normalized = (inputs["input"].astype(np.float64) - mean) * factor + offset
         return {"output": round_to_float(node.params.activation.apply(normalized), node.output.dtype)}
 
+    def error_bound(self, node: Node[BatchNormParams], inputs: Arrays) -> Bands:
+        terms = batch_norm_terms(inputs, node.params.epsilon)
+        mean, factor, offset = (along(vector, channel_axis(node), node.input.rank) for vector in terms)
+        values = inputs["input"].astype(np.float64)
+        # The mean may be folded into the offset first; the factor takes a sum, a root, a quotient and a product.
+        sizes = (np.abs(values) + np.abs(mean)) * np.abs(factor) + np.abs(offset)
+        band = sum_band(node, (values - mean) * factor + offset, sizes, 3, roundings=6)
+        return {"output": activated(node, band, node.params.activation)}
+
 
 class FuseParams(Params):
     epsilon: Epsilon = by_convention(0.001, onnx=1e-5, pytorch=1e-5)
@@ -107,6 +117,9 @@ class FuseBatchNorm(Operator[FuseParams]):
             "fused_bias": round_to_float((bias - mean) * factor + offset, dtype),
         }
 
+    def error_bound(self, node: Node[FuseParams], inputs: Arrays) -> Bands:
+        return estimated(node, inputs, 8)
+
 
 class NormalizePlanarYuv(Operator[ChannelParams]):
     """(x - mean) / std for each channel, on real values. It converts no colours."""
@@ -127,6 +140,9 @@ class NormalizePlanarYuv(Operator[ChannelParams]):
         real = {name: real_values(array, node.inputs[name]) for name, array in inputs.items()}
         mean, std = (along(real[name], channel_axis(node), node.input.rank) for name in ("mean", "std"))
         return {"output": stored_values((real["input"] - mean) / std, node.output)}
+
+    def error_bound(self, node: Node[ChannelParams], inputs: Arrays) -> Bands:
+        return estimated(node, inputs, 4)
 
 
 register(BatchNorm(), FuseBatchNorm(), NormalizePlanarYuv())

@@ -11,6 +11,7 @@ from opwright.core.rounding import round_to_float, saturate
 from opwright.core.schema import Choice, Int
 from opwright.core.tensor import Quantization
 from opwright.ops.activations import Number
+from opwright.ops.bounds import Bands, estimated
 from opwright.ops.contract import Arrays, Example, Infos, Node, Operator, Params, by_convention
 from opwright.ops.fixed_point import scale_rounding_twice
 from opwright.ops.fixed_point_functions import inverse_square_root
@@ -62,6 +63,9 @@ class L2Normalize(Operator[L2NormalizeParams]):
 
     def matters(self, node: Node[L2NormalizeParams], parameter: str) -> bool:
         return parameter == "axis" or (parameter == "arithmetic" and node.input.dtype in EIGHT_BIT)
+
+    def error_bound(self, node: Node[L2NormalizeParams], inputs: Arrays) -> Bands:
+        return estimated(node, inputs, 32)
 
 
 class Neighbourhood(Choice):
@@ -127,6 +131,9 @@ class LocalResponseNorm(Operator[LocalResponseParams]):
 
     def work(self, node: Node[LocalResponseParams]) -> int:
         return node.input.size * math.prod(min(node.params.size, node.input.shape[axis]) for axis in _window_axes(node))
+
+    def error_bound(self, node: Node[LocalResponseParams], inputs: Arrays) -> Bands:
+        return estimated(node, inputs, 32)
 
 
 register(L2Normalize(), LocalResponseNorm())

@@ -10,6 +10,7 @@ from opwright.core.dtypes import EIGHT_BIT, FLOATS, Array, DType
 from opwright.core.rounding import round_to_float
 from opwright.core.schema import Int, Ints
 from opwright.ops.activations import Number
+from opwright.ops.bounds import Bands, estimated
 from opwright.ops.contract import (
     INPUT,
     OUTPUT,
@@ -107,6 +108,9 @@ class InstanceNorm(Operator[InstanceNormParams]):
         channels = node.input.shape[channel_axis(node)]
         return _normalize_groups(node, inputs, channels, node.params.gamma, node.params.beta)
 
+    def error_bound(self, node: Node[InstanceNormParams], inputs: Arrays) -> Bands:
+        return estimated(node, inputs, 64)
+
 
 class GroupNorm(Operator[GroupNormParams]):
     """Normalises each group of neighbouring channels of each batch item; gamma and beta have one value a channel."""
@@ -123,6 +127,9 @@ class GroupNorm(Operator[GroupNormParams]):
 
     def reference(self, node: Node[GroupNormParams], inputs: Arrays) -> Arrays:
         return _normalize_groups(node, inputs, node.params.groups)
+
+    def error_bound(self, node: Node[GroupNormParams], inputs: Arrays) -> Bands:
+        return estimated(node, inputs, 64)
 
 
 class RmsNormParams(Params):
@@ -201,6 +208,9 @@ class LayerNorm(Operator[LayerNormParams]):
         extra = {name: round_to_float(statistics[name], node.outputs[name].dtype) for name in list(node.outputs)[1:]}
         return {"output": _affine(node, inputs, (values - mean) * statistics["inverse_std"]), **extra}
 
+    def error_bound(self, node: Node[LayerNormParams], inputs: Arrays) -> Bands:
+        return estimated(node, inputs, 64)
+
 
 class RmsNorm(Operator[RmsNormParams]):
     """x / sqrt(mean(x * x) + epsilon) * gamma over some axes. gamma is shaped as for layer_norm."""
@@ -217,6 +227,9 @@ class RmsNorm(Operator[RmsNormParams]):
         values = inputs["input"].astype(np.float64)
         root = np.sqrt(_mean(values * values, node.params.axes or ()) + node.params.epsilon)
         return {"output": _affine(node, inputs, values / root)}
+
+    def error_bound(self, node: Node[RmsNormParams], inputs: Arrays) -> Bands:
+        return estimated(node, inputs, 32)
 
 
 class MeanStddevParams(Params):
@@ -247,6 +260,9 @@ class MeanStddevNorm(Operator[MeanStddevParams]):
 
     def matters(self, node: Node[MeanStddevParams], parameter: str) -> bool:
         return parameter == "axes"
+
+    def error_bound(self, node: Node[MeanStddevParams], inputs: Arrays) -> Bands:
+        return estimated(node, inputs, 64)
 
 
 register(InstanceNorm(), GroupNorm(), LayerNorm(), RmsNorm(), MeanStddevNorm())

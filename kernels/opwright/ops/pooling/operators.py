@@ -1,11 +1,16 @@
 """Pooling's shape rule."""
 
 import math
+from collections.abc import Iterator
 
 from opwright.core.dtypes import EIGHT_BIT, FLOATS, DType
 from opwright.core.status import Code
 from opwright.core.tensor import TensorInfo
-from opwright.ops.contract import OUTPUT, Arity, Arrays, Example, Infos, Node, Operator, Port
+from opwright.ops.alternatives import Alternative
+from opwright.ops.bounds import Bands
+from opwright.ops.contract import OUTPUT, Arity, Arrays, Example, Infos, Node, Operator, Port, Steps
+from opwright.ops.parts import Part, few_windows
+from opwright.ops.pooling.explaining import pool_bound, pool_slips, pool_steps
 from opwright.ops.pooling.params import GlobalWindow, IndexScope, PoolKind, PoolParams, WindowStrides, slides_of
 from opwright.ops.pooling.reference import pool
 from opwright.ops.registry import register
@@ -18,6 +23,7 @@ _INDEX_DTYPES = (DType.UINT32, DType.INT32, DType.UINT64, DType.INT64)
 class _Pool(Operator[PoolParams]):
     params = PoolParams
     outputs = (OUTPUT, Port("indices", "Where each maximum came from, if params.indices is set.", Arity.OPTIONAL))
+    settled = ("indices",)
     spatial_rank: int
 
     def infer(self, rules: Rules, params: PoolParams) -> tuple[PoolParams, Infos]:
@@ -83,6 +89,30 @@ class _Pool(Operator[PoolParams]):
 
     def work(self, node: Node[PoolParams]) -> int:
         return node.output.size * math.prod(min(slide.window, max(slide.size, 1)) for slide in slides_of(node))
+
+    def error_bound(self, node: Node[PoolParams], inputs: Arrays) -> Bands:
+        return pool_bound(node, inputs)
+
+    def alternatives(self, node: Node[PoolParams]) -> Iterator[Alternative]:
+        return pool_slips(node)
+
+    def can_change(self, node: Node[PoolParams], parameter: str) -> bool:
+        params, is_integer = node.params, node.input.dtype.is_integer
+        if parameter in ("result_rounding", "round_with_zero_point", "pad_with_stored_zero"):
+            return is_integer
+        return {
+            "keep_last_window": params.rounding is SizeRounding.CEIL,
+            "exclude_padding": params.kind is not PoolKind.MAX,
+            "count_overhang": params.kind is not PoolKind.MAX and params.rounding is SizeRounding.CEIL,
+            "l2_mean": params.kind is PoolKind.L2,
+            "use_inf_as_limit": params.kind is PoolKind.MAX and not is_integer,
+        }.get(parameter, params.indices or not parameter.startswith("index"))
+
+    def part(self, node: Node[PoolParams], index: tuple[int, ...]) -> Part | None:
+        return few_windows(node, index, slides_of(node))
+
+    def integer_steps(self, node: Node[PoolParams], inputs: Arrays, index: tuple[int, ...]) -> Steps:
+        return pool_steps(node, inputs, index)
 
 
 def _default_accumulator(dtype: DType) -> DType:

@@ -63,7 +63,7 @@ def _indices(node: Node[PoolParams], slides: tuple[Slide, ...], winner: Array) -
     return np.where(winner[0] < 0, 0, flat).astype(params.index_dtype.numpy)
 
 
-def _cells_within(slides: tuple[Slide, ...], ranges: list[tuple[int, int]]) -> Array:
+def cells_within(slides: tuple[Slide, ...], ranges: list[tuple[int, int]]) -> Array:
     """How many taps of each window fall in the given range of each axis."""
     counts: Array = np.ones(())
     for slide, (low, high) in zip(slides, ranges):
@@ -87,9 +87,9 @@ def _means(node: Node[PoolParams], image: Array, slides: tuple[Slide, ...]) -> A
     for _, windows, cells in window_taps(slides) if image.size else ():
         sums[windows] = as_accumulated(sums[windows] + terms[cells])
 
-    divisors = _cells_within(slides, [counted_range(params, slide) for slide in slides])
+    divisors = cells_within(slides, [counted_range(params, slide) for slide in slides])
     if params.pad_with_stored_zero:
-        sums -= node.input.zero_point * (divisors - _cells_within(slides, [(0, slide.size) for slide in slides]))
+        sums -= node.input.zero_point * (divisors - cells_within(slides, [(0, slide.size) for slide in slides]))
     # A window in which nothing counts has a sum of 0, and so a mean of 0.
     divisors = np.maximum(divisors, 1)
     if not dtype.is_float:

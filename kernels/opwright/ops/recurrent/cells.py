@@ -8,6 +8,7 @@ from pydantic import Field
 from opwright.core.dtypes import Array
 from opwright.core.rounding import round_to_float
 from opwright.ops.activations import FusedActivation, logistic
+from opwright.ops.bounds import Bands, estimated
 from opwright.ops.contract import OUTPUT, Arity, Arrays, Example, Infos, Node, Operator, Params, Port, by_convention
 from opwright.ops.recurrent.shapes import TANH, check_floats, check_ranks, check_shapes, optional, product_work
 from opwright.ops.registry import register
@@ -142,6 +143,9 @@ class Lstm(LstmStep[LstmParams]):
             "cell_state": round_to_float(cell, node.input.dtype),
         }
 
+    def error_bound(self, node: Node[LstmParams], inputs: Arrays) -> Bands:
+        return estimated(node, inputs, 128)
+
 
 class RnnParams(Params):
     activation: FusedActivation = TANH
@@ -182,6 +186,9 @@ class Rnn(Operator[RnnParams]):
 
     def work(self, node: Node[RnnParams]) -> int:
         return product_work(node.inputs, node.input.shape[0])
+
+    def error_bound(self, node: Node[RnnParams], inputs: Arrays) -> Bands:
+        return estimated(node, inputs, 128)
 
 
 register(Lstm(), Rnn())

@@ -10,6 +10,7 @@ from opwright.core.dtypes import INTEGERS, Array
 from opwright.core.rounding import round_to_float
 from opwright.core.schema import Choice, quote
 from opwright.ops.activations import Activation, FusedActivation
+from opwright.ops.bounds import Bands, estimated
 from opwright.ops.contract import Arrays, Example, Infos, Node, Operator, Params, Port, by_convention
 from opwright.ops.recurrent.shapes import (
     LOGISTIC,
@@ -188,6 +189,9 @@ class _Sequence(Operator[S]):
     def work(self, node: Node[S]) -> int:
         shape = node.input.shape
         return product_work(node.inputs, shape[0] * shape[1]) + shape[node.params.batch_first] * _WORK_PER_STEP
+
+    def error_bound(self, node: Node[S], inputs: Arrays) -> Bands:
+        return estimated(node, inputs, 128)
 
 
 class RnnSequence(_Sequence[SequenceParams]):

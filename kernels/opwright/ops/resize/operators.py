@@ -1,15 +1,20 @@
 """The shape rule of resize."""
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
 from opwright.core.call import Convention
 from opwright.core.dtypes import FLOATS, INTEGERS, DType
+from opwright.ops.alternatives import Alternative
+from opwright.ops.bounds import Bands
 from opwright.ops.contract import INPUT, Arrays, Example, Infos, Node, Operator, value_port
 from opwright.ops.normalization.channels import checked_axes
+from opwright.ops.parts import Part, across
 from opwright.ops.quantized import quantized_output
 from opwright.ops.registry import register
+from opwright.ops.resize.explaining import resize_bound, resize_can_change, resize_slips
 from opwright.ops.resize.params import AspectPolicy, Coordinates, Interpolation, NearestRounding, ResizeParams
 from opwright.ops.resize.reference import resize
 from opwright.ops.resize.tables import stretches_of, tap_count
@@ -84,6 +89,7 @@ class Resize(Operator[ResizeParams]):
 
     name = "resize"
     params = ResizeParams
+    settled = ("aspect", "axes")
     inputs = (INPUT, value_port("sizes"), value_port("scales"), value_port("roi"))
     example = Example(
         {"mode": "linear", "sizes": [8, 6]}, {"input": {"shape": [1, 4, 4, 3], "dtype": "float32", "layout": "NHWC"}}
@@ -142,6 +148,18 @@ class Resize(Operator[ResizeParams]):
             # A table entry costs far more than a term, in time and in memory, and so does each pass.
             work += tap_count(node.params, stretch) * (size + 1000 * stretch.resized + 10000)
         return work
+
+    def error_bound(self, node: Node[ResizeParams], inputs: Arrays) -> Bands:
+        return resize_bound(node, inputs)
+
+    def alternatives(self, node: Node[ResizeParams]) -> Iterator[Alternative]:
+        return resize_slips(node)
+
+    def can_change(self, node: Node[ResizeParams], parameter: str) -> bool:
+        return resize_can_change(node, parameter)
+
+    def part(self, node: Node[ResizeParams], index: tuple[int, ...]) -> Part | None:
+        return across(node, index, set(range(node.input.rank)) - set(node.params.axes or ()), ["input"])
 
 
 register(Resize())

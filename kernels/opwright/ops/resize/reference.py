@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 
 from opwright.core.dtypes import Array, DType
-from opwright.core.rounding import saturate
+from opwright.core.rounding import Rounding, saturate
 from opwright.ops.contract import Node
 from opwright.ops.fixed_point import rounding_shift_right
 from opwright.ops.quantized import real_values, stored_values
@@ -17,8 +17,8 @@ def _along(vector: Array, axis: int, rank: int) -> Array:
     return vector.reshape(-1, *[1] * (rank - 1 - axis))
 
 
-def resize(node: Node[ResizeParams], stored: Array) -> Array:
-    if follows_tflite(node):
+def resize(node: Node[ResizeParams], stored: Array, rounding: Rounding | None = None) -> Array:
+    if follows_tflite(node) and not rounding:
         return _as_tflite(node, stored)
     # Shrinking first keeps every intermediate tensor within the size of the input or the output.
     tables = sorted(axis_tables(node), key=lambda table: len(table.indices) / stored.shape[table.axis])
@@ -34,7 +34,7 @@ def resize(node: Node[ResizeParams], stored: Array) -> Array:
             factor = _along(weight, axis, stored.ndim)
             sums = sums + np.where(factor == 0, 0, values.take(cells, axis) * factor)
         values = sums
-    return stored_values(values, node.output)
+    return stored_values(values, node.output, rounding or Rounding.HALF_EVEN)
 
 
 def _as_tflite(node: Node[ResizeParams], stored: Array) -> Array:
