@@ -6,6 +6,7 @@ import pytest
 import typer
 
 import opwright
+import opwright.testing
 import opwright_service
 from opwright.core.settings import Settings
 from opwright_service import Client
@@ -16,6 +17,8 @@ from opwright_service.web.app import ROUTES
 FUNCTIONS = {
     opwright.validate: "operator call",
     opwright.compute: "operator call inputs",
+    opwright.explain: "target call actual budget inputs",
+    opwright.testing.assert_matches: "target call actual budget inputs",
     opwright.prepare: "operator call constants",
     opwright.load_model: "source options",
     opwright.validate_graph: "document",
@@ -27,6 +30,8 @@ CLIENT_VERBS = {
     "operators": "",
     "validate": "operator call",
     "compute": "operator call inputs",
+    "explain": "operator call actual budget inputs",
+    "explain_model": "model inputs actual call budget",
     "describe": "info axis",
     "inspect": "tensor info",
     "validate_graph": "document",
@@ -40,6 +45,7 @@ CLIENT_VERBS = {
 }
 FIELDS = {
     opwright.Call: "convention backend params inputs outputs tolerance",
+    opwright.Diagnosis: "verdict summary causes findings comparisons search warnings layer layers",
     opwright.Status: "ok code description violations warnings outputs params",
     opwright.TensorInfo: "shape dtype layout quantization strides_in_bytes offset_in_bytes padding "
     "file_layout encoding byte_order",
@@ -54,12 +60,14 @@ QUERIES = {
     "POST /v1/operators/{name}/validate": "",
     "POST /v1/operators/{name}/compute": "call",
     "POST /v1/operators/{name}/compute/json": "",
+    "POST /v1/operators/{name}/explain": "call budget",
+    "POST /v1/models/{name}/explain": "call budget",
     "POST /v1/tensors/describe": "axis",
     "POST /v1/tensors/inspect": "info",
     "POST /v1/graphs/validate": "",
     "GET /v1/models": "",
     "GET /v1/models/{name}": "",
-    "PUT /v1/models/{name}": "architecture resolution layout dtype backend labels resize keep_aspect resample mean std",
+    "PUT /v1/models/{name}": "architecture resolution layout dtype backend rounding labels resize keep_aspect resample mean std",
     "DELETE /v1/models/{name}": "",
     "POST /v1/models/{name}/compute": "call outputs top profile",
     "POST /v1/models/{name}/compute/json": "outputs top profile",
@@ -68,6 +76,7 @@ COMMANDS = {
     "serve": "--host --port --workers",
     "validate": "--call --url --json",
     "run": "--call --output -o --top --outputs --profile --options --labels --url --json",
+    "explain": "--actual --call --budget --options --url --json",
     "inspect": "--info --url --json",
 }
 
@@ -77,8 +86,15 @@ def parameters(function):
 
 
 def test_exported_names():
-    types = {"Call", "Model", "OpwrightError", "Status", "TensorInfo"}
-    assert set(opwright.__all__) == types | {"compute", "load_model", "prepare", "validate", "validate_graph"}
+    types = {"Call", "Diagnosis", "Model", "OpwrightError", "Status", "TensorInfo"}
+    assert set(opwright.__all__) == types | {
+        "compute",
+        "explain",
+        "load_model",
+        "prepare",
+        "validate",
+        "validate_graph",
+    }
     assert opwright_service.__all__ == ["AsyncClient", "Client"]
 
 

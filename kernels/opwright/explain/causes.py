@@ -22,6 +22,16 @@ class Asked:
     payloads: Arrays
 
 
+def causes_of(fits: list[Fit], asked: Asked, port: str) -> list[Cause]:
+    """Simplest first: a framework's default, then what a Call can say, then the operator's own slips."""
+
+    def rank(fit: Fit, cause: Cause) -> tuple[int, bool, int]:
+        return -sum(change.conventional for change in fit.trial.changes), cause.call is None, len(fit.misreadings)
+
+    ranked = sorted(((fit, cause_of(fit, asked, port)) for fit in fits), key=lambda pair: rank(*pair))
+    return list({cause.description: cause for _, cause in ranked}.values())
+
+
 def cause_of(fit: Fit, asked: Asked, port: str) -> Cause:
     changes = fit.changes
     return Cause(

@@ -95,11 +95,4 @@ def _worst(expected: Array, actual: Array) -> dict[str, float]:
 def _offset(dump: Dump, info: TensorInfo, index: tuple[int, ...]) -> int:
     if not dump.buffer_fields and dump.payload.flags.fnc:
         return int(np.ravel_multi_index(index, info.shape, order="F")) * info.dtype.itemsize
-    stored = dump.stored(info)
-    in_file, lane = list(index), []
-    if stored.lanes:
-        lane = [0]
-        if (axis := stored.axes.get("C")) is not None:
-            in_file[axis], lane[0] = divmod(index[axis], stored.lanes)
-    place = [*(in_file[axis] for axis in stored.file_order), *lane]
-    return stored.offset + sum(at * stride for at, stride in zip(place, stored.strides))
+    return dump.stored(info).offset_of(index)

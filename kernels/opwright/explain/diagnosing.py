@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 
 from opwright.core.dtypes import Array
-from opwright.explain.causes import Asked, cause_of
+from opwright.explain.causes import Asked, causes_of
 from opwright.explain.comparison import LEAST_EVIDENCE, Compared
 from opwright.explain.diagnosis import Comparison, Diagnosis, TraceStep, Verdict
 from opwright.explain.dumps import Dump
@@ -31,7 +31,7 @@ def diagnose(
     if budget and not unwritten and not compared[port].is_blank:
         focus, ordered = tuple(first.index) if first else (), {port: dumps[port], **dumps}
         fits = Search(trial, expected, ordered, focus, asked.call.tolerance, budget, drift or {}).run()
-        causes = list({(cause := cause_of(fit, asked, port)).description: cause for fit in fits}.values())
+        causes = causes_of(fits, asked, port)
     for it in compared.values() if not causes else ():
         if it.error:
             raise it.error

@@ -217,7 +217,8 @@ def _arrangements(values: Array, info: TensorInfo, is_flat: bool) -> Iterator[Re
     flat = {"strides_in_bytes": list(info.strides)} if is_flat else None
     reshaped = () if fits else (Misreading(CauseKind.LAYOUT, "the output has another shape", phrase, flat),)
     yield Reading(reshaped, values.reshape(shape))
-    reverse = Misreading(CauseKind.CHANNEL_ORDER, *["the output's channels are reversed"] * 2)
+    phrase = "the output's channels are reversed"
+    reverse = Misreading(CauseKind.CHANNEL_ORDER, phrase, phrase)
     for axis in channel_axes(info):
         yield Reading((*reshaped, reverse), np.flip(values.reshape(shape), axis))
     for words, order, letters in other_orders(info):

@@ -14,7 +14,6 @@ from opwright.explain.diagnosis import Cause, Diagnosis, LayerReport, Verdict
 from opwright.explain.dumps import Dump
 from opwright.explain.expectation import Expectation, expect
 from opwright.explain.layers import BY_SHAPE, Checked, Layers
-from opwright.explain.regions import listed
 from opwright.explain.search import Budget, Fit
 from opwright.explain.slips import alternatives
 from opwright.explain.trials import MISFITS, Trial
@@ -23,6 +22,7 @@ from opwright.explain.wording import with_summary
 from opwright.graph.builder import Operation
 from opwright.graph.form import Graph
 from opwright.graph.model import Model
+from opwright.ops.alternatives import listed
 from opwright.ops.contract import Arrays
 from opwright.runtime.calls import parse_call
 from opwright.runtime.selection import run_reference

@@ -7,6 +7,7 @@ import numpy as np
 from opwright.core.dtypes import Array
 from opwright.core.tensor import TensorInfo
 from opwright.explain.diagnosis import AxisSpread, Finding
+from opwright.ops.alternatives import listed
 
 _MOST_RANGES = 8
 _VECTOR_WIDTHS = (2, 4, 8, 16, 32, 64)
@@ -14,10 +15,6 @@ _SIDES = {"D": ("front", "back"), "H": ("top", "bottom"), "W": ("left", "right")
 _LEAST_PATTERN = 3
 """Fewer differences than this fall into some region by chance."""
 _FILL_BYTES = (0x00, 0xFF, 0xAA, 0xCC, 0xCD, 0xA5, 0x55)
-
-
-def listed(words: list[str]) -> str:
-    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
 
 
 def _along(wrong: Array, axis: int) -> Array:

@@ -132,7 +132,7 @@ class Search:
         focus = tuple(min(at, size - 1) for at, size in zip((*self.focus, *[0] * info.rank), info.shape))
         part = node.operator.part(node, focus) if len(node.outputs) == 1 else None
         if part:
-            where, values = (*part.output, ...), trial.results(part)[port]
+            where, values = part.output, trial.results(part)[port]
         else:
             where = _samples(info.shape, focus)
             values = (whole[port].values if whole else trial.results()[port])[where]
@@ -171,7 +171,7 @@ class Search:
         node, (port, dump) = self.start.node, next(iter(self.dumps.items()))
         plain = [it.tensor for it in dump.readings(node.outputs[port]) if not it.changes]
         ours = self.expected[port].values.astype(np.float64)
-        tensors = [(side, *item) for side in ("outputs", "inputs") for item in getattr(node, side).items()]
+        tensors = [(side, name, info) for side in ("outputs", "inputs") for name, info in getattr(node, side).items()]
         for side, name, info in tensors if plain and not node.operator.bounded_outputs else ():
             if not info.quantization or not self.budget.allows():
                 continue

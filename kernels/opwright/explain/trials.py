@@ -94,7 +94,7 @@ class Trial:
     def _operands(self, part: Part | None) -> tuple[Node[Any], Arrays]:
         if part is None:
             return self.node, self.inputs
-        return part.node, self.inputs | {port: self.inputs[port][*cut, ...] for port, cut in part.inputs.items()}
+        return part.node, self.inputs | {port: self.inputs[port][cut] for port, cut in part.inputs.items()}
 
     def results(self, part: Part | None = None) -> Arrays:
         reference = self.arithmetic.reference if self.arithmetic else None

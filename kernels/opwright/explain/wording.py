@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from opwright.explain.diagnosis import AxisSpread, Comparison, Diagnosis, Element, Verdict
-from opwright.explain.regions import listed
+from opwright.ops.alternatives import listed
 
 _MOST_CAUSES = 6
 

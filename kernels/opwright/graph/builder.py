@@ -15,7 +15,7 @@ from opwright.core.status import Code, parse, refusal
 from opwright.core.tensor import TensorInfo
 from opwright.graph.constants import Constants, Recipe, digest
 from opwright.graph.form import Tensor
-from opwright.ops.contract import Arrays, Node
+from opwright.ops.contract import Arrays, Node, Operator
 from opwright.ops.registry import find_operator
 from opwright.ops.resolve import bound_ports, resolve
 from opwright.runtime.selection import run_reference
@@ -67,6 +67,8 @@ class Builder:
         """Likewise, of outputs whose shape the data decides. With None, their upper bounds stand in."""
         self.sources: tuple[int, ...] = ()
         self.emitted: list[Operation] = []
+        self.overrides: Callable[[Operator[Any]], Mapping[str, Any]] = lambda operator: {}
+        """Parameters that replace those of the node that is being translated."""
 
     def fork(self) -> "Builder":
         other = Builder(self.constants.fork())
@@ -144,7 +146,9 @@ class Builder:
         values = {port: self.value(given[port]) for port in bound_ports(declared) if port in given}
         stated = {port: parse(TensorSpec, it, f"outputs.{port}") for port, it in (outputs or {}).items()}
         infos = {port: tensor.info for port, tensor in given.items()}
-        resolution = resolve(declared, params or {}, infos, stated, convention, values)
+        resolution = resolve(
+            declared, {**(params or {}), **self.overrides(declared)}, infos, stated, convention, values
+        )
         node = resolution.node
         used = {port: Tensor(given[port].key, info, given[port].is_constant) for port, info in node.inputs.items()}
         folded = all(tensor.is_constant for tensor in used.values())

@@ -96,3 +96,5 @@ class Graph:
     """The tensor that each `#index` means, if the file numbers its tensors. Otherwise: each node's first output."""
     broken: Collection[str] = ()
     """Tensors that the importer has already reported as missing or unusable. Nodes that read them are not checked."""
+    rounding: Mapping[str, str] = field(default_factory=dict)
+    """The option of that name, with keys in lower case."""

@@ -1,7 +1,7 @@
 """A graph with its weights, checked and ready to run on inputs of any shape that it takes."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -26,6 +26,7 @@ from opwright.graph.legs import Leg, Record, Shared, Work, plan_operations
 from opwright.graph.options import ModelOptions
 from opwright.graph.passes import PASSES, optimise
 from opwright.graph.passes.flow import Rule
+from opwright.graph.rounding import check_used
 from opwright.graph.selection import numbered_tensors, select
 from opwright.graph.survey import free_dimensions, required_inputs, survey
 from opwright.graph.trace import Trace, input_key
@@ -58,8 +59,9 @@ class Model:
     """Any number of threads may run a model at once; they share its weights."""
 
     def __init__(self, graph: Graph, options: ModelOptions | None = None, passes: Sequence[Rule] = PASSES) -> None:
-        self.graph = graph
         self.options = options or ModelOptions()
+        rounding = {operator.lower(): mode for operator, mode in (self.options.rounding or {}).items()}
+        self.graph = graph = replace(graph, rounding=rounding)
         self.labels: tuple[str, ...] = self.options.labels or ()
         self._shared = Shared(self.options.backend, () if self.options.backend is Backend.REFERENCE else passes)
         self._plans: Lru[_Plan] = Lru(_MOST_PLANS)
@@ -76,7 +78,10 @@ class Model:
         self._batchable: Lru[bool] = Lru(_MOST_PLANS)
 
     def _check_options(self) -> None:
-        options = self.options
+        options, nodes = self.options, self.graph.nodes
+        if options.rounding and len(self.trace.operations) == len(nodes):
+            used = {(nodes[it.sources[0]].operator, it.name): it.node.operator for it in self.trace.builder.emitted}
+            check_used(self.graph.rounding, used)
         if options.backend not in (Backend.AUTO, Backend.REFERENCE):
             self._works()
         counts = [class_count(info) for info in self.outputs.values()]

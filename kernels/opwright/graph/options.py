@@ -30,6 +30,13 @@ def _lines(value: Any) -> Any:
     return read_labels(value) if isinstance(value, str) else value
 
 
+def _pairs(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    pairs = (item.replace("=", ":").partition(":") for item in value.split(",") if item.strip())
+    return {operator.strip(): mode.strip() for operator, _, mode in pairs}
+
+
 class ModelOptions(Schema):
     architecture: Architecture | None = None
     """The network that a folder of ACL's npy files holds. Left out, the files' names tell."""
@@ -40,6 +47,9 @@ class ModelOptions(Schema):
     dtype: DType | None = None
     """The type in which an npy model runs: float32 (if left out), float16 or bfloat16."""
     backend: Backend = Backend.AUTO
+    rounding: Annotated[dict[str, str], BeforeValidator(_pairs)] | None = None
+    """Another rounding for some operators, by the file's name for them or ours, as in CONV_2D:float32,add:exact.
+    A value is one of that operator's requantization, result_rounding or arithmetic."""
     labels: Annotated[tuple[str, ...], BeforeValidator(_lines)] | None = None
     """The name of each class."""
     resize: Ints | None = None

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import partial
 from weakref import WeakValueDictionary
 
 from opwright.core.dtypes import Array
@@ -12,6 +13,7 @@ from opwright.core.tensor import TensorInfo
 from opwright.graph.builder import Builder, Operation, Undecided
 from opwright.graph.constants import Absent, Constants
 from opwright.graph.form import Graph, Tensor
+from opwright.graph.rounding import overridden
 
 _MOST_VIOLATIONS = 1000
 # Looking for the nearest name reads every name, so doing it for each of many mistakes would take quadratic time.
@@ -165,6 +167,7 @@ class Trace:
         node, builder = self.graph.nodes[index], self.builder
         assert node.translate
         builder.sources, first = (index,), len(builder.emitted)
+        builder.overrides = partial(overridden, self.graph.rounding, file_name=node.operator)
         try:
             given = node.translate(builder, [self.tensors[name] if name else None for name in node.inputs])
             results = dict(zip(node.outputs, [given] if isinstance(given, Tensor) else given))

@@ -12,6 +12,8 @@ KERNELS = [kernel for module in (moving, pooling, products, elementwise, rows, r
 def choose(node: Node[Any], traits: Traits) -> Kernel | None:
     if not all(0 < info.size <= MOST_ELEMENTS for info in (*node.inputs.values(), *node.outputs.values())):
         return None
+    if node.operator.needs_reference(node):
+        return None
     return next((it for it in KERNELS if node.operator.name in it.operators and it.supports(node, traits)), None)
 
 

@@ -66,6 +66,8 @@ class Alternative:
     """Arithmetic that no parameter names. It must be met exactly."""
     slow: bool = False
     """Whether it is costly and changes little, so that it is paired only with a change that comes close."""
+    conventional: bool = False
+    """Whether it is some framework's default, and so likelier than a slip."""
 
 
 def setting(node: Node[Any], phrase: str = "", kind: CauseKind | None = None, /, **params: Any) -> Alternative:
@@ -74,9 +76,15 @@ def setting(node: Node[Any], phrase: str = "", kind: CauseKind | None = None, /,
     spelt = ", ".join(f"{key}={_spelt(value)}" for key, value in params.items())
     defaults = convention_defaults(node.operator.params).get(name, {}) if len(params) == 1 else {}
     if owners := [_FRAMEWORKS[owner] for owner, value in defaults.items() if value == params[name]]:
-        spelt += f", the default of {' and '.join(owners)}"
+        spelt += f", the default of {listed(owners)}"
     phrase = phrase or f"another {name} was used"
-    return Alternative(kind or _KINDS.get(name, CauseKind.PARAMETER), phrase, f"{phrase} ({spelt})", params)
+    return Alternative(
+        kind or _KINDS.get(name, CauseKind.PARAMETER), phrase, f"{phrase} ({spelt})", params, conventional=bool(owners)
+    )
+
+
+def listed(words: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
 
 
 def _spelt(value: Any) -> str:

@@ -12,7 +12,8 @@ from opwright.ops.alternatives import Alternative, CauseKind
 from opwright.ops.contract import Node
 from opwright.ops.windows import Slide
 
-Cut = tuple[slice, ...]
+Cut = Any
+"""A slice for each axis, and an ellipsis, so that a scalar stays an array."""
 _SIDE = 3
 
 
@@ -30,7 +31,7 @@ def _round(index: int, size: int, count: int) -> slice:
 
 def _cut(info: TensorInfo, slices: dict[int, slice]) -> tuple[TensorInfo, Cut]:
     cut = tuple(slices.get(axis, slice(0, size)) for axis, size in enumerate(info.shape))
-    return info.replace(shape=tuple(piece.stop - piece.start for piece in cut)), cut
+    return info.replace(shape=tuple(piece.stop - piece.start for piece in cut)), (*cut, ...)
 
 
 def across(node: Node[Any], index: tuple[int, ...], axes: Iterable[int], ports: Iterable[str]) -> Part | None:

@@ -18,8 +18,9 @@ from opwright_service.cli.reports import (
     print_inspection,
     print_json,
     print_status,
+    say,
 )
-from opwright_service.cli.sources import read_argument, read_document
+from opwright_service.cli.sources import read_argument, read_document, read_files
 
 app = typer.Typer(
     help="Arm Compute Library's tensor operators and small models.\n\n"
@@ -135,6 +136,46 @@ def run(
         wanted = Wanted(read_document(call, "call"), outputs or [], top, profile)
         status = run_target(engine_for(url), target, loading, files or [], wanted, output, as_json)
     raise typer.Exit(status)
+
+
+@app.command(
+    epilog=examples(
+        "opwright explain pool2d --call call.json x.npy --actual mine.npy",
+        "opwright explain net.tflite photo.npy --actual layers.npz --json",
+    )
+)
+def explain(
+    target: Annotated[
+        str,
+        typer.Argument(
+            metavar="OP_OR_MODEL", help="A model is a path, or with --url a name.", autocompletion=complete_operator
+        ),
+    ],
+    actual: Annotated[
+        str, typer.Option(metavar="FILE", help="The output to judge; for several, an npz or a folder. - reads stdin.")
+    ],
+    files: Annotated[list[str] | None, typer.Argument(metavar="[NAME=]FILE...", help="The inputs.")] = None,
+    call: CallOption = None,
+    budget: Annotated[
+        float | None, typer.Option(min=0, help="Seconds for the search; 0 only compares. Default: 5.")
+    ] = None,
+    options: Annotated[str | None, typer.Option(metavar="JSON_OR_FILE", help="How a model file is loaded.")] = None,
+    url: UrlOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Say whether somebody else's output is right, and if not, why. Exit status 0 only on a match."""
+    from opwright.explain.calls import DEFAULT_BUDGET
+    from opwright_service.cli.explaining import explain_target, read_actual
+
+    with _exit_on_refusal(as_json):
+        documents = read_document(options, "options"), read_document(call, "call")
+        seconds = DEFAULT_BUDGET if budget is None else budget
+        diagnosis = explain_target(target, *documents, read_files(files or []), read_actual(actual), seconds, url)
+    if as_json:
+        print_json(diagnosis)
+    for line in () if as_json else diagnosis.summary.split("\n"):
+        say(line)
+    raise typer.Exit(0 if diagnosis else INVALID)
 
 
 @app.command(epilog=examples("opwright inspect layers.npz", """opwright inspect x.npy --info '{"dtype": "float16"}'"""))

@@ -11,6 +11,7 @@ from opwright.core.status import Code, OpwrightError, SchemaError, Status, parse
 from opwright.formats.loading import open_model
 from opwright.graph.description import NodeTime
 from opwright.graph.labels import Score
+from opwright.graph.model import Model
 from opwright.graph.options import ModelOptions
 from opwright.ops.registry import find_operator
 from opwright.runtime.calls import check, plan_call
@@ -63,6 +64,13 @@ def _judging() -> Iterator[None]:
         raise Refused(error.status) from None
 
 
+def local_model(target: str, options: Document) -> Model:
+    path = Path(target)
+    if not path.exists() and not path.suffix and path.name == target:
+        find_operator(target)
+    return open_model(path, parse(ModelOptions, sidecar_options(path) | with_labels(options, Path())))
+
+
 class Local:
     def validate(self, operator: str, call: Document) -> Status:
         try:
@@ -88,10 +96,7 @@ class Local:
         return Runnable(run, 0)
 
     def model(self, target: str, options: Document) -> Runnable:
-        path = Path(target)
-        if not path.exists() and not path.suffix and path.name == target:
-            find_operator(target)
-        model = open_model(path, parse(ModelOptions, sidecar_options(path) | with_labels(options, Path())))
+        model = local_model(target, options)
 
         @_judging()
         def run(files: Files, wanted: Wanted) -> Outcome:

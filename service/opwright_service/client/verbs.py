@@ -9,13 +9,15 @@ from typing import Any, Generic, TypeVar
 from urllib.parse import quote
 
 import httpx
+import numpy as np
 from pydantic import BaseModel
 
 from opwright.core.archive import Archive
 from opwright.core.memory import aligned_copy
 from opwright.core.npy import zip_chunks
-from opwright.core.status import OpwrightError, Status
+from opwright.core.status import OpwrightError, Status, refusal
 from opwright.core.tensor import TensorInfo
+from opwright.explain.diagnosis import Diagnosis
 from opwright.formats.document import GraphStatus
 from opwright.graph.description import NodeTime
 from opwright.graph.labels import Score
@@ -39,6 +41,7 @@ from opwright_service.models.shelf import ModelEntry, ModelList
 from opwright_service.outputs import Computed, Outputs, read_outputs
 from opwright_service.tensors import Description, Inspection
 
+Actual = Tensor | Mapping[str, Tensor]
 Result = TypeVar("Result")
 Document = TypeVar("Document", bound=BaseModel)
 Verdict = TypeVar("Verdict", bound=Status)
@@ -103,6 +106,37 @@ def validate(operator: str, call: CallLike) -> Exchange[Status]:
 def compute(operator: str, call: CallLike = None, /, **inputs: Tensor | None) -> Exchange[Any]:
     """Runs an operator on inputs given by name. Gives an array, or a dict of several."""
     return Exchange("POST", _path("operators", operator, "/compute"), _one_or_all, inputs_body(inputs, call))
+
+
+def _explain(
+    path: str, call: CallLike, inputs: Mapping[str, Tensor | None], actual: Actual, budget: float | None
+) -> Exchange[Diagnosis]:
+    query = {} if budget is None else {"budget": budget}
+    return Exchange(
+        "POST", path, _reader(Diagnosis), inputs_body({**inputs, "actual": _actual_file(actual)}, call), query
+    )
+
+
+def _actual_file(actual: Actual) -> bytes:
+    if any(map(np.ma.is_masked, actual.values() if isinstance(actual, Mapping) else [actual])):
+        raise refusal("actual_masked", "actual", "a file cannot hold a mask; send hex with x for unwritten values")
+    if not isinstance(actual, Mapping):
+        return b"".join(tensor_file(actual))
+    return b"".join(zip_chunks({f"{name}.npy": tensor_file(tensor) for name, tensor in actual.items()}))
+
+
+def explain(
+    operator: str, call: CallLike = None, /, *, actual: Actual, budget: float | None = None, **inputs: Tensor | None
+) -> Exchange[Diagnosis]:
+    """Whether `actual` is what an operator gives for these inputs, and if not, why."""
+    return _explain(_path("operators", operator, "/explain"), call, inputs, actual, budget)
+
+
+def explain_model(
+    model: str, inputs: Mapping[str, Tensor], actual: Actual, call: CallLike = None, budget: float | None = None
+) -> Exchange[Diagnosis]:
+    """The first layer of a stored model whose dump in `actual` is wrong, and why."""
+    return _explain(_path("models", model, "/explain"), call, inputs, actual, budget)
 
 
 def describe(info: TensorInfo | Mapping[str, Any], axis: int | None = None) -> Exchange[Description]:

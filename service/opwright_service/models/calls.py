@@ -15,23 +15,33 @@ from opwright.core.values import array_from_data
 from opwright.graph.model import Model, Result
 from opwright.graph.pictures import is_picture
 from opwright.graph.selection import select
+from opwright.ops.contract import Arrays
 from opwright_service.payloads import Document, Files, Inputs, read_payloads
+
+
+def model_inputs(model: Model, call: Document, files: Files) -> tuple[Document, Arrays]:
+    """The call without its base64, and each input as a tensor."""
+
+    def picture(content: memoryview, name: str) -> Array | None:
+        return model.picture(content, name) if is_picture(content) else None
+
+    call, arrays = read_payloads(Inputs(list(model.inputs), model.graph.inputs.__contains__, picture), call, files)
+    if call:
+        parsed = parse(Call, call)
+        _check_fixed(model, parsed)
+        for name, spec in parsed.inputs.items():
+            arrays[name] = _tensor(model, name, spec, arrays.get(name))
+    return call, arrays
 
 
 def compute_model(
     model: Model, call: Document, files: Files, outputs: Sequence[str] = (), profile: bool = False
 ) -> Result:
-    def picture(content: memoryview, name: str) -> Array | None:
-        return model.picture(content, name) if is_picture(content) else None
-
-    call, arrays = read_payloads(Inputs(list(model.inputs), model.graph.inputs.__contains__, picture), call, files)
+    call, arrays = model_inputs(model, call, files)
     selection = [name for item in outputs for name in _split(model, item)]
     if not call:
         return model.compute(arrays, selection, profile=profile)
     parsed = parse(Call, call)
-    _check_fixed(model, parsed)
-    for name, spec in parsed.inputs.items():
-        arrays[name] = _tensor(model, name, spec, arrays.get(name))
     result = model.compute(arrays, selection, profile=profile)
     arrays, infos = dict(result.arrays), dict(result.infos)
     for name, spec in parsed.outputs.items():

@@ -75,6 +75,12 @@ _VERDICT = _answer("Status", "The verdict, whether or not the call is valid.")
 _COMPUTED = _answer("Computed", "The outputs, in the form in which the inputs came.")
 _FILES = {"$ref": "#/components/responses/Outputs"}
 _CALL_QUERY = _query("call", _TEXT, "The Call as JSON, when the body is one npy or npz file.")
+_BUDGET = _query("budget", {"type": "number", "minimum": 0, "maximum": 60}, "Seconds for the search. Default: 5.")
+
+
+def _explaining(name: str, tag: str, summary: str, form: str, named: list[Json]) -> Json:
+    answer = _answer("Diagnosis", "The diagnosis, whatever its verdict.")
+    return _operation(f"explain_{name}", tag, summary, answer, {_FORM: _upload(form, "call")[_FORM]}, [*named, _BUDGET])
 
 
 def _operator_paths(operator: Operator[Any] | None) -> Json:
@@ -105,6 +111,9 @@ def _operator_paths(operator: Operator[Any] | None) -> Json:
             _upload(form, "call"),
             [*named, _CALL_QUERY],
             description=about,
+        ),
+        "explain": _explaining(
+            name, tag, f"Say why an output of {name} differs", f"{title_of(name) if operator else ''}ExplainForm", named
         ),
         "compute/json": _operation(
             f"compute_{name}_json", tag, f"Run {name} on values in the call", _COMPUTED, _json(call), named
@@ -147,6 +156,8 @@ def _option_queries(schemas: Json) -> list[Json]:
     queries = []
     for name, field in schemas["ModelOptions"]["properties"].items():
         schema = next((arm for arm in field.get("anyOf", ()) if arm.get("type") == "array"), field)
+        # A query holds an object as text, in the form that its description gives.
+        schema = _TEXT if schema.get("type") == "object" else schema
         bare = {key: value for key, value in schema.items() if key != "description"}
         queries.append(_query(name, bare, field.get("description", "")))
     return queries
@@ -184,6 +195,9 @@ def _model_paths(schemas: Json) -> Json:
                 [name, _CALL_QUERY, outputs, top, profile],
                 description="With `top` or `profile`, the bytes of the answer are a `Computed` document in JSON.",
             )
+        },
+        "/v1/models/{name}/explain": {
+            "post": _explaining("model", "models", "Name the first wrong layer, and why", "ExplainForm", [name])
         },
         "/v1/models/{name}/compute/json": {
             "post": _operation(

@@ -10,6 +10,7 @@ from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 from opwright.core.call import Call
 from opwright.core.status import Status
 from opwright.core.tensor import TensorFields, TensorInfo
+from opwright.explain.diagnosis import Diagnosis
 from opwright.formats.document import GraphDocument, GraphStatus
 from opwright.graph.options import ModelOptions
 from opwright.ops.contract import Arity, Operator
@@ -24,9 +25,10 @@ from opwright_service.tensors import Description, Inspection
 Json = dict[str, Any]
 
 FILE: Json = {"type": "string", "format": "binary"}
+_ACTUAL = {"actual": FILE | {"description": "The output to judge: an npy file, or an npz for several."}}
 _PREFIX = "#/components/schemas/"
 _DOCUMENTS: tuple[type[BaseModel], ...] = (
-    *(Call, Status, Computed, BackendList, OperatorList),
+    *(Call, Status, Diagnosis, Computed, BackendList, OperatorList),
     *(TensorInfo, TensorFields, Description, Inspection),
     *(GraphDocument, GraphStatus, ModelOptions, ModelList),
 )
@@ -110,6 +112,9 @@ def _operator_schemas(operator: Operator[Any], params: Json, call: Json) -> Json
         _object(f"{title}Inputs", specs, [], variadic and ref("TensorSpec")),
         _object(f"{title}Call", call["properties"] | typed, []),
         _object(f"{title}Form", {"call": ref(f"{title}Call"), **files}, [], variadic and FILE),
+        _object(
+            f"{title}ExplainForm", {"call": ref(f"{title}Call"), **files, **_ACTUAL}, ["actual"], variadic and FILE
+        ),
     ]
     return {schema["title"]: schema for schema in schemas}
 
@@ -143,6 +148,7 @@ def all_schemas() -> Json:
     forms = [
         {"title": "TensorSpecs", "type": "object", "additionalProperties": ref("TensorSpec")},
         _object("ComputeForm", {"call": ref("Call")}, [], FILE),
+        _object("ExplainForm", {"call": ref("Call"), **_ACTUAL}, ["actual"], FILE),
         _object("InspectForm", {"file": FILE, "info": ref("TensorFields")}, ["file"]),
         _object("ModelForm", {"file": FILE, "options": ref("ModelOptions"), "labels": FILE}, ["file"]),
     ]

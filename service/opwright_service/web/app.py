@@ -18,7 +18,14 @@ from opwright_service.monitoring.logs import Answered, JsonLog
 from opwright_service.monitoring.metrics import IN_FLIGHT
 from opwright_service.oip import routes as oip_routes
 from opwright_service.settings import ServiceSettings
-from opwright_service.web import backend_routes, health_routes, model_routes, operator_routes, tensor_routes
+from opwright_service.web import (
+    backend_routes,
+    explain_routes,
+    health_routes,
+    model_routes,
+    operator_routes,
+    tensor_routes,
+)
 from opwright_service.web.access import Access
 from opwright_service.web.admission import SMALL_BYTES, Visit, current_visit
 from opwright_service.web.exchange import Disconnected, Headers, Message, Receive, Reply, Request, Send, error_reply
@@ -33,6 +40,7 @@ ROUTES = [
     *operator_routes.ROUTES,
     *tensor_routes.ROUTES,
     *model_routes.ROUTES,
+    *explain_routes.ROUTES,
 ]
 """Those that the OpenAPI document describes."""
 STANDARD_ROUTES = [*oip_routes.ROUTES, health_routes.METRICS]

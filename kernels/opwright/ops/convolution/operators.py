@@ -26,7 +26,7 @@ from opwright.ops.registry import register
 from opwright.ops.rules import Rules
 from opwright.ops.weighted import BIAS, WeightedOperator, zero_point_ports
 from opwright.ops.weighted_explaining import product_slips
-from opwright.ops.windows import AutoPadding, SizeRounding, explicit_geometry, slide_windows
+from opwright.ops.windows import AutoPadding, SizeRounding, Slide, explicit_geometry, slide_windows
 
 C = TypeVar("C", ConvParams, DepthwiseParams)
 WEIGHTS = Port("weights", "The filters, in the order that weights_layout names.")
@@ -79,7 +79,8 @@ class _Convolution(WeightedOperator[C]):
         image = to_channels_last(self.centred(node, inputs, "input"), node.input)
         weights = ordered_weights(node, self.centred(node, inputs, "weights", weights_axes(node)[0]))
         if is_narrow(node.params.accumulator):
-            slides, order = slides_of(node), (node.params.accumulation or Accumulation()).order
+            slides: tuple[Slide, ...] = slides_of(node)
+            order = (node.params.accumulation or Accumulation()).order
             factors = convolution_factors(image, weights, slides, groups_of(node), order)
             shape = (len(image), *(slide.windows for slide in slides), len(weights))
             return {"output": from_channels_last(self.finish_narrow(node, shape, factors, inputs), node.output)}

@@ -1,0 +1,159 @@
+"""How often explain names the right cause, how often it is fooled, and how long it takes.
+
+python -m benchmarks.explaining [--cases N] [--seed S] [--no-timing]
+"""
+
+import argparse
+import json
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+import opwright
+from benchmarks.faulty_kernels import FAMILIES, Array, Drawn, Random
+from benchmarks.right_outputs import PEERS
+from tests.support import DATA
+
+Outcomes = Iterator[tuple[bool, str]]
+"""Whether each case went as it should, and what it was."""
+
+
+def _explain(drawn: Drawn, actual: Array, budget: float = 5) -> opwright.Diagnosis:
+    return opwright.explain(drawn.operator, drawn.call, actual=actual, budget=budget, **drawn.inputs)
+
+
+def _draws(seed: int, count: int) -> Iterator[tuple[Random, Callable[[Random], Drawn]]]:
+    return ((np.random.default_rng([seed, index]), FAMILIES[index % len(FAMILIES)]) for index in range(count))
+
+
+def _same(first: Array, second: Array) -> bool:
+    return first.shape == second.shape and first.tobytes() == second.tobytes()
+
+
+def injected(seed: int, count: int, faults_each: int, budget: float = 5) -> Outcomes:
+    """The right cause must be among those listed, which all have the fewest changes and so are tied."""
+    for random, family in _draws(seed + faults_each, count):
+        while True:
+            drawn = family(random)
+            faults = set(random.choice(list(drawn.faults), faults_each, replace=False).tolist())
+            with np.errstate(all="ignore"):
+                actual = drawn.kernel(faults)
+                # A fault that leaves no trace in the output is not there to be found.
+                if not any(_same(actual, drawn.kernel(faults - {fault})) for fault in faults):
+                    break
+        diagnosis, kinds = _explain(drawn, actual, budget), {drawn.faults[fault] for fault in faults}
+        right = any(set(cause.kinds) == kinds for cause in diagnosis.causes)
+        yield right, f"{family.__name__} with {sorted(faults)}: {diagnosis.summary.splitlines()[0]}"
+
+
+def corrupted(seed: int, count: int, budget: float = 5) -> Outcomes:
+    """One value, a few or all, by a little or by a lot."""
+    for random, family in _draws(seed, count):
+        drawn = family(random)
+        actual = drawn.kernel(set())
+        places = random.choice(actual.size, random.choice([1, 3, actual.size // 4, actual.size]), replace=False)
+        if actual.dtype.kind == "i":
+            actual.flat[places] ^= random.integers(1, random.choice([2, 128]), len(places), np.int8)
+        else:
+            size = random.choice([0.01, 1]) * np.abs(actual).max()
+            actual.flat[places] += size * random.choice([-1, 1], len(places)) * random.uniform(0.5, 1, len(places))
+        diagnosis = _explain(drawn, actual, budget)
+        yield diagnosis.verdict == "unexplained", f"{family.__name__}: {diagnosis.summary.splitlines()[0]}"
+
+
+def faultless(seed: int, count: int) -> Outcomes:
+    for random, family in _draws(seed, count):
+        drawn = family(random)
+        diagnosis = _explain(drawn, drawn.kernel(set()), 0)
+        yield bool(diagnosis), f"{family.__name__}: {diagnosis.summary}"
+
+
+def from_peer(peer: str, seed: int, count: int) -> Outcomes:
+    for index in range(count):
+        operator, call, inputs, output = PEERS[peer](np.random.default_rng([seed, index]), index)
+        diagnosis = opwright.explain(operator, call, actual=output, budget=0, **inputs)
+        yield bool(diagnosis), f"{peer}'s {operator} {json.dumps(call['params'])}: {diagnosis.summary}"
+
+
+def reported() -> Outcomes:
+    from tests.conformance.test_reports import CASES, REPORTS, array_of
+
+    for name, (operator, call, other, ports) in CASES.items():
+        given = REPORTS[name]["inputs"]
+        inputs = {ours: array_of(given[theirs]) for ours, theirs in (ports or {"input": next(iter(given))}).items()}
+        if other:
+            causes = opwright.explain(operator, call, actual=array_of(REPORTS[name]["other_answer"]), **inputs).causes
+            yield bool(causes and causes[0].call and other.items() <= causes[0].call["params"].items()), name
+
+
+def _timed(label: str, target: Any, call: Any, actual: Any, inputs: dict[str, Array], limit: int) -> str:
+    began = time.perf_counter()
+    diagnosis = opwright.explain(target, call, actual=actual, **inputs)
+    seconds, cut = time.perf_counter() - began, ", cut short" * diagnosis.search.cut_short
+    return f"| {label} | under {limit} s | {seconds:.2f} s ({diagnosis.verdict}{cut}) |"
+
+
+def _layer_rows(random: Random) -> Iterator[str]:
+    x, weights = (random.standard_normal(it).astype(np.float16) for it in ((1, 56, 56, 64), (64, 3, 3, 64)))
+    scaled = {"quantization": {"scale": [0.05], "zero_point": [3]}}
+    integers = {"input": (x * 30).astype(np.int8), "weights": (weights * 30).astype(np.int8)}
+    described = {"inputs": dict.fromkeys(integers, scaled), "outputs": {"output": {"quantization": {"scale": [1.0]}}}}
+    pool, padded = {"kind": "avg", "window": 3, "padding": 1}, {"padding": 1}
+    layers = (
+        ("float16 pooling", "pool2d", pool, {}, {"input": x}, {"exclude_padding": False}),
+        ("float16 3x3 convolution", "conv2d", padded, {}, {"input": x, "weights": weights}, {"accumulator": "float16"}),
+        ("int8 3x3 convolution", "conv2d", padded, described, integers, {"requantization": "truncate"}),
+    )
+    for label, operator, params, more, inputs, change in layers:
+        call = {"convention": "tflite", "params": params, **more}
+        wrong = opwright.compute(operator, call | {"params": params | change, "backend": "reference"}, **inputs)
+        yield _timed(f"1x56x56x64 {label}, another {next(iter(change))}", operator, call, wrong, inputs, 2)
+        yield _timed(f"1x56x56x64 {label}, shuffled", operator, call, random.permuted(wrong), inputs, 2)
+
+
+def _model_rows(random: Random) -> Iterator[str]:
+    for file in ("mobilenet_v1_0.75_192_quant.tflite", "mobilenet_v1_075_160_model.zip"):
+        model = opwright.load_model(DATA / "models" / file)
+        inputs = {
+            name: random.uniform(0, 1 if info.dtype.is_float else 255, info.shape).astype(info.dtype.numpy)
+            for name, info in model.inputs.items()
+        }
+        layers = model.run(inputs, outputs="*")
+        yield _timed(f"all {len(layers)} layers of {file}", model, None, layers, inputs, 10)
+        middle = list(layers)[len(layers) // 2]
+        yield _timed(
+            "the same, one shuffled", model, None, layers | {middle: random.permuted(layers[middle])}, inputs, 10
+        )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--cases", type=int, default=400)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--no-timing", action="store_true")
+    options = parser.parse_args()
+    seed, count, misses = options.seed, options.cases, []
+    rows = [
+        ("every other answer in the public reports", "explained", reported()),
+        ("one injected cause", "95%", injected(seed, count, 1)),
+        ("two causes", "80%", injected(seed, count // 2, 2)),
+        ("random corruption", "all unexplained", corrupted(seed, count // 2)),
+        ("the same kernels without a fault", "all match", faultless(seed, count)),
+        *((f"right outputs of {peer}", "all match", from_peer(peer, seed, count // 2)) for peer in PEERS),
+    ]
+    print("| case | target | result |\n|---|---|---|")
+    for label, target, outcomes in rows:
+        results = list(outcomes)
+        good = sum(right for right, _ in results)
+        misses += [f"{label}: {what}" for right, what in results if not right]
+        print(f"| {label} | {target} | {good} of {len(results)} ({good / len(results):.1%}) |", flush=True)
+    random = np.random.default_rng(seed)
+    for row in () if options.no_timing else (*_layer_rows(random), *_model_rows(random)):
+        print(row, flush=True)
+    print("".join(f"\nMissed, {miss}" for miss in misses))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,64 @@
+"""`opwright explain`, in this process or on a service."""
+
+import os
+from pathlib import Path
+from urllib.parse import quote
+
+from opwright.core.archive import Archive
+from opwright.core.npy import Chunks, zip_chunks
+from opwright.core.status import refusal
+from opwright.explain.diagnosis import Diagnosis
+from opwright.ops.registry import operators
+from opwright_service import client
+from opwright_service.cli.engines import local_model
+from opwright_service.cli.sources import read_argument
+from opwright_service.documents import json_bytes
+from opwright_service.explaining import explain_model, explain_operator
+from opwright_service.models.shelf import ModelEntry
+from opwright_service.payloads import Document, Files, operator_payloads
+
+
+def read_actual(path: str) -> memoryview:
+    """A folder stands for a zip of its files."""
+    if not os.path.isdir(path):
+        return read_argument(path)
+    members: dict[str, Chunks] = {name: [content] for name, content in Archive.of_folder(Path(path)).items()}
+    return memoryview(b"".join(zip_chunks(members)))
+
+
+def explain_target(
+    target: str, options: Document, call: Document, files: Files, actual: memoryview, budget: float, url: str | None
+) -> Diagnosis:
+    if options and (url or target in operators()):
+        raise refusal("options", "options", "--options says how a model file is loaded in this process")
+    if url:
+        return _on_service(url, target, call, files, actual, budget)
+    files.named["actual"] = actual
+    if target in operators():
+        return explain_operator(operators()[target], call, files, budget)
+    return explain_model(local_model(target, options), call, files, budget)
+
+
+def _on_service(url: str, target: str, call: Document, files: Files, actual: memoryview, budget: float) -> Diagnosis:
+    with client.connect(url) as http:
+        if target in operators():
+            path = f"/v1/operators/{target}"
+            call, payloads = operator_payloads(operators()[target], call, files)
+            body = client.inputs_body({**payloads, "actual": bytes(actual)}, call)
+        else:
+            path = f"/v1/models/{quote(target, '')}"
+            entry = ModelEntry.model_validate_json(client.send(http, "GET", path).content)
+            free = [name for name in entry.inputs if name not in files.named]
+            if len(files.bare) > len(free):
+                raise refusal(
+                    "extra_file", "inputs", f"there are more files than the model's {len(entry.inputs)} inputs"
+                )
+            parts = {
+                **files.named,
+                **dict(zip(free, files.bare)),
+                "actual": actual,
+                "call": memoryview(json_bytes(call)),
+            }
+            body = client.form_body({name: [content] for name, content in parts.items()})
+        answer = client.send(http, "POST", f"{path}/explain", params={"budget": budget}, **body)
+    return Diagnosis.model_validate_json(answer.content)
