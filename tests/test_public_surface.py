@@ -67,7 +67,8 @@ QUERIES = {
     "POST /v1/graphs/validate": "",
     "GET /v1/models": "",
     "GET /v1/models/{name}": "",
-    "PUT /v1/models/{name}": "architecture resolution layout dtype backend rounding labels resize keep_aspect resample mean std",
+    "PUT /v1/models/{name}": "architecture resolution layout dtype backend rounding labels "
+    "resize keep_aspect resample mean std",
     "DELETE /v1/models/{name}": "",
     "POST /v1/models/{name}/compute": "call outputs top profile",
     "POST /v1/models/{name}/compute/json": "outputs top profile",
