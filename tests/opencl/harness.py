@@ -30,7 +30,7 @@ def check(operator, params, call=None, kernel="opencl", exact=False, **inputs):
     call = {"params": params, **(call or {})}
     planned, inline = plan_call(operator, {**call, "backend": "opencl"}, inputs)
     assert planned.kernel.startswith(kernel), planned.kernel
-    poison(4 * sum(it.nbytes for it in (*inputs.values(), *planned.outputs.values())) + 8192)
+    poison(16 * sum(it.nbytes for it in (*inputs.values(), *planned.outputs.values())) + 8192)
     found, wanted = planned.run(inline | inputs), reference(operator, call, **inputs)
     for name, expected in (wanted if isinstance(wanted, dict) else {"output": wanted}).items():
         actual = found[name]

@@ -3,11 +3,11 @@
 import importlib
 import threading
 import warnings
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any
-from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from opwright.core.lru import Lru
 from opwright.core.settings import settings
 from opwright.core.status import Code, OpwrightError, refusal
 from opwright.opencl.plan import GROUP, Launch, Traits
-from opwright.opencl.source import sizes_of, source_of
+from opwright.opencl.source import offsets_of, sizes_of, source_of
 
 # While the card moves one pinned block, the host copies the other.
 _PINNED_BYTES = 4 << 20
@@ -27,25 +27,16 @@ _OUT_OF_MEMORY = ("MEM_OBJECT_ALLOCATION_FAILURE", "OUT_OF_HOST_MEMORY", "INVALI
 _HOPPER_MARK = "//sm_90a "
 
 
+@dataclass(frozen=True, eq=False)
 class Memory:
-    """A buffer on the device. It is freed with this object."""
+    """A buffer on the device, from an offset on. NVIDIA's driver crashes on releasing sub-buffers, so none are made."""
 
-    def __init__(self, buffer: Any, nbytes: int) -> None:
-        self.buffer, self.nbytes = buffer, nbytes
-        self._parts: WeakValueDictionary[tuple[int, int], Memory] = WeakValueDictionary()
+    buffer: Any
+    nbytes: int
+    offset: int = 0
 
-    def parts(self, extents: Mapping[Hashable, tuple[int, int]]) -> dict[Hashable, "Memory"]:
-        """For each (offset, size). They are valid until `free`."""
-        found = {
-            it: self._parts.get(it) or Memory(self.buffer.get_sub_region(*it), it[1]) for it in set(extents.values())
-        }
-        self._parts.update(found)
-        return {key: found[extent] for key, extent in extents.items()}
-
-    def free(self) -> None:
-        """At once, though idle programs still hold its parts."""
-        for memory in (*self._parts.values(), self):
-            memory.buffer.release()
+    def after(self, offset: int) -> "Memory":
+        return Memory(self.buffer, self.nbytes - offset, self.offset + offset)
 
 
 Bound = tuple[Any, tuple[int], tuple[int]]
@@ -74,7 +65,7 @@ class Device:
         self._lock = threading.RLock()
         self._arena: Memory | None = None
         self.arena_number = 0
-        """Grows whenever the arena moves, which voids all parts of it."""
+        """Grows whenever the arena moves, which voids all launches bound to it."""
 
     @cached_property
     def _context(self) -> Any:
@@ -116,20 +107,20 @@ class Device:
         if self._arena is None or self._arena.nbytes < nbytes:
             # Doubling keeps a series of growing calls from moving it every time.
             room = max(nbytes, min(1 << nbytes.bit_length(), self.most_buffer_bytes, nbytes + (64 << 20)))
-            larger = self.allocate(room)
             self._drop_arena()
-            self._arena = larger
+            self._arena = self.allocate(room)
         return self._arena
 
     def _drop_arena(self) -> None:
-        arena, self._arena, self.arena_number = self._arena, None, self.arena_number + 1
-        if arena:
-            arena.free()
+        self._arena, self.arena_number = None, self.arena_number + 1
 
     def holding(self, array: Array) -> Memory:
         memory = self.allocate(array.nbytes)
         self.upload(memory, array)
         return memory
+
+    def _copy(self, target: Any, source: Any, **offset: int) -> Any:
+        return self._cl.enqueue_copy(self._queue, target, source, is_blocking=False, **offset)
 
     def upload(self, memory: Memory, array: Array) -> None:
         """Returns when the bytes are there."""
@@ -139,7 +130,7 @@ class Device:
                 events[turn - 2].wait()
             block = self._pinned[turn % 2][: source.size - start]
             block[...] = source[start : start + _PINNED_BYTES]
-            events.append(self._cl.enqueue_copy(self._queue, memory.buffer, block, dst_offset=start, is_blocking=False))
+            events.append(self._copy(memory.buffer, block, dst_offset=memory.offset + start))
         self.finish()
 
     def download(self, array: Array, memory: Memory) -> None:
@@ -148,7 +139,7 @@ class Device:
 
         def fetch(start: int) -> tuple[Array, Any]:
             block = self._pinned[start // _PINNED_BYTES % 2][: target.size - start]
-            return block, self._cl.enqueue_copy(self._queue, block, memory.buffer, src_offset=start, is_blocking=False)
+            return block, self._copy(block, memory.buffer, src_offset=memory.offset + start)
 
         coming = [fetch(0)] if target.size else []
         for start in range(0, target.size, _PINNED_BYTES):
@@ -159,7 +150,7 @@ class Device:
             target[start : start + _PINNED_BYTES] = block
 
     def _build(self, source: str) -> Any:
-        options = ["-cl-fp32-correctly-rounded-divide-sqrt"] * self._divides
+        options = ["-w"] + ["-cl-fp32-correctly-rounded-divide-sqrt"] * self._divides
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", self._cl.CompilerWarning)
             program = self._cl.Program(self._context, source).build(options)
@@ -171,11 +162,12 @@ class Device:
 
     def bind(self, launch: Launch, memories: Sequence[Memory | None]) -> Bound:
         """The caller keeps the memories alive."""
-        source = source_of(launch)
+        source = source_of(launch, self.traits)
         kernel = self._cl.Kernel(self._programs.get(source, lambda: self._build(source)), launch.name)
         for index, memory in enumerate(memories):
             kernel.set_arg(index, memory and memory.buffer)
         kernel.set_arg(len(memories), sizes_of(launch))
+        kernel.set_arg(len(memories) + 1, offsets_of([it.offset if it else 0 for it in memories]))
         return kernel, (launch.groups * launch.group,), (launch.group,)
 
     def enqueue(self, launches: Sequence[Bound]) -> None:

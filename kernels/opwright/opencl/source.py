@@ -7,7 +7,7 @@ from importlib.resources import files
 
 import numpy as np
 
-from opwright.opencl.plan import Launch
+from opwright.opencl.plan import Launch, Traits
 
 
 @cache
@@ -15,6 +15,22 @@ def _text(file: str) -> str:
     """Includes are pasted in, so that a driver's cache sees an edit to one."""
     text = files("opwright.opencl").joinpath("kernels", f"{file}.cl").read_text()
     return re.sub(r'#include "(\w+)\.cl"', lambda match: _text(match[1]), text)
+
+
+def _with_offsets(match: re.Match[str]) -> str:
+    """Most buffers are parts of one arena. A last argument says where each begins, and the kernel's body moves there."""
+    names = re.findall(r"(\w+),", match[2].replace("STAGE_ARGUMENTS", "bias, terms"))
+    moves = (f"{name} = (global void *)((global uchar *){name} + offsets.s{at});" for at, name in enumerate(names))
+    return f"KERNEL {match[1]}({match[2]}Sizes given, ulong8 offsets) {{ {' '.join(moves)}"
+
+
+@cache
+def _kernels(file: str) -> str:
+    return re.sub(r"KERNEL (\w+)\(([^)]*)Sizes given\) \{", _with_offsets, _text(file))
+
+
+def offsets_of(offsets: list[int]) -> bytes:
+    return struct.pack("8Q", *offsets, *[0] * (8 - len(offsets)))
 
 
 def _fields(launch: Launch) -> list[tuple[str, str, int | float | tuple[int, ...]]]:
@@ -26,7 +42,7 @@ def _fields(launch: Launch) -> list[tuple[str, str, int | float | tuple[int, ...
     return sorted(fields, key=lambda field: field[0] != "double")
 
 
-def source_of(launch: Launch) -> str:
+def source_of(launch: Launch, traits: Traits) -> str:
     members, values = [], []
     for kind, name, value in _fields(launch):
         if isinstance(value, tuple):
@@ -38,12 +54,15 @@ def source_of(launch: Launch) -> str:
     defines = {
         **launch.defines,
         f"KERNEL_{launch.name.upper()}": 1,
+        "CAPABILITY": traits.capability,
         "GROUP": launch.group,
         "SIZES": "{" + ", ".join(values) + "}" if launch.fixed else "given",
         "UNROLL_IF_FIXED": '_Pragma("unroll")' if launch.fixed else "",
     }
     lines = [f"#define {name} {value}" for name, value in defines.items()]
-    return "\n".join([*lines, _text("common"), f"typedef struct {{ {' '.join(members)} }} Sizes;", _text(launch.file)])
+    return "\n".join(
+        [*lines, _text("common"), f"typedef struct {{ {' '.join(members)} }} Sizes;", _kernels(launch.file)]
+    )
 
 
 def sizes_of(launch: Launch) -> bytes:

@@ -55,8 +55,6 @@ class DeviceProgram:
         lifetimes = self._lifetimes()
         self._offsets, self.arena_bytes = pack(lifetimes)
         self.peak_live_bytes = peak_live_bytes(lifetimes)
-        self._sizes = {key: life.nbytes for key, life in lifetimes.items()}
-        self._parts: dict[Hashable, Memory] = {}
         self._stages: list[Callable[[], None]] = []
         self._arena_number = -1
         packed = {} if packed is None else packed
@@ -126,11 +124,14 @@ class DeviceProgram:
                 resident[port] = packed[device, root]
         return resident
 
+    def _part(self, key: Hashable) -> Memory:
+        """Never kept, so that an idle program does not hold on to an arena that has been replaced."""
+        return self.device.arena(self.arena_bytes).after(self._offsets[key])
+
     def _bind(self) -> None:
         """Gives every launch its parts of the device's arena, unless they still hold."""
-        arena = self.device.arena(self.arena_bytes)
+        self.device.arena(self.arena_bytes)
         if self._arena_number != self.device.arena_number:
-            self._parts = arena.parts({key: (offset, self._sizes[key]) for key, offset in self._offsets.items()})
             self._stages = [
                 partial(self._run_on_cpu, *self._on_cpu[index])
                 if index in self._on_cpu
@@ -146,7 +147,7 @@ class DeviceProgram:
         ports = {**task.inputs, **task.outputs}
 
         def memory(name: str) -> Memory:
-            return resident.get(name) or self._parts[self._root(ports[name]) if name in ports else (index, name)]
+            return resident.get(name) or self._part(self._root(ports[name]) if name in ports else (index, name))
 
         launches = [it.launch for name, it in plan.launched.packings.items() if name not in resident]
         launches += plan.launched.launches
@@ -158,12 +159,12 @@ class DeviceProgram:
         if root in self._constants:
             array[...] = self._constants[root].reshape(array.shape)
         else:
-            self.device.download(array, self._parts[root])
+            self.device.download(array, self._part(root))
         return array
 
     def _run_on_cpu(self, program: Program, fetched: list[str]) -> None:
         for name, array in program.run({name: self._fetch(name) for name in fetched}).items():
-            self.device.upload(self._parts[name], array)
+            self.device.upload(self._part(name), array)
 
     def launch(self) -> None:
         """Starts every task on the inputs that are in the arena. The device is held, and `run` was its last use."""
@@ -180,7 +181,7 @@ class DeviceProgram:
             self._bind()
             began = perf_counter()
             for name in self._inputs:
-                device.upload(self._parts[name], inputs[name])
+                device.upload(self._part(name), inputs[name])
             uploaded = perf_counter()
             if seconds is None:
                 self.launch()

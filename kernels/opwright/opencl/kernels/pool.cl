@@ -1,4 +1,4 @@
-/* Pooling over [item, depth, height, width, channel]. A work item makes LANES channels of one output pixel. */
+/* Pooling over [item, depth, height, width, channel]. A work item makes LANES channels of RUN pixels in a column. */
 
 #if QUANTIZED
 #include "integers.cl"
@@ -15,13 +15,19 @@ HELPER int taps_within(int start, int window, int dilation, int low, int high) {
     return min((max(high - start, 0) + dilation - 1) / dilation, window) - first;
 }
 
-KERNEL pool(global const T_BITS *restrict source, global T_BITS *restrict target, Sizes given) {
-    const Sizes p = SIZES;
-    uint index = get_global_id(0);
-    if (index >= p.count) return;
-    int pack = next_digit(&index, p.packs), start[3], divisor = 1, cells = 1;
-    UNROLL for (int axis = 2; axis >= 0; axis--) {
-        start[axis] = next_digit(&index, p.windows[axis]) * p.stride[axis] - p.before[axis];
+HELPER Sum maximum(Sum a, Sum b) {
+#if CAPABILITY >= 8 && !QUANTIZED
+    /* One instruction in place of three, without which float16 is bound by arithmetic. */
+    asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+#else
+    return larger(a, b);
+#endif
+}
+
+HELPER T_BITS pool_window(const Sizes p, global const T_BITS *restrict source, uint item, const int *start, int pack) {
+    int divisor = 1, cells = 1;
+    UNROLL for (int axis = 0; axis < 3; axis++) {
         divisor *= taps_within(start[axis], p.window[axis], p.dilation[axis], p.counted_from[axis], p.counted_to[axis]);
         cells *= taps_within(start[axis], p.window[axis], p.dilation[axis], 0, p.size[axis]);
     }
@@ -39,10 +45,11 @@ KERNEL pool(global const T_BITS *restrict source, global T_BITS *restrict target
                 bool inside = z < p.size[0] && y < p.size[1] && x < p.size[2];
                 /* A load that does not depend on a branch can be issued together with the others. */
                 PACK(T) cell;
-                cell.bits = source[inside ? (((index * p.size[0] + z) * p.size[1] + y) * p.size[2] + x) * p.packs + pack : 0];
+                uint at = (((item * p.size[0] + z) * p.size[1] + y) * p.size[2] + x) * p.packs + pack;
+                cell.bits = source[inside ? at : 0];
                 EACH_LANE {
                     Sum value = T_LOAD(cell.at[lane]);
-                    if (p.kind == MAXIMUM) sums[lane] = inside && (value > sums[lane] || value != value) ? value : sums[lane];
+                    if (inside && p.kind == MAXIMUM) sums[lane] = maximum(sums[lane], value);
                     else if (inside) line[lane] += p.kind == L2 ? value * value : value;
                 }
             }
@@ -63,5 +70,22 @@ KERNEL pool(global const T_BITS *restrict source, global T_BITS *restrict target
         result.at[lane] = T_STORE(p.kind == L2 ? sqrt(mean) : mean);
 #endif
     }
-    target[get_global_id(0)] = result.bits;
+    return result.bits;
+}
+
+KERNEL pool(global const T_BITS *restrict source, global T_BITS *restrict target, Sizes given) {
+    const Sizes p = SIZES;
+    uint index = get_global_id(0);
+    if (index >= p.count) return;
+    int pack = next_digit(&index, p.packs), x = next_digit(&index, p.windows[2]);
+    int top = next_digit(&index, (p.windows[1] + RUN - 1) / RUN) * RUN, z = next_digit(&index, p.windows[0]);
+    T_BITS results[RUN];
+    UNROLL for (int run = 0; run < RUN; run++) {
+        int start[3] = {z * p.stride[0] - p.before[0], top * p.stride[1] + (run * p.stride[1] - p.before[1]),
+                        x * p.stride[2] - p.before[2]};
+        results[run] = pool_window(p, source, index, start, pack);
+    }
+    uint line = (index * p.windows[0] + z) * p.windows[1] + top;
+    UNROLL for (int run = 0; run < RUN; run++)
+        if (top + run < p.windows[1]) target[((line + run) * p.windows[2] + x) * p.packs + pack] = results[run];
 }

@@ -66,7 +66,10 @@ def _plan(node: Node[PoolParams], plan: Plan) -> None:
     defines = typed({"T": dtype}, lanes) | {"QUANTIZED": int(not dtype.is_float)}
     taps = math.prod(slide.window for slide in slides)
     fixed = plan.fixes(output.size * taps / 4) and taps <= MOST_UNROLLED_TAPS
-    groups = ceil_div(output.size // lanes)
+    # With narrow accesses the arithmetic of indices dominates, so several windows share it.
+    run = 4 if fixed and lanes * dtype.itemsize < 4 and slides[-2].windows >= 4 else 1
+    count = output.size // (lanes * slides[-2].windows) * ceil_div(slides[-2].windows, run)
+    defines, sizes, groups = defines | {"RUN": run}, sizes | {"count": count}, ceil_div(count)
     plan.launches.append(Launch("pool", "pool", defines, ("input", "output"), sizes, groups, fixed=fixed))
 
 
