@@ -1,5 +1,6 @@
 # One service on 127.0.0.1:8000:            docker compose up --build
 # Replicas behind nginx on 127.0.0.1:8080:  docker compose --profile scale up --build nginx
+# On an NVIDIA GPU, on 127.0.0.1:8001:      docker compose --profile gpu up --build gpu
 
 x-opwright: &opwright
   build: .
@@ -11,7 +12,7 @@ x-opwright: &opwright
     OPWRIGHT_CORS_ORIGINS: ${OPWRIGHT_CORS_ORIGINS:-}
     # Safe only because the ports are published on loopback. Set keys before you publish them elsewhere.
     OPWRIGHT_ALLOW_OPEN: "true"
-    OPWRIGHT_ALLOWED_HOSTS: ${OPWRIGHT_ALLOWED_HOSTS:-opwright,replica,nginx,host.docker.internal}
+    OPWRIGHT_ALLOWED_HOSTS: ${OPWRIGHT_ALLOWED_HOSTS:-opwright,gpu,replica,nginx,host.docker.internal}
   volumes:
     - data:/data
     - cache:/cache
@@ -31,6 +32,23 @@ services:
     <<: *opwright
     ports:
       - "127.0.0.1:8000:8000"
+
+  gpu:
+    <<: *opwright
+    profiles: [gpu]
+    build:
+      context: .
+      args:
+        EXTRAS: "[opencl]"
+    ports:
+      - "127.0.0.1:8001:8000"
+    deploy:
+      resources:
+        reservations:
+          devices:
+            - driver: nvidia
+              count: 1
+              capabilities: [gpu, compute, utility]
 
   replica:
     <<: *opwright

@@ -1,9 +1,14 @@
+import os
+
 import pytest
 
 import opwright
 from opwright.opencl.device import chosen_device
 from opwright.runtime import calls
 from tests.support import lacking
+
+# PoCL spends far longer optimising these kernels than running them.
+os.environ.setdefault("POCL_EXTRA_BUILD_FLAGS", "-cl-opt-disable")
 
 
 @pytest.fixture(autouse=True)

@@ -18,7 +18,7 @@ def _text(file: str) -> str:
 
 
 def _with_offsets(match: re.Match[str]) -> str:
-    """Most buffers are parts of one arena. A last argument says where each begins, and the kernel's body moves there."""
+    """Most buffers are parts of one arena. A last argument says where each begins."""
     names = re.findall(r"(\w+),", match[2].replace("STAGE_ARGUMENTS", "bias, terms"))
     moves = (f"{name} = (global void *)((global uchar *){name} + offsets.s{at});" for at, name in enumerate(names))
     return f"KERNEL {match[1]}({match[2]}Sizes given, ulong8 offsets) {{ {' '.join(moves)}"

@@ -42,7 +42,6 @@ def _plan(node: Node[PoolParams], plan: Plan) -> None:
     lanes, dtype = lanes_for(source.dtype.itemsize, channels), source.dtype
     counted = [(0, 1), *(counted_range(params, slide) for slide in slides)][-3:]
     sizes: Sizes = {
-        "count": output.size // lanes,
         "packs": channels // lanes,
         **slide_sizes(slides),
         "counted_from": tuple(low for low, _ in counted),
