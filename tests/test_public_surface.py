@@ -20,6 +20,7 @@ FUNCTIONS = {
     opwright.explain: "target call actual budget inputs",
     opwright.testing.assert_matches: "target call actual budget inputs",
     opwright.prepare: "operator call constants",
+    opwright.cases: "target call count seed limits inputs",
     opwright.load_model: "source options",
     opwright.validate_graph: "document",
     Client: "url timeout api_key retries options",
@@ -32,6 +33,7 @@ CLIENT_VERBS = {
     "compute": "operator call inputs",
     "explain": "operator call actual budget inputs",
     "explain_model": "model inputs actual call budget",
+    "cases": "operator call count seed limits",
     "describe": "info axis",
     "inspect": "tensor info",
     "validate_graph": "document",
@@ -48,7 +50,7 @@ FIELDS = {
     opwright.Diagnosis: "verdict summary causes findings comparisons search warnings layer layers",
     opwright.Status: "ok code description violations warnings outputs params",
     opwright.TensorInfo: "shape dtype layout quantization strides_in_bytes offset_in_bytes padding "
-    "file_layout encoding byte_order",
+    "file_layout encoding byte_order word_bytes",
     Settings: "threads cache_dir max_output_bytes max_work max_plans max_inflated_bytes max_archive_members",
     ServiceSettings: "host port data_dir models concurrency max_body_bytes max_json_bytes max_parts spare_buffer_bytes",
 }
@@ -62,6 +64,7 @@ QUERIES = {
     "POST /v1/operators/{name}/compute/json": "",
     "POST /v1/operators/{name}/explain": "call budget",
     "POST /v1/models/{name}/explain": "call budget",
+    "POST /v1/operators/{name}/cases": "count seed limits format",
     "POST /v1/tensors/describe": "axis",
     "POST /v1/tensors/inspect": "info",
     "POST /v1/graphs/validate": "",
@@ -78,6 +81,8 @@ COMMANDS = {
     "validate": "--call --url --json",
     "run": "--call --output -o --top --outputs --profile --options --labels --url --json",
     "explain": "--actual --call --budget --options --url --json",
+    "cases": "--output -o --call --count -n --seed --limits --format -f --options --replace",
+    "check": "--exec --timeout --budget --junit",
     "inspect": "--info --url --json",
 }
 
@@ -89,6 +94,7 @@ def parameters(function):
 def test_exported_names():
     types = {"Call", "Diagnosis", "Model", "OpwrightError", "Status", "TensorInfo"}
     assert set(opwright.__all__) == types | {
+        "cases",
         "compute",
         "explain",
         "load_model",

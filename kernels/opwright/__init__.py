@@ -7,6 +7,7 @@ from opwright.core.call import Call
 from opwright.core.status import OpwrightError, Status
 from opwright.core.tensor import TensorInfo
 from opwright.explain.calls import explain
+from opwright.explain.cases.calls import cases
 from opwright.explain.diagnosis import Diagnosis
 from opwright.formats.loading import load_model, validate_graph
 from opwright.graph.model import Model
@@ -19,6 +20,7 @@ __all__ = [
     "OpwrightError",
     "Status",
     "TensorInfo",
+    "cases",
     "compute",
     "explain",
     "load_model",

@@ -54,6 +54,8 @@ class ServiceSettings(BaseSettings):
     """The largest JSON document, in a request or an answer."""
     max_parts: int = Field(default=1000, ge=1)
     """The most parts in a multipart body."""
+    max_cases: int = Field(default=10_000, ge=1)
+    """The most test cases in one answer."""
     max_models: int = Field(default=1000, ge=0)
     """The most models in the store."""
     max_queue: int = Field(default=1024, ge=0)

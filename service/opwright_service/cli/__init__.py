@@ -194,5 +194,62 @@ def inspect(
     raise typer.Exit(0 if inspection.status.ok else INVALID)
 
 
+@app.command(
+    epilog=examples(
+        """opwright cases pool2d --call '{"params": {"kind": "avg"}}' -n 1000 --seed 1 -o cases""",
+        """opwright cases conv2d --limits '{"max_window": 3, "channel_multiple": 4}' --format raw,c -o cases""",
+        """opwright cases net.tflite cat.jpg --call '{"outputs": {"*": {"file_layout": "NHCWB16"}}}' -f hex -o out""",
+    )
+)
+def cases(
+    target: Annotated[str, typer.Argument(metavar="OP_OR_MODEL", autocompletion=complete_operator)],
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="It gets a folder for each case.")],
+    files: Annotated[list[str] | None, typer.Argument(metavar="[NAME=]FILE...", help="A model's inputs.")] = None,
+    call: CallOption = None,
+    count: Annotated[int, typer.Option("--count", "-n", min=1, help="How many cases of an operator.")] = 100,
+    seed: Annotated[int, typer.Option(help="The same seed gives the same cases.")] = 0,
+    limits: Annotated[str | None, typer.Option(metavar="JSON_OR_FILE", help="Bounds on what is drawn.")] = None,
+    formats: Annotated[list[str] | None, typer.Option("--format", "-f", help="Beside npy: raw, hex or c.")] = None,
+    options: Annotated[str | None, typer.Option(metavar="JSON_OR_FILE", help="How a model file is loaded.")] = None,
+    replace: Annotated[bool, typer.Option("--replace", help="Delete the cases that DIR holds.")] = False,
+) -> None:
+    """Write edge cases of an operator, or a case for each layer of a model. What the Call states stays fixed."""
+    from opwright_service.cli.testing import write_cases
+
+    with _exit_on_refusal():
+        write_cases(
+            target,
+            files or [],
+            read_document(call, "call"),
+            output,
+            count=count,
+            seed=seed,
+            limits=read_document(limits, "limits"),
+            options=read_document(options, "options"),
+            formats=formats or [],
+            replace=replace,
+        )
+
+
+@app.command(
+    epilog=examples("opwright check cases", "opwright check cases --exec './my_pool {dir}' --junit report.xml")
+)
+def check(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A folder of cases, or one case.")],
+    command: Annotated[
+        str | None, typer.Option("--exec", metavar="COMMAND", help="Run it first, without a shell; {dir} is the case.")
+    ] = None,
+    timeout: Annotated[float, typer.Option(min=0.001, max=1e6, help="Seconds that COMMAND may take for a case.")] = 30,
+    budget: Annotated[float, typer.Option(min=0, max=1e6, help="Seconds to spend on finding causes.")] = 4,
+    junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a JUnit XML report.")] = None,
+) -> None:
+    """Compare each case's actual.npy, actual.bin or actual.hex, and group the failures by cause."""
+    from opwright_service.cli.testing import check_cases
+
+    with _exit_on_refusal():
+        status = check_cases(folder, command, timeout, budget, junit)
+    raise typer.Exit(status)
+
+
 def main() -> None:
     app(prog_name="opwright")

@@ -54,7 +54,7 @@ class Runnable(NamedTuple):
 
 
 @contextmanager
-def _judging() -> Iterator[None]:
+def judging() -> Iterator[None]:
     try:
         yield
     except OpwrightError as error:
@@ -74,7 +74,7 @@ def local_model(target: str, options: Document) -> Model:
 class Local:
     def validate(self, operator: str, call: Document) -> Status:
         try:
-            with _judging():
+            with judging():
                 return check(operator, *operator_payloads(find_operator(operator), call, Files()))
         except Refused as error:
             return error.status
@@ -85,7 +85,7 @@ class Local:
     def operator(self, name: str) -> Runnable:
         operator = find_operator(name)
 
-        @_judging()
+        @judging()
         def run(files: Files, wanted: Wanted) -> Outcome:
             planned, payloads = plan_call(name, *operator_payloads(operator, wanted.call, files))
             arrays, infos = planned.run(payloads), planned.outputs
@@ -98,7 +98,7 @@ class Local:
     def model(self, target: str, options: Document) -> Runnable:
         model = local_model(target, options)
 
-        @_judging()
+        @judging()
         def run(files: Files, wanted: Wanted) -> Outcome:
             if wanted.profile:
                 compute_model(model, wanted.call, files, wanted.outputs)  # The first run packs and compiles.
@@ -130,7 +130,7 @@ class Remote:
         return Outcome(client.outputs_of(response), response.headers["opwright-kernel"], warnings)
 
     def operator(self, name: str) -> Runnable:
-        @_judging()
+        @judging()
         def run(files: Files, wanted: Wanted) -> Outcome:
             call, payloads = operator_payloads(find_operator(name), wanted.call, files)
             return self._compute(f"/v1/operators/{name}/compute", client.inputs_body(payloads, call))
@@ -146,7 +146,7 @@ class Remote:
         except OpwrightError as error:
             raise _nor_an_operator(target, error) from None
 
-        @_judging()
+        @judging()
         def run(files: Files, wanted: Wanted) -> Outcome:
             return self._run_model(f"{path}/compute", list(entry.inputs), files, wanted)
 

@@ -17,6 +17,8 @@ from opwright.core.memory import aligned_copy
 from opwright.core.npy import zip_chunks
 from opwright.core.status import OpwrightError, Status, refusal
 from opwright.core.tensor import TensorInfo
+from opwright.explain.cases.calls import DEFAULT_COUNT
+from opwright.explain.cases.case import Case, case_from_files
 from opwright.explain.diagnosis import Diagnosis
 from opwright.formats.document import GraphStatus
 from opwright.graph.description import NodeTime
@@ -137,6 +139,29 @@ def explain_model(
 ) -> Exchange[Diagnosis]:
     """The first layer of a stored model whose dump in `actual` is wrong, and why."""
     return _explain(_path("models", model, "/explain"), call, inputs, actual, budget)
+
+
+def _cases_in(response: httpx.Response) -> list[Case]:
+    archive = Archive.of_zip(response.content, "cases")
+    folders: dict[str, dict[str, memoryview]] = {}
+    for path in archive:
+        folder, name = (archive.folder + path).split("/")
+        folders.setdefault(folder, {})[name] = archive[path]
+    return [case_from_files(folder, files) for folder, files in folders.items()]
+
+
+def cases(
+    operator: str,
+    call: CallLike = None,
+    /,
+    count: int = DEFAULT_COUNT,
+    seed: int = 0,
+    *,
+    limits: Mapping[str, Any] | None = None,
+) -> Exchange[list[Case]]:
+    """Edge cases, small ones first. What the partial call states stays fixed; the rest is drawn within `limits`."""
+    query = {"count": count, "seed": seed, "limits": json_text(limits).decode()}
+    return Exchange("POST", _path("operators", operator, "/cases"), _cases_in, json_body(call), query)
 
 
 def describe(info: TensorInfo | Mapping[str, Any], axis: int | None = None) -> Exchange[Description]:

@@ -83,6 +83,15 @@ def _explaining(name: str, tag: str, summary: str, form: str, named: list[Json])
     return _operation(f"explain_{name}", tag, summary, answer, {_FORM: _upload(form, "call")[_FORM]}, [*named, _BUDGET])
 
 
+_CASES = {"description": "A zip with a folder for each case.", "content": {_BINARY: {"schema": FILE}}}
+_CASES_QUERY = [
+    _query("count", {"type": "integer", "minimum": 1}, "How many. Default: 100."),
+    _query("seed", {"type": "integer"}, "The same seed gives the same cases."),
+    _query("limits", _TEXT, "Bounds on what is drawn, as JSON."),
+    _query("format", {"type": "array", "items": _TEXT}, "Beside npy: raw, hex or c."),
+]
+
+
 def _operator_paths(operator: Operator[Any] | None) -> Json:
     """Without an operator: the untyped paths, which take any by name."""
     if operator is None:
@@ -114,6 +123,9 @@ def _operator_paths(operator: Operator[Any] | None) -> Json:
         ),
         "explain": _explaining(
             name, tag, f"Say why an output of {name} differs", f"{title_of(name) if operator else ''}ExplainForm", named
+        ),
+        "cases": _operation(
+            f"cases_{name}", tag, f"Draw test cases for {name}", _CASES, _json(call), [*named, *_CASES_QUERY]
         ),
         "compute/json": _operation(
             f"compute_{name}_json", tag, f"Run {name} on values in the call", _COMPUTED, _json(call), named

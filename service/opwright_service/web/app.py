@@ -20,6 +20,7 @@ from opwright_service.oip import routes as oip_routes
 from opwright_service.settings import ServiceSettings
 from opwright_service.web import (
     backend_routes,
+    case_routes,
     explain_routes,
     health_routes,
     model_routes,
@@ -41,6 +42,7 @@ ROUTES = [
     *tensor_routes.ROUTES,
     *model_routes.ROUTES,
     *explain_routes.ROUTES,
+    *case_routes.ROUTES,
 ]
 """Those that the OpenAPI document describes."""
 STANDARD_ROUTES = [*oip_routes.ROUTES, health_routes.METRICS]

@@ -1,0 +1,1 @@
+"""Test cases for somebody else's kernel: drawn or taken from a model, written as folders, and checked."""
