@@ -57,6 +57,7 @@ FIELDS = {
 QUERIES = {
     "GET /healthz": "",
     "GET /readyz": "",
+    "GET /v1/backends": "",
     "GET /v1/operators": "",
     "GET /v1/operators/{name}": "",
     "POST /v1/operators/{name}/validate": "",
