@@ -159,5 +159,5 @@ def test_raw_dumps():
 
 
 def test_assert_matches_fails_with_the_diagnosis():
-    with pytest.raises(AssertionError, match="explained: the output's channels are reversed"):
+    with pytest.raises(AssertionError, match="explained: the input's channels were reversed"):
         assert_matches("pool2d", POOL, actual=POOLED[..., ::-1], budget=60, input=X)

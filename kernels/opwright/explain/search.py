@@ -71,6 +71,7 @@ class Search:
     drift: Mapping[str, Array] = field(default_factory=dict)
     """More slack, for inputs that are themselves only near the other side's."""
     _seen: set[Hashable] = field(default_factory=set)
+    _pairs: set[tuple[str, str]] = field(default_factory=set)
     _fits: list[Fit] = field(default_factory=list)
 
     def run(self) -> list[Fit]:
@@ -98,9 +99,15 @@ class Search:
         return min((len(fit.changes) for fit in self._fits), default=MOST_CHANGES)
 
     def _pair(self, first: Trial, with_slow: bool) -> None:
+        [made] = first.changes
         for change in alternatives(first.node):
-            wanted = change.name != first.changes[0].name and (with_slow or not change.slow)
-            if wanted and (trial := self._extended(first, change)):
+            if change.name == made.name or (change.slow and not with_slow):
+                continue
+            # The order of two changes counts only if both edit one tensor.
+            if made.edits.keys().isdisjoint(change.edits) and (change.description, made.description) in self._pairs:
+                continue
+            if trial := self._extended(first, change):
+                self._pairs.add((made.description, change.description))
                 self._try(trial)
 
     def _extended(self, trial: Trial, change: Alternative) -> Trial | None:
