@@ -182,9 +182,9 @@ class App:
         """Built on first use: FastAPI and the document would double the time to start."""
 
         def build() -> Any:
-            from opwright_service.web.pages import pages
+            from opwright_service.web.pages import Pages
 
-            return pages()
+            return Pages()
 
         async with self._building_pages:
             self._pages = self._pages or await self.service.work(build)
