@@ -5,9 +5,12 @@ import httpx
 import ml_dtypes
 import numpy as np
 import pytest
+import typer
+from typer.testing import CliRunner
 
 from opwright import OpwrightError
 from opwright_service import AsyncClient, Client, errors
+from opwright_service.cli import app
 from opwright_service.client import transport
 from tests.service.helpers import IMAGE, POOL, POOLED, SCALES, model_zip
 from tests.support import oracle
@@ -140,3 +143,11 @@ def test_keys(scripted, monkeypatch):
     scripted([NO_MODELS] * 2)
     scripted([NO_MODELS] * 2, api_key="given")
     assert [asked.headers["authorization"] for asked in scripted.requests] == ["Bearer from-a-file", "Bearer given"]
+
+
+def test_the_command_line_guides():
+    runner = CliRunner()
+    for command in typer.main.get_command(app).commands:
+        assert "opwright " + command in runner.invoke(app, [command, "-h"]).output.partition("Example")[2]
+    words = {"_OPWRIGHT_COMPLETE": "complete_bash", "COMP_WORDS": "opwright run pool", "COMP_CWORD": "2"}
+    assert runner.invoke(app, prog_name="opwright", env=words).output.split() == ["pool2d", "pool3d"]

@@ -6,22 +6,26 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
+from opwright.core.status import Code
 from opwright.ops.contract import Operator
 from opwright.ops.registry import operators
 from opwright_service.catalogue import family_of
 from opwright_service.models.store import NAME_PATTERN
+from opwright_service.openapi.examples import SECURITY, SECURITY_SCHEMES, with_examples
 from opwright_service.openapi.schemas import FILE, Json, all_schemas, ref, title_of, used_schemas
 
 # Generators skip application/x-npy, so files go under the general type.
 _JSON, _BINARY, _FORM = "application/json", "application/octet-stream", "multipart/form-data"
 _ERRORS = {
-    "400": ("Refused", "A rule is broken, or something is not supported."),
-    "403": ("ReadOnly", "The model comes from the read-only folder."),
-    "404": ("NotFound", "There is no such operator or model."),
-    "413": ("LimitExceeded", "A limit is exceeded. The Status names its setting."),
-    "422": ("Malformed", "A document or the query breaks its schema."),
-    "503": ("Unavailable", "The service cannot do this now."),
+    "400": ("Refused", Code.INVALID_ARGUMENT, "A rule is broken, or something is not supported."),
+    "401": ("Unauthenticated", Code.UNAUTHENTICATED, "The service has keys, and the request has none of them."),
+    "403": ("Forbidden", Code.PERMISSION_DENIED, "The key or the origin may not do this, or the model is read-only."),
+    "404": ("NotFound", Code.NOT_FOUND, "There is no such operator or model."),
+    "413": ("LimitExceeded", Code.LIMIT_EXCEEDED, "A limit is exceeded. The Status names its setting."),
+    "422": ("Malformed", Code.INVALID_ARGUMENT, "A document or the query breaks its schema."),
+    "503": ("Unavailable", Code.UNAVAILABLE, "The service cannot do this now. Retry-After says when to ask again."),
 }
+_ALWAYS_POSSIBLE = ("401", "403", "503")
 _HEADERS = {
     "Opwright-Kernel": "Which kernel ran; `reference` for plain NumPy.",
     "Opwright-Outputs": "The outputs' TensorInfos, as JSON. An npz also holds each as its member's comment.",
@@ -58,7 +62,8 @@ def _operation(
     errors: tuple[str, ...] = ("400", "404", "413", "422"),
     description: str = "",
 ) -> Json:
-    responses = {code: {"$ref": f"#/components/responses/{_ERRORS[code][0]}"} for code in errors}
+    codes = sorted({*errors, *(() if tag == "health" else _ALWAYS_POSSIBLE)})
+    responses = {code: {"$ref": f"#/components/responses/{_ERRORS[code][0]}"} for code in codes}
     operation = {
         "operationId": name,
         "tags": [tag],
@@ -234,11 +239,19 @@ def openapi_document() -> Json:
         "headers": {name: {"description": text, "schema": _TEXT} for name, text in _HEADERS.items()},
         "content": {_BINARY: {"schema": FILE}},
     }
-    responses = {name: _answer("Status", text) for name, text in _ERRORS.values()} | {"Outputs": files}
+    errors = {
+        name: {"description": text, "content": _json("Status", {"ok": False, "code": code.value, "description": text})}
+        for name, code, text in _ERRORS.values()
+    }
     summary = "Arm Compute Library's tensor operators, and small models. Shapes and axes are in NumPy's order."
     return {
         "openapi": "3.1.0",
         "info": {"title": "Opwright", "version": version("opwright"), "description": summary},
-        "paths": paths,
-        "components": {"responses": responses, "schemas": used_schemas(schemas, paths)},
+        "security": SECURITY,
+        "paths": with_examples(paths),
+        "components": {
+            "responses": errors | {"Outputs": files},
+            "securitySchemes": SECURITY_SCHEMES,
+            "schemas": used_schemas(schemas, paths),
+        },
     }

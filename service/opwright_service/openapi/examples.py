@@ -1,4 +1,4 @@
-"""Examples, keys and common errors, added to every operation by rule so that a new one cannot lack them."""
+"""The keys, and examples. These are added to every operation by rule, so that a new one cannot lack them."""
 
 import base64
 import json
@@ -35,10 +35,6 @@ _ANSWERS: Json = {
     "ModelList": {"models": [], "damaged": {}},
     "OperatorList": {"operators": []},
 }
-
-
-def error_example(code: str, description: str) -> Json:
-    return {"ok": False, "code": code, "description": description}
 
 
 def _with_values(operator: Operator[Any]) -> Json:

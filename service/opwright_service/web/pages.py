@@ -54,7 +54,7 @@ class Pages:
         asset = self._assets.get(scope["path"].removeprefix(scope.get("root_path", "")) or "/")
         if asset and scope["method"] in ("GET", "HEAD"):
             is_cached = (b"etag", dict(scope["headers"]).get(b"if-none-match")) in asset.headers
-            await (Reply([], asset.headers, 304) if is_cached else asset).send(send)
+            await (Reply([], asset.headers, 304) if is_cached else asset).send(send, [])
             return
         async with self._building:
             self._reference = self._reference or await asyncio.to_thread(_reference_pages)

@@ -1,0 +1,56 @@
+"""The manual's examples run, and its links lead somewhere.
+
+A fenced block that opens with `python test` or `sh test` is run. A page's blocks run in order, in an empty folder with
+a copy of examples/. Its Python blocks share their names, and http://127.0.0.1:8000 stands for a live service.
+"""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from tests.service.helpers import serving
+from tests.support import ROOT, program
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("[deo]*/*.md"))]
+BLOCK = re.compile(r"^```(\w+) test\n(.*?)^```", re.MULTILINE | re.DOTALL)
+RUNNABLE = [page for page in PAGES if BLOCK.search(page.read_text(encoding="utf-8"))]
+
+
+@pytest.fixture(scope="module")
+def url(tmp_path_factory):
+    with serving(tmp_path_factory.mktemp("guides")) as address:
+        yield address
+
+
+def run_shell(script):
+    program("curl")
+    # Left alone, curl exits with 0 when the service refuses.
+    prelude = f'opwright() {{ "{sys.executable}" -m opwright_service "$@"; }}; curl() {{ command curl -f "$@"; }}; '
+    environment = {**os.environ, "PATH": os.path.dirname(sys.executable) + os.pathsep + os.environ["PATH"]}
+    command = ["bash", "-eo", "pipefail", "-c", prelude + script]
+    done = subprocess.run(command, env=environment, stdin=subprocess.DEVNULL, capture_output=True, errors="replace")
+    assert done.returncode == 0, script + done.stdout[-2000:] + done.stderr
+
+
+@pytest.mark.parametrize("page", RUNNABLE, ids=lambda page: str(page.relative_to(ROOT)))
+def test_examples_run(page, url, tmp_path, monkeypatch):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    monkeypatch.chdir(tmp_path)
+    names = {"__name__": "__main__"}
+    runners = {"sh": run_shell, "python": lambda code: exec(compile(code, page.name, "exec"), names)}
+    for language, code in BLOCK.findall(page.read_text(encoding="utf-8")):
+        runners[language](code.replace("http://127.0.0.1:8000", url))
+
+
+def test_links_lead_somewhere():
+    broken = []
+    for page in PAGES:
+        prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
+        for path in re.findall(r"\]\((?!https?:)([^)#]+)", prose):
+            if not (page.parent / path).exists():
+                broken.append(f"{page.name}: {path}")
+    assert broken == []
