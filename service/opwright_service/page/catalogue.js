@@ -64,6 +64,7 @@ export async function callScreen(screen, { name, query }, workOn) {
   let damaged;
   try {
     if (query.call) session.setCall(JSON.parse(query.call));
+    else session.reset();
   } catch (error) {
     damaged = failure(new Error(`The call in the address was not used: ${error.message}`));
   }

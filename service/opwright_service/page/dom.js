@@ -11,7 +11,6 @@ export function el(selector, ...children) {
   element.append(...present(children));
   for (const [name, value] of Object.entries(properties)) {
     if (name === "style") Object.assign(element.style, value);
-    else if (name === "list") element.setAttribute(name, value);
     else element[name] = value;
   }
   return element;

@@ -131,7 +131,7 @@ export class Editor {
       this.refresh();
     };
     const isRemovable = given || (arity !== "required" && name in inputs);
-    const prompt = name in inputs ? "Example values. Drop an npy file to replace them." : "Drop an npy file, or choose one.";
+    const prompt = name in inputs ? "Example values, or drop an npy file." : "Drop an npy file, or choose one.";
     return el(
       "div.stack.port",
       { role: "group", ariaLabel: `Input ${name}` },

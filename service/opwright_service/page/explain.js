@@ -66,7 +66,7 @@ async function explained(session, apply) {
 
 function workOn(editor) {
   const { session } = editor;
-  const results = el("div.stack", empty("Describe the call on the left or above, then drop the output that your own code gave for it."));
+  const results = el("div.stack", empty("Describe the call, then drop the output that your own code gave for it."));
   const show = stage(results);
   const apply = (call) => {
     session.adopt(call);

@@ -38,12 +38,12 @@ async function computed(session) {
   const fileName = `output.${answer.suffix}`;
   const [first, ...others] = Object.values(inputs);
   return [
-    el("div.viewers", first?.element, outputs.map((viewer) => viewer.element)),
     el(
       "div.row.spread",
       el("p.muted", "Kernel ", el("code", answer.kernel), answer.milliseconds && `, ${answer.milliseconds} ms`),
       button(`Download ${fileName}`, () => download(fileName, answer.file)),
     ),
+    el("div.viewers", first?.element, outputs.map((viewer) => viewer.element)),
     others.length > 0 && el("div.viewers", others.map((viewer) => viewer.element)),
   ];
 }
@@ -66,7 +66,9 @@ function workOn(editor) {
     results.classList.add("stale");
     copy.close();
   };
-  editor.element.onkeydown = (event) => event.key === "Enter" && event.target.matches("input:not([type])") ? void compute() : undefined;
+  editor.element.onkeydown = (event) => {
+    if (event.key === "Enter" && event.target.matches("input:not([type])")) compute();
+  };
   return [el("div.row", button("Compute", compute, "primary"), copy.buttons), editor.verdict, copy.panel, results];
 }
 
