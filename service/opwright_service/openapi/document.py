@@ -25,6 +25,7 @@ _ERRORS = {
     "422": ("Malformed", Code.INVALID_ARGUMENT, "A document or the query breaks its schema."),
     "503": ("Unavailable", Code.UNAVAILABLE, "The service cannot do this now. Retry-After says when to ask again."),
 }
+_WITHOUT_KEY = ("get_health", "get_readiness")
 _ALWAYS_POSSIBLE = ("401", "403", "503")
 _HEADERS = {
     "Opwright-Kernel": "Which kernel ran; `reference` for plain NumPy.",
@@ -62,7 +63,7 @@ def _operation(
     errors: tuple[str, ...] = ("400", "404", "413", "422"),
     description: str = "",
 ) -> Json:
-    codes = sorted({*errors, *(() if tag == "health" else _ALWAYS_POSSIBLE)})
+    codes = sorted({*errors, *(() if name in _WITHOUT_KEY else _ALWAYS_POSSIBLE)})
     responses = {code: {"$ref": f"#/components/responses/{_ERRORS[code][0]}"} for code in codes}
     operation = {
         "operationId": name,

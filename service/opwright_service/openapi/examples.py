@@ -32,6 +32,7 @@ _BY_SCHEMA: Json = {
 }
 _ANSWERS: Json = {
     "Status": {"ok": True, "code": "OK", "description": "ok"},
+    "BackendList": {"backends": []},
     "ModelList": {"models": [], "damaged": {}},
     "OperatorList": {"operators": []},
 }
