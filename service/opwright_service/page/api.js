@@ -41,7 +41,10 @@ async function request(method, path, body, onProgress) {
   for (;;) {
     const answer = await exchange(method, path, body, onProgress);
     if (answer.status === 200) return answer;
-    const status = await answer.response.text().then(JSON.parse).catch(() => undefined);
+    const status = await answer.response
+      .text()
+      .then(JSON.parse)
+      .catch(() => undefined);
     const message = status?.description ?? `The service answered ${answer.status}, without a Status.`;
     if (answer.status !== 401 || !(await askForKey(message))) throw Object.assign(new Error(message), { status });
   }

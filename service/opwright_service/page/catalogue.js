@@ -14,17 +14,33 @@ let searched = "";
 /** Names that match come before descriptions that do. */
 function found() {
   const words = searched.toLowerCase().split(/\s+/).filter(Boolean);
-  if (!words.length) return Map.groupBy(entries.toSorted((a, b) => a.family.localeCompare(b.family)), (it) => it.family);
+  if (!words.length)
+    return Map.groupBy(
+      entries.toSorted((a, b) => a.family.localeCompare(b.family)),
+      (it) => it.family,
+    );
   const matching = (text) => entries.filter((entry) => words.every((word) => text(entry).toLowerCase().includes(word)));
   const named = matching((entry) => entry.name).sort((a, b) => a.name.length - b.name.length);
   const related = matching((entry) => `${entry.name} ${entry.family} ${entry.description}`);
-  return new Map([["By name", named], ["Related", related.filter((entry) => !named.includes(entry))]]);
+  return new Map([
+    ["By name", named],
+    ["Related", related.filter((entry) => !named.includes(entry))],
+  ]);
 }
 
 function sidebar(screen, current) {
   const listing = el("nav.listing", { ariaLabel: "Operators" });
   const link = ({ name, description }) =>
-    el("a", { href: addressOf(screen, name), title: description, tabIndex: -1, ariaCurrent: name === current ? "page" : null }, name);
+    el(
+      "a",
+      {
+        href: addressOf(screen, name),
+        title: description,
+        tabIndex: -1,
+        ariaCurrent: name === current ? "page" : null,
+      },
+      name,
+    );
   const chosen = () => listing.querySelector("[aria-current]") ?? listing.querySelector("a");
   const list = () => {
     const groups = [...found()].filter(([, members]) => members.length);
@@ -33,7 +49,12 @@ function sidebar(screen, current) {
     // One stop for Tab; the arrow keys move within the list.
     chosen()?.setAttribute("tabindex", "0");
   };
-  const search = el("input", { type: "search", value: searched, ariaLabel: "Search operators", placeholder: `Search ${entries.length} operators` });
+  const search = el("input", {
+    type: "search",
+    value: searched,
+    ariaLabel: "Search operators",
+    placeholder: `Search ${entries.length} operators`,
+  });
   search.oninput = () => {
     searched = search.value;
     list();

@@ -8,7 +8,10 @@ export const textOf = (value) =>
 /** JSON, with tuples and bare lists such as `3, 3`. Anything else is a word, for the service to judge. */
 export function valueOf(text) {
   if (!text.trim()) return undefined;
-  const bracketed = text.replaceAll("(", "[").replaceAll(")", "]").replace(/,\s*(?=]|$)/g, "");
+  const bracketed = text
+    .replaceAll("(", "[")
+    .replaceAll(")", "]")
+    .replace(/,\s*(?=]|$)/g, "");
   for (const candidate of [text, bracketed, `[${bracketed}]`]) {
     try {
       return JSON.parse(candidate);

@@ -18,7 +18,10 @@ const INFO_FIELDS = {
   dtype: { enum: Object.keys(DTYPES) },
   layout: { enum: ["NCHW", "NHWC", "NCDHW", "NDHWC"] },
 };
-const QUANTIZATION = { description: "The scale and zero point of a quantised tensor.", default: { scale: 1, zero_point: 0 } };
+const QUANTIZATION = {
+  description: "The scale and zero point of a quantised tensor.",
+  default: { scale: 1, zero_point: 0 },
+};
 
 function assign(target, name, value) {
   if (value === undefined) delete target[name];
@@ -64,8 +67,15 @@ export class Editor {
     fill(
       this.element,
       this.#parameters(),
-      el("section.card.stack", el("div.row.spread", el("h2", "Inputs"), button("Take the example", restart, "quiet")), this.#inputs()),
-      el("section.card", this.#fold("Call as JSON", el("div.stack", whole, el("div.row", button("Use this call", apply))))),
+      el(
+        "section.card.stack",
+        el("div.row.spread", el("h2", "Inputs"), button("Take the example", restart, "quiet")),
+        this.#inputs(),
+      ),
+      el(
+        "section.card",
+        this.#fold("Call as JSON", el("div.stack", whole, el("div.row", button("Use this call", apply)))),
+      ),
     );
   }
 
@@ -119,13 +129,19 @@ export class Editor {
     const wide = [
       /^u?int(8|16)$/.test(inputs[name]?.dtype) || inputs[name]?.quantization ? ["quantization", QUANTIZATION] : null,
       inputs[name]?.data === undefined ? null : ["data", { description: "The values themselves." }],
-    ].filter(Boolean).map(info);
+    ]
+      .filter(Boolean)
+      .map(info);
     for (const element of wide) element.classList.add("wide");
     const problem = el("p.problem");
     const complain = (text) => (problem.textContent = text);
     this.fields.set(`inputs.${name}`, Object.assign(problem, { complain }));
     const given = session.given.get(name);
-    const take = (file) => session.give(name, file).then(() => this.refresh(), (error) => complain(error.message));
+    const take = (file) =>
+      session.give(name, file).then(
+        () => this.refresh(),
+        (error) => complain(error.message),
+      );
     const remove = () => {
       session.remove(name);
       this.refresh();
@@ -137,7 +153,8 @@ export class Editor {
       { role: "group", ariaLabel: `Input ${name}` },
       el("div.row.spread", el("h3", { title: description }, name), isRemovable && button("Remove", remove, "quiet")),
       dropZone(`File for ${name}`, prompt, take, given?.file),
-      given?.tensor.problem && el("p.muted", `No preview: ${given.tensor.problem}. A dump needs its encoding in the call.`),
+      given?.tensor.problem &&
+        el("p.muted", `No preview: ${given.tensor.problem}. A dump needs its encoding in the call.`),
       el("div.fields.info", Object.entries(INFO_FIELDS).map(info), wide),
       problem,
     );
@@ -170,6 +187,10 @@ export class Editor {
       if (ok && path.startsWith("params.")) element.suggest(params[path.slice("params.".length)]);
     }
     const inferred = Object.entries(outputs).map(([name, info]) => `${name}: ${summary(info)}`);
-    fill(this.verdict, ok ? notice("good", "Valid", el("code", inferred.join("; "))) : notice("bad", "Invalid", description), warnings(texts));
+    fill(
+      this.verdict,
+      ok ? notice("good", "Valid", el("code", inferred.join("; "))) : notice("bad", "Invalid", description),
+      warnings(texts),
+    );
   }
 }

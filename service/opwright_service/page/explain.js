@@ -33,13 +33,19 @@ async function sideBySide(expected, actual, first) {
       if (first?.index.length === expected.shape.length) viewer.select(first.index);
     }
   }
-  return el("div.viewers", viewers.map((viewer) => viewer.element));
+  return el(
+    "div.viewers",
+    viewers.map((viewer) => viewer.element),
+  );
 }
 
 function causeRow(cause, apply) {
   return el(
     "div.stack.cause",
-    el("div.row", cause.kinds.map((kind) => el("span.tag", kind.replaceAll("_", " ")))),
+    el(
+      "div.row",
+      cause.kinds.map((kind) => el("span.tag", kind.replaceAll("_", " "))),
+    ),
     el("p", cause.description),
     cause.call && button("Apply to the call", () => apply(cause.call)),
   );
@@ -54,12 +60,21 @@ async function explained(session, apply) {
   const comparison = comparisons.find((it) => it.differing) ?? comparisons[0];
   const name = comparison?.output ?? Object.keys(tensors)[0];
   const dumps = await readTensors(actual, name);
-  const dump = dumps[name] ?? Object.values(dumps)[Object.keys(tensors).indexOf(name)] ?? Tensor.unreadable("it is missing");
+  const dump =
+    dumps[name] ?? Object.values(dumps)[Object.keys(tensors).indexOf(name)] ?? Tensor.unreadable("it is missing");
   return [
     notice(...VERDICTS[verdict], comparison && headline(comparison)),
     await sideBySide(tensors[name], dump, comparison?.first),
-    causes.length > 0 && card("Causes", causes.map((cause) => causeRow(cause, apply))),
-    findings.length > 0 && card("Where the differences lie", findings.map((finding) => el("p", finding.description))),
+    causes.length > 0 &&
+      card(
+        "Causes",
+        causes.map((cause) => causeRow(cause, apply)),
+      ),
+    findings.length > 0 &&
+      card(
+        "Where the differences lie",
+        findings.map((finding) => el("p", finding.description)),
+      ),
     el("section.card", el("details", el("summary", "The whole diagnosis"), el("pre", diagnosis.summary))),
   ];
 }
@@ -84,7 +99,11 @@ function workOn(editor) {
   zone.classList.add("tall");
   const actualName = () => session.actual?.name ?? "actual.npy";
   const copy = copying({
-    curl: () => curl(`${session.path}/explain`, { documents: { call: session.call }, files: { ...session.fileNames(), actual: actualName() } }),
+    curl: () =>
+      curl(`${session.path}/explain`, {
+        documents: { call: session.call },
+        files: { ...session.fileNames(), actual: actualName() },
+      }),
     Python: () =>
       python(
         `call = ${literal(session.call)}`,

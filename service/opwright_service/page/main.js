@@ -7,7 +7,11 @@ import { explainScreen } from "./explain.js";
 import { modelsScreen } from "./models.js";
 import { operatorScreen } from "./operator.js";
 
-const SCREENS = new Map([["operator", operatorScreen], ["explain", explainScreen], ["models", modelsScreen]]);
+const SCREENS = new Map([
+  ["operator", operatorScreen],
+  ["explain", explainScreen],
+  ["models", modelsScreen],
+]);
 const THEME = "opwright-theme";
 const area = document.getElementById("screen");
 const root = document.documentElement;

@@ -17,7 +17,11 @@ const bar = (fraction) => el("div.bar", { style: { width: `${Math.max(0, Math.mi
 function scoreList(scores) {
   const full = Math.max(1, scores[0]?.score ?? 1);
   const row = ({ index, label, score }) =>
-    el("li", el("div.row.spread", el("span", label ?? `Class ${index}`), el("code", Number(score).toFixed(4))), bar(score / full));
+    el(
+      "li",
+      el("div.row.spread", el("span", label ?? `Class ${index}`), el("code", Number(score).toFixed(4))),
+      bar(score / full),
+    );
   return el("ol.scores", { ariaLabel: "Top classes" }, scores.map(row));
 }
 
@@ -55,7 +59,10 @@ class ModelView {
       const scores = await ask(`top=${TOP}`).catch(() => null);
       this.#showTimes((await ask(`profile=true${scores ? "&top=1" : ""}`)).profile);
       const pictures = Object.values(this.files).filter((file) => file.type.startsWith("image/"));
-      return [pictures.map(preview), scores ? scoreList(scores.top) : notice("good", "Done", "Open any layer's output.")];
+      return [
+        pictures.map(preview),
+        scores ? scoreList(scores.top) : notice("good", "Done", "Open any layer's output."),
+      ];
     });
     if (this.opened) this.open(this.opened);
   }
@@ -92,7 +99,15 @@ class ModelView {
       return Object.assign(button(summary({ ...info, layout: "" }), open, "quiet"), { title: tensor });
     };
     const title = el("td.name", { title: name }, name.length > 24 ? `…${name.slice(-23)}` : name);
-    return el("tr", el("td.muted", index), title, el("td", operator), el("td", Object.entries(outputs).map(opener)), cells.kernel, cells.time);
+    return el(
+      "tr",
+      el("td.muted", index),
+      title,
+      el("td", operator),
+      el("td", Object.entries(outputs).map(opener)),
+      cells.kernel,
+      cells.time,
+    );
   }
 
   #copying() {
@@ -124,18 +139,44 @@ class ModelView {
         this.files[port] = file;
         this.run();
       };
-      return [el("p.muted.mono", `${port}: ${summary(info)}`), dropZone(`File for ${port}`, "Drop a picture or an npy file.", take)];
+      return [
+        el("p.muted.mono", `${port}: ${summary(info)}`),
+        dropZone(`File for ${port}`, "Drop a picture or an npy file.", take),
+      ];
     };
-    const head = el("thead", el("tr", COLUMNS.map((title) => el("th", title))));
-    this.table = el("table", head, el("tbody", nodes.map((node) => this.#layer(node))));
-    const facts = [format, `${nodes.length} layers`, `${byteCount(bytes)} of weights`, labels && `${labels} labels`, isReadOnly && "read-only"];
+    const head = el(
+      "thead",
+      el(
+        "tr",
+        COLUMNS.map((title) => el("th", title)),
+      ),
+    );
+    this.table = el(
+      "table",
+      head,
+      el(
+        "tbody",
+        nodes.map((node) => this.#layer(node)),
+      ),
+    );
+    const facts = [
+      format,
+      `${nodes.length} layers`,
+      `${byteCount(bytes)} of weights`,
+      labels && `${labels} labels`,
+      isReadOnly && "read-only",
+    ];
     const copy = this.#copying();
     if (this.opened) this.open(this.opened);
     else fill(this.inner, empty("Choose a layer's output to look inside the model."));
     return [
       el(
         "div.row.spread",
-        el("div.row", el("h1", { tabIndex: -1 }, name), facts.filter(Boolean).map((fact) => el("span.tag", fact))),
+        el(
+          "div.row",
+          el("h1", { tabIndex: -1 }, name),
+          facts.filter(Boolean).map((fact) => el("span.tag", fact)),
+        ),
         el("div.row", copy.buttons, !isReadOnly && button("Delete", () => this.#delete())),
       ),
       copy.panel,
@@ -151,7 +192,8 @@ class ModelView {
 export async function modelsScreen({ name }) {
   const { models, damaged = {} } = await api.json("GET", "v1/models");
   const names = [...models.map((model) => model.name), ...Object.keys(damaged)];
-  const link = (text, target) => el("a", { href: addressOf("models", target), ariaCurrent: target === name ? "page" : null }, text);
+  const link = (text, target) =>
+    el("a", { href: addressOf("models", target), ariaCurrent: target === name ? "page" : null }, text);
   const stored = names.length ? names.map((it) => link(it, it)) : el("p.tag", "none yet");
   const listing = el("nav.listing", { ariaLabel: "Models" }, link("+ Upload a model", ""), el("h2", "Stored"), stored);
   const content = name

@@ -25,9 +25,12 @@ export function sharePlane(viewers) {
 async function computed(session) {
   const { parts, tensors } = session.snapshot();
   const [status, answer] = await Promise.all([session.validate(), api.compute(`${session.path}/compute`, parts)]);
-  const outputs = Object.entries(answer.tensors).slice(0, MOST_VIEWERS).map(([name, it]) => new Viewer(name, it));
+  const outputs = Object.entries(answer.tensors)
+    .slice(0, MOST_VIEWERS)
+    .map(([name, it]) => new Viewer(name, it));
   const viewerOf = ([name, tensor]) => {
-    const implied = name === "weights" ? status.params.weights_layout : status.params.strides && status.outputs.output?.layout;
+    const implied =
+      name === "weights" ? status.params.weights_layout : status.params.strides && status.outputs.output?.layout;
     const layout = name === "weights" ? implied : (tensor.info.layout ?? implied);
     const action = parts[name] && button("Save", () => download(parts[name].name, parts[name]), "quiet");
     return [name, new Viewer(name, tensor, { layout, action })];
@@ -43,8 +46,16 @@ async function computed(session) {
       el("p.muted", "Kernel ", el("code", answer.kernel), answer.milliseconds && `, ${answer.milliseconds} ms`),
       button(`Download ${fileName}`, () => download(fileName, answer.file)),
     ),
-    el("div.viewers", first?.element, outputs.map((viewer) => viewer.element)),
-    others.length > 0 && el("div.viewers", others.map((viewer) => viewer.element)),
+    el(
+      "div.viewers",
+      first?.element,
+      outputs.map((viewer) => viewer.element),
+    ),
+    others.length > 0 &&
+      el(
+        "div.viewers",
+        others.map((viewer) => viewer.element),
+      ),
   ];
 }
 
@@ -54,7 +65,12 @@ function workOn(editor) {
   const show = stage(results);
   const compute = () => show("Computing… A kernel's first call compiles it.", () => computed(session));
   const copy = copying({
-    curl: () => curl(`${session.path}/compute`, { documents: { call: session.call }, files: session.fileNames(), output: "output.npy" }),
+    curl: () =>
+      curl(`${session.path}/compute`, {
+        documents: { call: session.call },
+        files: session.fileNames(),
+        output: "output.npy",
+      }),
     Python: () =>
       python(
         `call = ${literal(session.call)}`,

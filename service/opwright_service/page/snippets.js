@@ -17,7 +17,9 @@ export function curl(path, { method, body, documents = {}, files = {}, output } 
     ...Object.entries(documents).map(([name, it]) => `--form-string ${word(`${name}=${JSON.stringify(it)}`)}`),
     ...Object.entries(files).map(([name, file]) => `-F ${word(`${name}=@${curlFile(file)}`)}`),
     output && `-o ${output}`,
-  ].filter(Boolean).join(" \\\n  ");
+  ]
+    .filter(Boolean)
+    .join(" \\\n  ");
 }
 
 export function literal(value) {
@@ -30,7 +32,9 @@ export function literal(value) {
 
 export const pathOf = (name) => `Path(${literal(name)})`;
 export const pathsOf = (files) =>
-  `{${Object.entries(files).map(([name, file]) => `${literal(name)}: ${pathOf(file)}`).join(", ")}}`;
+  `{${Object.entries(files)
+    .map(([name, file]) => `${literal(name)}: ${pathOf(file)}`)
+    .join(", ")}}`;
 
 export function python(...lines) {
   const client = `client = Client(${literal(service())})${hasKey() ? "  # It reads OPWRIGHT_API_KEY." : ""}`;
@@ -41,7 +45,12 @@ export function python(...lines) {
 export function copying(writers) {
   const [text, note] = [el("pre", { tabIndex: 0, ariaLabel: "Command" }), el("span.muted", { role: "status" })];
   const close = () => (panel.hidden = true);
-  const panel = el("div.card.stack", { hidden: true }, el("div.row.spread", note, button("Close", close, "quiet")), text);
+  const panel = el(
+    "div.card.stack",
+    { hidden: true },
+    el("div.row.spread", note, button("Close", close, "quiet")),
+    text,
+  );
   const copy = (write) => async () => {
     text.textContent = write();
     panel.hidden = false;
@@ -53,5 +62,9 @@ export function copying(writers) {
       note.textContent = "Selected, ready to copy.";
     }
   };
-  return { panel, close, buttons: Object.entries(writers).map(([name, write]) => button(`Copy as ${name}`, copy(write))) };
+  return {
+    panel,
+    close,
+    buttons: Object.entries(writers).map(([name, write]) => button(`Copy as ${name}`, copy(write))),
+  };
 }

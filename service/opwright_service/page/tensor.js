@@ -99,11 +99,15 @@ export class Tensor {
   }
 }
 
-export const brief = (value) => String(Number.isInteger(value) && Math.abs(value) < 1e9 ? value : +value.toPrecision(5));
+export const brief = (value) =>
+  String(Number.isInteger(value) && Math.abs(value) < 1e9 ? value : +value.toPrecision(5));
 export const summary = ({ dtype, shape, layout }) => `${dtype} [${shape.join(", ")}] ${layout ?? ""}`.trim();
 
 export const readTensor = (file) =>
-  readNpy(file).then((parts) => new Tensor(parts), (error) => Tensor.unreadable(error.message));
+  readNpy(file).then(
+    (parts) => new Tensor(parts),
+    (error) => Tensor.unreadable(error.message),
+  );
 
 /** The arrays of an npz by name, or the one of an npy under `name`. */
 export async function readTensors(file, name = "output") {
@@ -150,7 +154,9 @@ export function exampleTensor(name, { shape, dtype = "float32", data }) {
     return Object.assign(new Tensor({ shape: shape ?? [values.length], dtype: "float64", stored }), { dtype });
   }
   if (!Array.isArray(shape) || !(dtype in DTYPES) || !(sizeOf(shape) <= LARGEST_EXAMPLE)) {
-    throw new Error(`${name} needs a file: example values need a dtype, and a shape of up to ${LARGEST_EXAMPLE} elements.`);
+    throw new Error(
+      `${name} needs a file: example values need a dtype, and a shape of up to ${LARGEST_EXAMPLE} elements.`,
+    );
   }
   const stored = new DTYPES[dtype][1](sizeOf(shape));
   let state = [...name].reduce((sum, letter) => sum * 31 + letter.charCodeAt(0), 7) % 2 ** 32;

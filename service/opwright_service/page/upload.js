@@ -5,7 +5,11 @@ import * as api from "./api.js";
 import { button, card, dropZone, el, failure, field, fill } from "./dom.js";
 import { copying, curl, literal, pathOf, python } from "./snippets.js";
 
-const nameFor = (file) => file.name.replace(/\.[^.]*$/, "").replace(/[^\w.-]+/g, "_").replace(/^[^a-z\d]+/i, "");
+const nameFor = (file) =>
+  file.name
+    .replace(/\.[^.]*$/, "")
+    .replace(/[^\w.-]+/g, "_")
+    .replace(/^[^a-z\d]+/i, "");
 
 export function uploadForm(taken) {
   const files = {};
@@ -46,14 +50,20 @@ export function uploadForm(taken) {
     curl: () => curl(path(), { method: "PUT", documents: { options: stated() }, files: names() }),
     Python: () => {
       const labels = files.labels ? `, labels=${pathOf(names().labels)}` : "";
-      return python(`client.put_model(${literal(name.value || "model")}, ${pathOf(names().file)}${labels}, **${literal(stated())})`);
+      return python(
+        `client.put_model(${literal(name.value || "model")}, ${pathOf(names().file)}${labels}, **${literal(stated())})`,
+      );
     },
   });
   return [
     card(
       "Upload a model",
       zone,
-      dropZone("Labels file", "Optional: drop a text file with one class name a line.", (file) => (files.labels = file)),
+      dropZone(
+        "Labels file",
+        "Optional: drop a text file with one class name a line.",
+        (file) => (files.labels = file),
+      ),
       el("div.fields", field("Name", name), field("Options, as JSON", options)),
       el("div.row", send, copy.buttons),
       progress,

@@ -84,7 +84,12 @@ export class Viewer {
     };
     this.readout = el("p.readout", { ariaLive: "polite" });
     this.details = el("div.stack.viewer", el("p.muted.busy", "Reading the values…"));
-    this.element.append(map, this.readout, ...this.tensor.shape.flatMap((_, axis) => this.#selector(axis)), this.details);
+    this.element.append(
+      map,
+      this.readout,
+      ...this.tensor.shape.flatMap((_, axis) => this.#selector(axis)),
+      this.details,
+    );
     this.show(null);
   }
 
@@ -126,7 +131,10 @@ export class Viewer {
   /** Marks one cell and gives its value. */
   show(index) {
     if (!index) return this.mark(null, el("span.muted", "Point at a cell for its value."));
-    return this.mark(index.map((position) => [position]), `[${index.join(", ")}] = ${this.tensor.textAt(index)}`);
+    return this.mark(
+      index.map((position) => [position]),
+      `[${index.join(", ")}] = ${this.tensor.textAt(index)}`,
+    );
   }
 
   /** `positions` lists, for each axis, the indices to mark. */

@@ -23,7 +23,9 @@ function windowOf(operator, params, weights, input, output, index) {
     const cellOf = operator.includes("transpose")
       ? (tap) => (at + before - (taps - 1 - tap) * dilation) / stride
       : (tap) => at * stride - before + tap * dilation;
-    return count(taps).map(cellOf).filter((cell) => Number.isInteger(cell) && cell >= 0 && cell < length);
+    return count(taps)
+      .map(cellOf)
+      .filter((cell) => Number.isInteger(cell) && cell >= 0 && cell < length);
   });
 }
 

@@ -23,7 +23,11 @@ async function main() {
   const refused = await computePool2d({ body: { call, input: new Blob(["?"]) } });
 
   const path = { name: "typescript" };
-  await putModel({ path, body: { file: file("examples/graph.json"), options: { backend: "reference" } }, throwOnError: true });
+  await putModel({
+    path,
+    body: { file: file("examples/graph.json"), options: { backend: "reference" } },
+    throwOnError: true,
+  });
   const scores = await computeModel({ path, body: { image }, throwOnError: true });
   await save("scores.npy", scores.data);
 
