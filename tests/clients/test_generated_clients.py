@@ -95,11 +95,12 @@ def test_typescript(document, url, run, tmp_path):
     if not tools.exists():
         lacking("the TypeScript generator (npm ci --prefix tests/clients/typescript)")
     (tmp_path / "node_modules").symlink_to(tools.parent)
-    shutil.copy(TYPESCRIPT / "journey.ts", tmp_path)
+    for name in ("journey.ts", "compile.js"):
+        shutil.copy(TYPESCRIPT / name, tmp_path)
     run(tools / "openapi-ts", "--input", "./openapi.json", "--output", "client")
     functions = re.findall(r"^export const \w+ =", (tmp_path / "client" / "sdk.gen.ts").read_text(), re.MULTILINE)
     assert len(functions) == operations(document)
-    run(tools / "tsc", *["--strict", "--skipLibCheck", "--target", "es2022", "--module", "node16"], "journey.ts")
+    run(node, "compile.js")
     read = json.loads(run(node, "journey.js", url))
     assert read == {"shape": [1, 3, 32, 32], "code": "INVALID_ARGUMENT", "rule": "npy_format"}
     np.testing.assert_array_equal(np.load(tmp_path / "pooled.npy"), POOLED)

@@ -19,7 +19,7 @@ def url(tmp_path_factory):
 def browser():
     """Playwright runs an event loop in this thread, so it must stop before other tests start their own."""
     chromium, api = program("chromium"), oracle("playwright.sync_api")
-    api.expect.set_options(timeout=int(os.environ.get("T", 120_000)))
+    api.expect.set_options(timeout=120_000)
     with api.sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=chromium, args=QUIET)
 
@@ -28,7 +28,7 @@ def browser():
 def page(browser, url):
     """Fails on a script's error, a breach of the content policy, and a request to any other place."""
     context = browser.new_context(base_url=url, viewport={"width": 1360, "height": 860})
-    context.set_default_timeout(int(os.environ.get("T", 120_000)))
+    context.set_default_timeout(120_000)
     opened, problems = context.new_page(), []
 
     def logged(message):

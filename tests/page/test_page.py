@@ -223,7 +223,7 @@ def test_models_journey(page, look, tmp_path):
     look("upload")
     give(page, "Model file", "my net.zip", model)
     give(page, "Labels file", "labels.txt", "\r\n".join(labels).encode())
-    page.get_by_label("Options").fill('{"backend": "reference"}')
+    page.get_by_label("Options").fill('{"backend": "reference", "std": 255}')
     press(page, "Upload")
     expect(page.get_by_role("heading", name="my_net")).to_be_visible()
     give(page, "File for picture", "green.png", png((0, 255, 0)), "image/png")

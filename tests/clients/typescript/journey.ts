@@ -1,7 +1,7 @@
 // Usage: node journey.js URL, in a folder with examples/. Writes pooled.npy and scores.npy, and prints what it read.
 import { readFileSync, writeFileSync } from "node:fs";
 
-import { computeModel, computePool2d, putModel, validatePool2d, type Pool2dCall } from "./client";
+import { computeModel, computePool2D, putModel, validatePool2D, type Pool2dCall } from "./client";
 import { client } from "./client/client.gen";
 
 const file = (path: string) => new Blob([readFileSync(path)]);
@@ -15,12 +15,12 @@ async function main() {
     params: { kind: "max", window: 2, strides: [2, 2] },
     inputs: { input: { shape: [1, 3, 64, 64], dtype: "float32" } },
   };
-  const status = await validatePool2d({ body: call, throwOnError: true });
+  const status = await validatePool2D({ body: call, throwOnError: true });
 
-  const pooled = await computePool2d({ body: { call, input: image }, throwOnError: true });
+  const pooled = await computePool2D({ body: { call, input: image }, throwOnError: true });
   await save("pooled.npy", pooled.data);
 
-  const refused = await computePool2d({ body: { call, input: new Blob(["?"]) } });
+  const refused = await computePool2D({ body: { call, input: new Blob(["?"]) } });
 
   const path = { name: "typescript" };
   await putModel({
