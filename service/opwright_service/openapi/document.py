@@ -131,7 +131,7 @@ def _operator_paths(operator: Operator[Any] | None) -> Json:
             name, tag, f"Say why an output of {name} differs", f"{title_of(name) if operator else ''}ExplainForm", named
         ),
         "cases": _operation(
-            f"cases_{name}", tag, f"Draw test cases for {name}", _CASES, _json(call), [*named, *_CASES_QUERY]
+            f"draw_{name}_cases", tag, f"Draw test cases for {name}", _CASES, _json(call), [*named, *_CASES_QUERY]
         ),
         "compute/json": _operation(
             f"compute_{name}_json", tag, f"Run {name} on values in the call", _COMPUTED, _json(call), named
