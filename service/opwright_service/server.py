@@ -87,6 +87,7 @@ def serve(settings: ServiceSettings) -> None:
 
 def _serve_with_workers(settings: ServiceSettings) -> None:
     Shelf(Store(settings.data_dir), settings.models)  # What would stop every worker is reported here, once.
+    logging.getLogger("uvicorn.error").setLevel(logging.INFO)  # It tells of a worker that died.
     library = library_settings()
     with tempfile.TemporaryDirectory(prefix="opwright-metrics-") as folder:
         os.environ |= {
