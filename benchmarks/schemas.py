@@ -15,6 +15,8 @@ _CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,r
 
 
 def trial(server: Server, folder: Path, examples: int, paths: str = "") -> subprocess.CompletedProcess[str]:
+    with server.http() as http:
+        http.get("/openapi.json").raise_for_status()  # The first answer builds it, and Schemathesis does not wait long.
     command = [str(Path(sys.executable).with_name("schemathesis")), "run", f"{server.url}/openapi.json", "--no-color"]
     command += ["--checks", _CHECKS, "--phases", "examples,fuzzing", "--mode", "all", "--seed", "1", "--no-shrink"]
     command += ["--max-examples", str(examples), "--suppress-health-check", "all", "--request-timeout", "300"]

@@ -85,6 +85,14 @@ def serve(settings: ServiceSettings) -> None:
     server.run([_listen(settings)])
 
 
+class _Supervisor(Multiprocess):
+    def terminate_all(self) -> None:
+        """While the workers drain, a new connection must be refused, not left waiting on this copy of the socket."""
+        for listener in self.sockets:
+            listener.close()
+        super().terminate_all()
+
+
 def _serve_with_workers(settings: ServiceSettings) -> None:
     Shelf(Store(settings.data_dir), settings.models)  # What would stop every worker is reported here, once.
     logging.getLogger("uvicorn.error").setLevel(logging.INFO)  # It tells of a worker that died.
@@ -98,7 +106,7 @@ def _serve_with_workers(settings: ServiceSettings) -> None:
         if "threads" not in library.model_fields_set:
             os.environ["OPWRIGHT_THREADS"] = str(max(library.threads // settings.workers, 1))
         config = uvicorn.Config(f"{__name__}:worker_app", factory=True, workers=settings.workers, **_UVICORN)
-        Multiprocess(config, sockets=[_listen(settings)]).run()
+        _Supervisor(config, sockets=[_listen(settings)]).run()
 
 
 def worker_app() -> App:
