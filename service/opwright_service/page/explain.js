@@ -64,12 +64,12 @@ async function explained(session, apply) {
     dumps[name] ?? Object.values(dumps)[Object.keys(tensors).indexOf(name)] ?? Tensor.unreadable("it is missing");
   return [
     notice(...VERDICTS[verdict], comparison && headline(comparison)),
-    await sideBySide(tensors[name], dump, comparison?.first),
     causes.length > 0 &&
       card(
         "Causes",
         causes.map((cause) => causeRow(cause, apply)),
       ),
+    await sideBySide(tensors[name], dump, comparison?.first),
     findings.length > 0 &&
       card(
         "Where the differences lie",
@@ -115,7 +115,7 @@ function workOn(editor) {
     results.classList.add("stale");
     copy.close();
   };
-  return [zone, el("div.row", again, copy.buttons), editor.verdict, copy.panel, results];
+  return [zone, el("div.row", again, copy.buttons), copy.panel, results, editor.verdict];
 }
 
 export const explainScreen = (address) => callScreen("explain", address, workOn);
