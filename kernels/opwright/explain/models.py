@@ -1,6 +1,7 @@
 """The first layer of a model whose dump is wrong, and why."""
 
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any
 
 from pydantic_core import to_jsonable_python
@@ -140,13 +141,20 @@ def _diagnose_layer(layers: Layers, name: str, budget: Budget | None) -> Diagnos
         )
     trial, asked = _alone(step.operation, step.inputs, layers)
     dumps = {port: layers.dumps[name]}
-    diagnosis = diagnose(lambda: trial, asked, {port: compared}, step.expected, dumps, budget, step.drift)
+    search = partial(diagnose, lambda: trial, asked, {port: compared}, step.expected, dumps, budget, step.drift)
     if not (earlier := _undumped_before(layers, step.operation)):
-        return diagnosis
+        return search()
+    if budget:
+        # One change to an earlier layer is simpler than two to this one.
+        budget.pairs = False
+    diagnosis = search()
     nodes = sorted({operation.sources[0] for operation in earlier} - {step.operation.sources[0]})
     update: dict[str, Any] = {}
     if budget and not (diagnosis.causes or compared.is_blank or compared.comparison.unwritten):
         causes = list(_earlier_causes(layers, name, earlier, budget))
+        if not causes:
+            budget.pairs = True
+            causes = search().causes
         update = {"search": budget.record()} | ({"causes": causes, "verdict": Verdict.EXPLAINED} if causes else {})
     if nodes:
         span = f"node {nodes[0]}" if len(nodes) == 1 else f"{len(nodes)} nodes from {nodes[0]} to {nodes[-1]}"

@@ -27,6 +27,8 @@ class Budget:
     def __init__(self, seconds: float) -> None:
         self._seconds, self._began = seconds, perf_counter()
         self.candidates, self.cut_short = 0, False
+        self.pairs = True
+        """Whether it may be spent on pairs of changes yet."""
 
     def allows(self) -> bool:
         """Asked only when there is more to try."""
@@ -87,7 +89,7 @@ class Search:
         for change in self._fitted_zero_points() if self._fewest > 1 else ():
             if trial := self._extended(self.start, change):
                 firsts.append((self._try(trial), trial))
-        for gap, first in sorted(firsts, key=lambda it: it[0]) if self._fewest > 1 else ():
+        for gap, first in sorted(firsts, key=lambda it: it[0]) if self._fewest > 1 and self.budget.pairs else ():
             if not self.budget.allows():
                 break
             if not first.changes[0].slow:
