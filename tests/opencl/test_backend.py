@@ -14,6 +14,7 @@ import pytest
 import opwright
 from opwright.core.settings import settings
 from opwright.opencl import device as devices
+from opwright.runtime import offload
 from opwright.runtime.calls import plan_call
 from tests.graph.support import Net, refused
 from tests.opencl.harness import check, draw
@@ -63,7 +64,8 @@ def test_transfers_larger_than_the_pinned_blocks(device):
     assert np.array_equal(back, sent)
 
 
-def test_auto_takes_only_a_gpu_and_only_where_it_wins(traits, monkeypatch):
+def test_auto_takes_only_a_gpu_and_only_where_it_wins(device, traits, monkeypatch):
+    monkeypatch.setattr(offload, "chosen_device", lambda: device)
     monkeypatch.setattr(settings(), "threads", 1)
     large, image = np.empty((2048, 2048), np.float32), np.empty((8, 64, 112, 112), np.float32)
     for is_gpu in (False, True):
@@ -96,6 +98,7 @@ opwright.compute("reshape", {{"params": {{"shape": [1]}}}}, input=[[1.0]])
 assert "pyopencl" not in sys.modules
 print(opwright.validate("pool2d", {call}).model_dump_json())"""
     environment = os.environ | {"OCL_ICD_VENDORS": str(tmp_path)}
+    environment.pop("OCL_ICD_FILENAMES", None)
     status = json.loads(subprocess.check_output([sys.executable, "-c", script], env=environment))
     assert status["code"] == "UNAVAILABLE"
     assert "driver" in status["description"]

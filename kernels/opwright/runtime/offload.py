@@ -25,7 +25,7 @@ from opwright.runtime.selection import VIEW, plan_node
 AnyProgram = Program | DeviceProgram
 DEVICE_COPY = "opencl_copy"
 
-# Rough rates for `auto`, each rounded in the CPU's favour. docs/gpu.md has the measurements.
+# Rough rates for `auto`, each rounded in the CPU's favour. docs/gpu.md shows what they pick.
 _CPU_WORK_PER_THREAD = 60e9
 _CPU_BYTES_PER_THREAD = 20e9
 _GPU_WORK_PER_UNIT = 30e9
