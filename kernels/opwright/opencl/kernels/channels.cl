@@ -5,7 +5,8 @@
 #ifdef KERNEL_QUANTIZE
 #include "integers.cl"
 
-KERNEL quantize(global const A *source, global T *target, global const SCALE *scales, global const ZERO *zeros, Sizes given) {
+KERNEL quantize(global const A *source, global T *target, global const SCALE *scales, global const ZERO *zeros,
+                Sizes given) {
     const Sizes p = SIZES;
     uint index = get_global_id(0);
     if (index >= p.count) return;
@@ -16,7 +17,8 @@ KERNEL quantize(global const A *source, global T *target, global const SCALE *sc
 #endif
 
 #ifdef KERNEL_DEQUANTIZE
-KERNEL dequantize(global const A *source, global T *target, global const SCALE *scales, global const ZERO *zeros, Sizes given) {
+KERNEL dequantize(global const A *source, global T *target, global const SCALE *scales, global const ZERO *zeros,
+                  Sizes given) {
     const Sizes p = SIZES;
     uint index = get_global_id(0);
     if (index >= p.count) return;

@@ -3,7 +3,8 @@
 
 #include "output_stage.cl"
 
-KERNEL depthwise(global const A_BITS *restrict source, global const B_BITS *restrict weights, global T_BITS *restrict target,
+KERNEL depthwise(global const A_BITS *restrict source, global const B_BITS *restrict weights,
+                 global T_BITS *restrict target,
                  global const A_BITS *restrict padding, STAGE_ARGUMENTS, Sizes given) {
     const Sizes p = SIZES;
     uint index = get_global_id(0);
@@ -22,7 +23,8 @@ KERNEL depthwise(global const A_BITS *restrict source, global const B_BITS *rest
                 uint x = left * p.stride[2] + (run * p.stride[2] + i * p.dilation[2] - p.before[2]);
                 PACK(A) cell;
                 cell.bits = *(y < p.size[1] && x < p.size[2] ? source + ((line + x) * p.packs + pack) : padding);
-                EACH_LANE sums[run][lane] += SOURCE_VALUE(cell.at[lane]) * WEIGHT_VALUE(weight.at[lane], own * LANES + lane);
+                EACH_LANE sums[run][lane] += SOURCE_VALUE(cell.at[lane]) * WEIGHT_VALUE(weight.at[lane], own *
+                    LANES + lane);
             }
         }
     }

@@ -34,7 +34,8 @@ KERNEL formula(global const A *first, global const B *second, global T_BITS *tar
 #endif
 
 #ifdef KERNEL_LOOK_UP
-KERNEL look_up(global const A *first, global const B *second, global T_BITS *target, global const T *table, Sizes given) {
+KERNEL look_up(global const A *first, global const B *second, global T_BITS *target, global const T *table,
+               Sizes given) {
     const Sizes p = SIZES;
     if (get_global_id(0) >= p.count) return;
     First left;

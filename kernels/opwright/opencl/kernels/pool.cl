@@ -64,7 +64,8 @@ HELPER T_BITS pool_window(const Sizes p, global const T_BITS *restrict source, u
         double scaled = steps * p.scale / ((picks ? 1 : max(divisor, 1)) * p.output_scale);
         int inside = p.zero_inside ? p.output_zero : 0;
         result.at[lane] = picks && p.same_scale ? sums[lane]
-                                                : stored(whole(scaled + inside, p.rounding), p.output_zero - inside, p.low);
+                                                : stored(whole(scaled + inside, p.rounding), p.output_zero - inside,
+                                                    p.low);
 #else
         float mean = p.kind != MAXIMUM && p.divides ? sums[lane] / max(divisor, 1) : sums[lane];
         result.at[lane] = T_STORE(p.kind == L2 ? sqrt(mean) : mean);

@@ -23,7 +23,8 @@ KERNEL product(global const A *restrict source, global const B *restrict weights
             Place place = corners[i] + tap;
             int line = high + 16 * i, column = min(left + line, p.columns - 1);
             rows[low][line] = k < p.depth && is_inside(p, place) ? SOURCE_VALUE(source[matrix.x + place.w]) : 0;
-            columns[low][line] = k < p.depth ? WEIGHT_VALUE(weights[matrix.y + column * p.depth + k], matrix.w + column) : 0;
+            columns[low][line] = k < p.depth ? WEIGHT_VALUE(weights[matrix.y + column *
+                p.depth + k], matrix.w + column) : 0;
         }
         barrier(CLK_LOCAL_MEM_FENCE);
         UNROLL_IF_FIXED for (int step = 0; step < STEP; step++)
@@ -36,6 +37,7 @@ KERNEL product(global const A *restrict source, global const B *restrict weights
         UNROLL_IF_FIXED for (int j = 0; j < 4; j++) {
             int row = top + 4 * high + i, column = left + 4 * low + j;
             if (row < p.count && column < p.columns)
-                target[matrix.z + target_offset(p, row, column)] = finish(p, bias, terms, sums[i][j], row, matrix.w + column);
+                target[matrix.z + target_offset(p, row, column)] =
+                    finish(p, bias, terms, sums[i][j], row, matrix.w + column);
         }
 }

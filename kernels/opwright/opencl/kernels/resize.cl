@@ -43,7 +43,8 @@ KERNEL interpolate(global const A *source, global T *target, global const int *c
 #pragma OPENCL FP_CONTRACT OFF
 
 /* Two axes at once. p.table says for each axis whether it is the first (1) or the second (2) of them. */
-KERNEL float32_bilinear(global const uchar *source, global uchar *target, global const int *rows, global const float *row_weights,
+KERNEL float32_bilinear(global const uchar *source, global uchar *target, global const int *rows,
+                        global const float *row_weights,
                         global const int *columns, global const float *column_weights, Sizes given) {
     const Sizes p = SIZES;
     uint index = get_global_id(0);
@@ -57,7 +58,8 @@ KERNEL float32_bilinear(global const uchar *source, global uchar *target, global
     }
     float sum = 0;
     for (int x = column; x < column + 2; x++)
-        for (int y = row; y < row + 2; y++) sum += source[start + rows[y] + columns[x]] * row_weights[y] * column_weights[x];
+        for (int y = row; y < row + 2; y++) sum += source[start + rows[y] + columns[x]] * row_weights[y] *
+            column_weights[x];
     target[get_global_id(0)] = convert_uchar_sat(sum + 0.5f);
 }
 #endif

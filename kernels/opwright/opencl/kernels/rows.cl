@@ -32,13 +32,15 @@ HELPER Row find_row(const Sizes p) {
     row.start = 0;
     uint index = row.number;
     UNROLL_IF_FIXED for (int axis = 0; axis < 8 && p.kept_size[axis] > 1; axis++)
-        row.start += next_digit(&index, p.kept_size[axis]) * (int4)(p.kept_source[axis], p.kept_gamma[axis], p.kept_beta[axis], 0);
+        row.start += next_digit(&index, p.kept_size[axis]) *
+            (int4)(p.kept_source[axis], p.kept_gamma[axis], p.kept_beta[axis], 0);
     return row;
 }
 
 HELPER int4 place_in(const Sizes p, Row row, uint index) {
     UNROLL_IF_FIXED for (int axis = 0; axis < 8 && p.folded_size[axis] > 1; axis++)
-        row.start += next_digit(&index, p.folded_size[axis]) * (int4)(p.folded_source[axis], p.folded_gamma[axis], p.folded_beta[axis], 0);
+        row.start += next_digit(&index, p.folded_size[axis]) *
+            (int4)(p.folded_source[axis], p.folded_gamma[axis], p.folded_beta[axis], 0);
     return row.start;
 }
 
@@ -75,7 +77,8 @@ KERNEL reduce(global const T *restrict source, global T *restrict target, Sizes 
     Real own = p.kind == MAXIMUM ? -INFINITY : p.kind == MINIMUM ? INFINITY : p.kind == PROD;
     EACH_VALUE {
         Real x = VALUE;
-        x = p.kind == SUM_SQUARE || p.kind == L2 ? x * x : p.kind == L1 ? fabs(x) : p.kind == LOG_SUM_EXP ? exp(x - peak) : x;
+        x = p.kind == SUM_SQUARE || p.kind == L2 ? x * x : p.kind == L1 ? fabs(x) : p.kind == LOG_SUM_EXP ?
+            exp(x - peak) : x;
         own = joined(p.kind, own, x);
     }
     Real all = fold(p, row, shared, p.kind, own);
@@ -118,7 +121,8 @@ KERNEL softmax(global const T *restrict source, global T *restrict target, Sizes
 
 #ifdef KERNEL_FIXED_POINT_SOFTMAX
 /* TFLite's: `exponentials` is in Q0 by the distance from the maximum, and their sum in Q12. */
-KERNEL fixed_point_softmax(global const T *restrict source, global T *restrict target, global const int *exponentials, Sizes given) {
+KERNEL fixed_point_softmax(global const T *restrict source, global T *restrict target, global const int *exponentials,
+                           Sizes given) {
     const Sizes p = SIZES;
     local Real shared[GROUP];
     Row row = find_row(p);
@@ -163,7 +167,8 @@ KERNEL normalize_rows(global const T *restrict source, global T *restrict target
                                          : sqrt(variance + p.epsilon);
     EACH_VALUE {
         int4 place = PLACE;
-        Real result = p.form == LENGTH && divisor == 0 ? 0 : (REAL_OF(source[place.x]) - mean - drift) / divisor * p.gamma;
+        Real result = p.form == LENGTH && divisor == 0 ? 0 : (REAL_OF(source[place.x]) - mean - drift) / divisor *
+            p.gamma;
         if (gamma) result *= GAMMA_LOAD(gamma[place.y]);
         target[place.x] = STORED_OF(result + p.beta + (beta ? BETA_LOAD(beta[place.z]) : 0));
     }

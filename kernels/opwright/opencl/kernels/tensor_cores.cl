@@ -18,7 +18,8 @@ typedef union { uint4 bits; ushort at[8]; } Chunk;
 HELPER uint swizzled(uint line, uint chunk) { return line * 128 + ((chunk ^ line) & 7) * 16; }
 
 HELPER void copy_chunk(local uchar *to, global const ushort *from, bool exists) {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"((uint)(size_t)to), "l"(from), "r"(exists ? 16 : 0) : "memory");
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"((uint)(size_t)to), "l"(from), "r"(exists ? 16 :
+        0) : "memory");
 }
 
 HELPER void load_stage(const Sizes p, local uchar *stage, global const ushort *source, global const ushort *weights,
@@ -96,7 +97,8 @@ HELPER void multiply_stage(uint stage, float *sums) {
 #define AWAIT_PRODUCTS(pending)
 #endif
 
-KERNEL tensor_cores(global const ushort *restrict source, global const ushort *restrict weights, global T *restrict target,
+KERNEL tensor_cores(global const ushort *restrict source, global const ushort *restrict weights,
+                    global T *restrict target,
                     global const int4 *matrices, STAGE_ARGUMENTS, Sizes given) {
     const Sizes p = SIZES;
     local uchar block[LOCAL_BYTES + 1024] __attribute__((aligned(16)));
