@@ -26,6 +26,7 @@ bench: $(VENV)/.bench
 $(VENV)/.runtime: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
 	$(INSTALL) --editable .
+	$(BIN)/python -m compileall -q kernels service
 	touch $@
 
 $(VENV)/.dev: $(VENV)/.runtime

@@ -59,10 +59,34 @@ def _plans() -> Lru[tuple[PlannedCall, Arrays]]:
     return Lru(settings().max_plans)
 
 
+@cache
+def _shortcuts() -> Lru[Callable[..., Array]]:
+    """On a small tensor the Python round a kernel is most of the time, so the commonest case has a way past it."""
+    return Lru(settings().max_plans)
+
+
 def _merged(inline: Arrays, given: Arrays) -> Arrays:
     for name in inline.keys() & given.keys():
         raise refusal("repeated_input", f"inputs.{name}", f"the input {name!r} was given twice")
     return inline | given
+
+
+def _call_key(call: CallLike) -> bytes | None:
+    try:
+        text = to_json(call)
+    except (PydanticSerializationError, ValueError):
+        return None
+    return text if len(text) <= _LONGEST_CACHED_CALL else None
+
+
+def _arrays_key(inputs: Mapping[str, Any]) -> tuple[Any, ...] | None:
+    """All that a shortcut depends on in its inputs, or None unless they are plain arrays."""
+    key: tuple[Any, ...] = ()
+    for name, x in inputs.items():
+        if type(x) is not np.ndarray:
+            return None
+        key += (name, x.shape, x.dtype, x.flags.num)
+    return key
 
 
 def plan_call(operator: str, call: CallLike, payloads: Arrays) -> tuple[PlannedCall, Arrays]:
@@ -76,11 +100,7 @@ def plan_call(operator: str, call: CallLike, payloads: Arrays) -> tuple[PlannedC
             array.flags.writeable = False
         return PlannedCall(declared, parsed, _merged(inline, payloads)), inline
 
-    try:
-        text = to_json(call)
-    except (PydanticSerializationError, ValueError):
-        text = None
-    if text is None or len(text) > _LONGEST_CACHED_CALL:
+    if (text := _call_key(call)) is None:
         planned, inline = plan()
     else:
         planned, inline = _plans().get((operator, text, signature(bound_ports(declared), payloads)), plan)
@@ -101,7 +121,13 @@ def _single(results: Arrays) -> Any:
 
 def compute(operator: str, /, call: CallLike = None, **inputs: ArrayLike | bytes | None) -> Any:
     """Runs an operator on inputs given by name. Gives an array, or a dict of several; raises OpwrightError."""
+    key = (operator, _call_key(call), _arrays_key(inputs))
+    if shortcut := _shortcuts().peek(key):
+        return shortcut(*inputs.values())
     planned, payloads = plan_call(operator, call, _arrays(inputs))
+    # A call that is made only once does not pay for a shortcut.
+    if planned.has_run and None not in key and len(payloads) == len(inputs) and (found := planned.shortcut(payloads)):
+        _shortcuts().get(key, lambda: found)
     return _single(planned.run(payloads))
 
 
@@ -118,16 +144,13 @@ class Prepared:
 
     def __call__(self, *, out: Array | Arrays | None = None, **inputs: ArrayLike | bytes | None) -> Any:
         """Like `compute`. `out` is an array to fill, or a dict of them for several outputs."""
-        # On a small tensor the Python round the kernel is most of the time, so the commonest case has a way past it.
-        key: tuple[Any, ...] = ()
-        for name, x in inputs.items():
-            key += (name, x.shape, x.dtype, x.flags.num) if type(x) is np.ndarray else (None,)
+        key = _arrays_key(inputs)
         if out is None and (shortcut := self._shortcuts.get(key)):
             return shortcut(*inputs.values())
 
         payloads = _arrays(inputs)
         planned = self._plans.get(signature(self._bound, payloads), lambda: self._plan(payloads))
-        if key not in self._shortcuts and all(type(x) is np.ndarray for x in inputs.values()):
+        if key is not None and out is None and key not in self._shortcuts:
             if len(self._shortcuts) >= _SHAPES_PER_PREPARED:
                 self._shortcuts.clear()
             self._shortcuts[key] = planned.shortcut(payloads)

@@ -171,8 +171,8 @@ class DeviceProgram:
         for stage in self._stages:
             stage()
 
-    def run_single(self, *inputs: Array) -> Array:
-        return self.run(dict(zip(self._inputs, inputs)))[self._outputs[0]]
+    def as_function(self) -> Callable[..., Array]:
+        return lambda *inputs: self.run(dict(zip(self._inputs, inputs)))[self._outputs[0]]
 
     def run(self, inputs: Arrays, out: Arrays | None = None, seconds: list[float] | None = None) -> Arrays:
         """As `Program.run`."""

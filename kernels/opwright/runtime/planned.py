@@ -143,8 +143,12 @@ class PlannedCall(CheckedCall):
         if self._plan.kernel == VIEW:
             source = (self._constants | tensors)["input"]
             source = gathered_on_device(source) if self.kernel == DEVICE_COPY else source
-            source = aligned_copy(source) if self._constants and not tensors else contiguous(source)
-            results = {"output": source.reshape(self._node.output.shape)}
+            if out and not self._rearranged:
+                copy_into(out["output"].reshape(source.shape), source)
+                results = dict(out)
+            else:
+                source = aligned_copy(source) if self._constants and not tensors else contiguous(source)
+                results = {"output": source.reshape(self._node.output.shape)}
         elif self._plan.kernel == REFERENCE:
             tensors |= self._constants
             results = {name: _owned(array, tensors) for name, array in run_reference(self._node, tensors).items()}
@@ -161,7 +165,7 @@ class PlannedCall(CheckedCall):
         plain = all(info is None for info in self._inputs.values()) and list(self._inputs) == list(payloads)
         readable = all(array.flags.c_contiguous and array.flags.aligned for array in payloads.values())
         single = len(self.outputs) == 1 and not self._rearranged and self._plan.kernel not in (VIEW, REFERENCE)
-        return self._program.run_single if plain and readable and single else None
+        return self._program.as_function() if plain and readable and single else None
 
     def _check_out(self, out: Arrays, payloads: Arrays) -> None:
         others = list(payloads.values())

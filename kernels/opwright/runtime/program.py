@@ -1,7 +1,7 @@
 """A list of nodes for fixed shapes, made ready to run: plans chosen, weights packed, memory laid out."""
 
 import time
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -122,12 +122,16 @@ class Program:
                 steps += packing.steps
         return Stage([*steps, *plan.steps], places)
 
-    def run_single(self, *inputs: Array) -> Array:
+    def as_function(self) -> Callable[..., Array]:
         """`run` at its cheapest, for a program that computes one output, on inputs in the order that it was given."""
         [(_, shape, dtype)] = self._computed
-        result = aligned_empty(shape, dtype)
-        self._schedule.run((*inputs, result))
-        return result
+
+        def run(*inputs: Array) -> Array:
+            result = aligned_empty(shape, dtype)
+            self._schedule.run((*inputs, result))
+            return result
+
+        return self._schedule.small_function(shape, dtype) or run
 
     def run(self, inputs: Arrays, out: Arrays | None = None, seconds: list[float] | None = None) -> Arrays:
         """The outputs, in `out`'s arrays where it has them. With `seconds`, each task's time is appended to it.

@@ -1,5 +1,6 @@
 """Steps with their buffers placed: one table that native code walks, cut only where a step runs in NumPy."""
 
+import math
 import struct
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
@@ -8,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opwright.core.dtypes import Array
-from opwright.core.memory import address_of, aligned_size
+from opwright.core.memory import address_of, aligned_empty, aligned_size
 from opwright.core.settings import settings
 from opwright.core.tensor import TensorInfo
 from opwright.cpu.plan import NOWHERE, SCRATCH, Buffer, HostStep, Step
@@ -22,6 +23,8 @@ __all__ = ["ARENA", "FIRST_EXTERNAL", "Place", "Schedule", "Stage"]
 _LEAST_PIECE_COST = 2_000
 # A few pieces for each thread, so that one that falls behind is helped out.
 _PIECES_PER_THREAD = 4
+# Below this a whole run is over before a helper has joined it.
+_LEAST_SHARED_COST = 20_000
 
 
 class Place(NamedTuple):
@@ -60,13 +63,15 @@ class Schedule:
         rows: list[list[int]] = []
         self._by_stage: list[list[_Segment]] = []
         scratch = 0
+        cost = sum(step.cost for stage in stages for step in stage.steps if isinstance(step, Step))
+        most_threads = settings().threads if cost >= _LEAST_SHARED_COST else 1
         for stage in stages:
             self._by_stage.append([])
             for step in stage.steps:
                 if isinstance(step, HostStep):
                     self._by_stage[-1].append(partial(_run_on_host, step, stage.places))
                     continue
-                threads = max(1, min(settings().threads, step.items, step.cost // _LEAST_PIECE_COST))
+                threads = max(1, min(most_threads, step.items, step.cost // _LEAST_PIECE_COST))
                 pieces = min(_PIECES_PER_THREAD, step.items // threads, step.cost // (threads * _LEAST_PIECE_COST))
                 words = list(_words(step.arguments, stage.places))
                 rows.append(fmt.row(step.code.address, step.items, threads, max(pieces, 1), words))
@@ -100,6 +105,25 @@ class Schedule:
         else:
             self._run(self._whole, workspace, external)
         give_back(workspace)
+
+    def small_function(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Callable[..., Array] | None:
+        """For a short run on one thread: a function from all external arrays but the last, to a new last one."""
+        match self._whole:
+            case [_Run(first, stop, 1)] if self._workspace_bytes <= fmt.SMALL_WORKSPACE_BYTES:
+                job = (self._table_address, first, stop, 1, 0, 0, 0, self._scratch_at, self._arena_at)
+            case _:
+                return None
+        template = np.array(job, np.int64)
+        walk, address = self._team().walk, address_of(template)
+        # Aligning costs a microsecond or two, which only a larger output pays back.
+        empty = aligned_empty if math.prod(shape) * dtype.itemsize > 64 << 10 else np.empty
+
+        def run(*inputs: Array, _kept_alive: object = (self, template)) -> Array:
+            arrays = (*inputs, empty(shape, dtype))
+            walk(address, id(arrays), -len(arrays))
+            return arrays[-1]
+
+        return run
 
     def _run(self, segments: Sequence[_Segment], workspace: Workspace, external: Sequence[Array]) -> None:
         base = workspace.address

@@ -13,6 +13,9 @@ CODE, ITEMS, THREADS, PIECES, WORD_COUNT, ROW_HEAD = range(6)
 MOST_WORDS = 80
 ROW_WORDS = ROW_HEAD + 2 * MOST_WORDS
 
+SMALL_WORKSPACE_BYTES = 32 << 10
+"""So much fits on any thread's stack."""
+
 LINE_WORDS = 8
 """Each counter has a cache line to itself."""
 

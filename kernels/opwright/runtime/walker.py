@@ -6,6 +6,8 @@ wrote them, and then any that others have left. So nobody ever waits for a helpe
 
 from typing import Any
 
+from numba import int64
+
 from opwright.cpu.compiler import KernelFunction, family, subroutine
 from opwright.cpu.vector.system import (
     address_in,
@@ -18,8 +20,10 @@ from opwright.cpu.vector.system import (
     words_at,
 )
 from opwright.runtime.table_format import (
+    ARENA,
     CODE,
     COUNTERS,
+    FIRST_EXTERNAL,
     FIRST_ROW,
     ITEMS,
     JOB_THREADS,
@@ -31,6 +35,7 @@ from opwright.runtime.table_format import (
     ROW_WORDS,
     SCRATCH,
     SCRATCH_BYTES,
+    SMALL_WORKSPACE_BYTES,
     STOP_ROW,
     TABLE,
     THREADS,
@@ -45,6 +50,9 @@ OPEN_JOB, JOB_NUMBER, HELPERS_INSIDE, YIELD, TEAM_WORDS = 0, 1, LINE_WORDS, 2 * 
 _SPINS_BEFORE_YIELDING = 200
 # With a yield in each, these last a few hundred microseconds: long enough to stay awake between close calls.
 _IDLE_SPINS = 800
+_SMALL_WORKSPACE_WORDS = SMALL_WORKSPACE_BYTES // 8
+# Where CPython keeps a tuple's items, and NumPy an array's data pointer.
+_TUPLE_ITEMS, _ARRAY_DATA = tuple.__basicsize__, object.__basicsize__
 
 
 @subroutine
@@ -88,11 +96,34 @@ def _walk(job: Any, team: Any, thread: int, threads: int) -> None:
             spins = _relax(team, spins)
 
 
+@subroutine
+def _walk_small(template: Any, arrays: int, count: int) -> None:
+    """Walks a job alone, with its workspace on the stack, and finds the arrays' addresses itself.
+
+    `arrays` is the address of a tuple of NumPy arrays, which the caller keeps alive. Doing the same from Python takes
+    longer than a small kernel runs.
+    """
+    job = stack_words(_SMALL_WORKSPACE_WORDS)
+    for word in range(JOB_WORDS + FIRST_EXTERNAL):
+        job[word] = template[word]
+    job[JOB_WORDS + SCRATCH] += address_in(job)
+    job[JOB_WORDS + ARENA] += address_in(job)
+    for index in range(count):
+        job[JOB_WORDS + FIRST_EXTERNAL + index] = words_at(words_at(arrays + _TUPLE_ITEMS)[index] + _ARRAY_DATA)[0]
+    _walk(job, words_at(0), int64(0), int64(1))
+
+
 @family
 def walker() -> KernelFunction:
-    """Thread 0 leads `job`, alone if `team` is 0. Any other thread helps with the team's jobs until it is idle."""
+    """Thread 0 leads `job`, alone if `team` is 0. Any other thread helps with the team's jobs until it is idle.
+
+    A negative `thread` is the count of a small job's arrays, which then stand in the place of `team`.
+    """
 
     def walk(job_address: int, team_address: int, thread: int) -> None:
+        if thread < 0:
+            _walk_small(words_at(job_address), team_address, -thread)
+            return
         team = words_at(team_address)
         if thread == 0:
             job = words_at(job_address)

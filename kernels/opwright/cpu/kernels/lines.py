@@ -13,6 +13,8 @@ from opwright.cpu.kernels.looping import divided, fold_vectors, for_range, for_v
 from opwright.cpu.target import LANES
 
 WIDEST_TILE = 1024
+# In elements: far enough to hide the latency of memory, and near enough to stay in the second-level cache.
+_LEAST_AHEAD, _MOST_AHEAD = 1 << 10, 1 << 15
 Statistics = tuple[Any, ...]
 
 
@@ -34,11 +36,19 @@ class Cursor(NamedTuple):
     position: Any
     """Along the line."""
     column: Any = None
+    ahead: Any = None
+    """How far away the same place is in what will be worked on next, so that it can be fetched meanwhile."""
+
+    def _fetch(self, tensor: vec.Pointer) -> None:
+        for lane in range(0, self.lanes, 64 // tensor.dtype.itemsize) if self.ahead is not None else ():
+            vec.prefetch(tensor + self.offset + self.ahead + lane, 2)
 
     def load(self, tensor: vec.Pointer) -> vec.Value:
+        self._fetch(tensor)
         return widened(vec.load(tensor + self.offset, self.lanes, self.part))
 
     def store(self, tensor: vec.Pointer, value: vec.Value) -> None:
+        self._fetch(tensor)
         vec.store(tensor + self.offset, value, self.part)
 
     def along(self, vector: vec.Pointer) -> vec.Value:
@@ -64,7 +74,8 @@ class Row:
         self._length, self._item = geometry.length, item
 
     def _at(self, index: Any, part: Any) -> Cursor:
-        return Cursor(self._item * self._length + index, part, self.lanes, index)
+        ahead = vec.at_most(vec.at_least(self._length, _LEAST_AHEAD), _MOST_AHEAD)
+        return Cursor(self._item * self._length + index, part, self.lanes, index, ahead=ahead)
 
     def first(self, tensor: vec.Pointer) -> Any:
         return widened(tensor[self._item * self._length])
@@ -136,7 +147,10 @@ class Tile:
     def each(self, action: Callable[[Cursor], None]) -> None:
         def cross(position: Any) -> None:
             start = self._start + position * self._geometry.inner
-            for_vectors(self._width, LANES, lambda at, part: action(Cursor(start + at, part, LANES, position, at)))
+            ahead = vec.at_least(self._geometry.inner, _LEAST_AHEAD)
+            for_vectors(
+                self._width, LANES, lambda at, part: action(Cursor(start + at, part, LANES, position, at, ahead))
+            )
 
         for_range(0, self._geometry.length, cross)
 

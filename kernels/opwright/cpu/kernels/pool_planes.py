@@ -10,6 +10,7 @@ from opwright.cpu.target import LANES, VECTOR_BYTES
 
 # Summing in blocks keeps the rounding error of a long plane small.
 _STEPS_IN_BLOCK = 128
+_AHEAD_BYTES = 4096
 
 
 class PlaneArgs(NamedTuple):
@@ -33,7 +34,12 @@ def pool_planes(method: Method, dtype: DType) -> KernelFunction:
         source = a.source + plane * a.cells
 
         def over(start: Any, steps: Any, width: int, total: Any) -> Any:
-            return vec.fold(steps, total, lambda i, it: how.combine(it, how.enter(vec.load(start + i * width, width))))
+            def step(index: Any, sofar: Any) -> Any:
+                for line in range(0, width, 64 // dtype.itemsize):
+                    vec.prefetch(start + index * width + line + _AHEAD_BYTES // dtype.itemsize, 2)
+                return how.combine(sofar, how.enter(vec.load(start + index * width, width)))
+
+            return vec.fold(steps, total, step)
 
         def add_block(index: Any, total: vec.Value) -> vec.Value:
             steps = vec.at_most(a.cells // wide - index * _STEPS_IN_BLOCK, _STEPS_IN_BLOCK)

@@ -4,6 +4,7 @@ The tensor is [planes, depth, height, width, channels]; with channels first, eac
 The first pass is contiguous in either layout. The buffer holds the padding, so the second has no edge cases.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from opwright.core.dtypes import DType
@@ -16,7 +17,9 @@ from opwright.ops.windows import Slide
 ANY_STRIDE = 0
 MOST_BLOCK_ROWS = 32
 # The hardware prefetches only so many streams, and summing in groups also keeps long sums accurate.
-_ROWS_AT_ONCE = 8
+ROWS_AT_ONCE = 8
+WINDOW_WORDS = 3
+_LINE_BYTES = 64
 
 
 class SeparableArgs(NamedTuple):
@@ -39,6 +42,10 @@ class SeparableArgs(NamedTuple):
     channels: int
     rows: int
     """Of the whole output. An item is a block of rows, or one segment of one row in one tile of channels."""
+    short_rows: int
+    """How many rows, from the first, have few taps, little padding, and room to read on."""
+    ahead: int
+    """How far beyond each load the input is fetched."""
     block_rows: int
     segments: int
     segment_windows: int
@@ -48,7 +55,6 @@ class SeparableArgs(NamedTuple):
     """Whether the second pass runs along columns and channels together, rather than pixel by pixel."""
     divisors: Address
     """How many columns count: for each output element of a row if `flat`, and otherwise for each pixel."""
-    reciprocals: Address
     divisors_vary: int
     requantization: Requantization
 
@@ -62,14 +68,14 @@ def pool_separable(method: Method, dtype: DType, spacing: int) -> KernelFunction
     """`spacing` is how far apart the lanes of an output vector lie in the buffer: 1, 2 or ANY_STRIDE."""
     how = arithmetic(method, dtype)
     lanes = lanes_of(method, dtype)
-    wide = 4 * lanes
+    wide, how_divides = 4 * lanes, how.divides
     few_registers = spacing == ANY_STRIDE or method in (Method.REQUANTIZED_MAX, Method.REQUANTIZED_MEAN)
     wide_output = lanes if few_registers else 2 * lanes if spacing == 2 or method is Method.SHORT_MEAN else wide
     unpack = unpacker(
         SeparableArgs,
         **dict.fromkeys(("source", "target"), dtype),
         **dict.fromkeys(("depth_windows", "height_windows"), DType.INT64),
-        **dict.fromkeys(("divisors", "reciprocals"), DType.FLOAT32),
+        divisors=DType.FLOAT32,
         buffer=how.accumulator,
         **REQUANTIZATION_TYPES,
     )
@@ -81,31 +87,78 @@ def pool_separable(method: Method, dtype: DType, spacing: int) -> KernelFunction
     def reduced(load: Any, first: Any, step: Any, taps: Any) -> Any:
         return vec.fold(taps - 1, load(first), lambda tap, total: how.combine(total, load(first + (tap + 1) * step)))
 
+    def down(a: SeparableArgs, source: Any, taps: Any, width: int, count: Any = None) -> Any:
+        def load(cells: Any) -> Any:
+            for line in range(0, width, _LINE_BYTES // dtype.itemsize):
+                vec.prefetch(cells + line + a.ahead, 2)
+            return how.enter(vec.load(cells, width, count))
+
+        total = reduced(load, source, a.height_tap_step, taps)
+        return total - taps * a.requantization.input_zero if how.centres else total
+
+    def by_length(length: Any, widest: int, action: Callable[[int], Any]) -> None:
+        """Does `action` for the fewest registers, up to `widest` lanes, that hold `length`."""
+        narrower = widest == lanes or length > widest // 2
+        vec.choose(narrower, lambda: action(widest), lambda: by_length(length, widest // 2, action))
+
     @vec.inline
     def reduce_down(a: SeparableArgs, source: Any, line: Any, taps: Any, adds: Any, width: int, count: Any) -> None:
-        total = reduced(lambda cells: how.enter(vec.load(cells, width, count)), source, a.height_tap_step, taps)
-        if how.centres:
-            total -= taps * a.requantization.input_zero
+        total = down(a, source, taps, width, count)
         vec.store(line, vec.choose(adds, lambda: how.combine(vec.load(line, width), total), lambda: total))
 
     @vec.inline
-    def reduce_along(a: SeparableArgs, line: Any, at: Any, window: Any, row_divisor: Any, width: int) -> vec.Value:
-        def load(cells: Any) -> vec.Value:
-            return vec.load(cells, width * spacing) if spacing else vec.load_strided(cells, a.width.stride, width)
+    def reduce_short_rows(a: SeparableArgs, source: Any, cells: Any, length: Any, y: Any, rows: Any) -> None:
+        """The first pass over rows of one plane, without the bookkeeping that would outweigh a narrow row's work."""
 
-        total = reduced(
-            load, line + at * (spacing or a.width.stride), a.width.dilation * a.tile_channels, a.width.window
-        )
-        total = vec.pick(total, range(0, width * spacing, spacing)) if spacing > 1 else total
-        if not how.divides:
-            return how.finish(total, None, None, a.requantization)
-        tables = (a.divisors, a.reciprocals)
-        divisor, reciprocal = vec.choose(
-            a.flat & (a.divisors_vary != 0),
-            lambda: tuple(vec.load(table + window * a.channels + at, width) for table in tables),
-            lambda: tuple(vec.splat(table[window * a.divisors_vary], width) for table in tables),
-        )
-        return how.finish(total, divisor * row_divisor, reciprocal * (1.0 / row_divisor), a.requantization)
+        def of_width(width: int) -> None:
+            def one_row(index: Any, _: None) -> None:
+                high, line = a.height_windows + WINDOW_WORDS * (y + index), cells + index * a.buffer_row
+                first, taps = source + high[0], high[1]
+
+                def chunk(number: Any, _: None) -> None:
+                    vec.store(line + number * width, down(a, first + number * width, taps, width))
+
+                vec.fold((length + (wide - 1)) // wide, None, chunk) if width == wide else chunk(0, None)
+                vec.store(line - lanes, identity())
+                vec.store(line + length, identity())
+
+            vec.fold(rows, None, one_row)
+
+        by_length(length, wide, of_width)
+
+    @vec.inline
+    def reduce_along(a: SeparableArgs, source: Any, target: Any, lines: Any, room: Any, at: Any, divisors: Any) -> None:
+        """The second pass, for a few vectors of each line. `source`, `target` and `room` are each (first, step)."""
+        count, length = lines
+        per_line, per_line_step, per_lane, per_lane_varies = divisors
+
+        def of_width(width: int) -> None:
+            def load(cells: Any) -> vec.Value:
+                return vec.load(cells, width * spacing) if spacing else vec.load_strided(cells, a.width.stride, width)
+
+            def lane_divisors() -> Any:
+                return vec.choose(
+                    per_lane_varies, lambda: vec.load(per_lane + at, width), lambda: vec.splat(per_lane[0], width)
+                )
+
+            def one_line(index: Any, _: None) -> None:
+                first = source[0] + index * source[1] + at * (spacing or a.width.stride)
+                total = reduced(load, first, a.width.dilation * a.tile_channels, a.width.window)
+                total = vec.pick(total, range(0, width * spacing, spacing)) if spacing > 1 else total
+                factor = per_line[index * per_line_step]
+                result = how.finish(total, across * factor, inverse * (1.0 / factor), a.requantization)
+                to, left = target[0] + index * target[1] + at, room[0] - index * room[1] - at
+                vec.choose(left >= width, lambda: vec.store(to, result), lambda: vec.store(to, result, left), rare=True)
+
+            across = lane_divisors()
+            inverse = 1.0 / across
+            vec.fold(count, None, one_line)
+
+        by_length(length - at, wide_output, of_width)
+
+    @vec.inline
+    def new_divisors() -> vec.Pointer:
+        return vec.stack_buffer(DType.FLOAT32, MOST_BLOCK_ROWS)
 
     @subroutine
     def fill(line: Any, start: int, stop: int) -> None:
@@ -119,7 +172,7 @@ def pool_separable(method: Method, dtype: DType, spacing: int) -> KernelFunction
         row = row_block * a.block_rows
         rest, y = divmod(row, a.output_height)
         plane, z = divmod(rest, a.output_depth)
-        row_divisors = vec.stack_words(MOST_BLOCK_ROWS)
+        row_divisors = new_divisors()
         pitch = a.tile_channels
 
         for _ in range(begin, end):
@@ -132,66 +185,62 @@ def pool_separable(method: Method, dtype: DType, spacing: int) -> KernelFunction
             right = min(max(a.width.size - first_column, left), columns)
             runs, length = (1, (right - left) * pitch) if a.tiles == 1 else (right - left, channels)
             # Shifted so that the input's cells, not the padding, start on a vector boundary.
-            buffer = a.buffer + (-left * pitch & lanes - 1)
+            buffer = a.buffer + (lanes + (-left * pitch & lanes - 1))
             rows = min(a.block_rows, a.rows - row)
 
-            next_plane, next_z, next_y = plane, z, y
-            for index in range(rows):
+            next_plane, next_z, next_y, index = plane, z, y, 0
+            while index < rows:
                 line = buffer + index * a.buffer_row
-                deep, high = a.depth_windows + 3 * next_z, a.height_windows + 3 * next_y
-                row_divisors[index] = deep[2] * high[2]
-                corner = next_plane * a.plane_step + deep[0] + high[0] + (first_column + left) * a.channels
-                fill(line, 0, (left if deep[1] * high[1] else columns) * pitch)
-                adds = False
-                for depth_tap in range(deep[1]):
-                    for height_tap in range(0, high[1], _ROWS_AT_ONCE):
-                        taps = min(high[1] - height_tap, _ROWS_AT_ONCE)
-                        for run in range(runs):
-                            start = corner + depth_tap * a.depth_tap_step + height_tap * a.height_tap_step
-                            start += run * a.channels + tile * pitch
-                            source, cells = a.source + start, line + (left + run) * pitch
-                            # A last vector may read on into the next row, but not past the tensor.
-                            room = a.source_size - start - (taps - 1) * a.height_tap_step
-                            at = 0
-                            while at + wide <= length:
-                                reduce_down(a, source + at, cells + at, taps, adds, wide, None)
-                                at += wide
-                            while at < length:
-                                if at + lanes <= room:
-                                    reduce_down(a, source + at, cells + at, taps, adds, lanes, None)
-                                else:
+                deep, high = a.depth_windows + WINDOW_WORDS * next_z, a.height_windows + WINDOW_WORDS * next_y
+                corner = next_plane * a.plane_step + deep[0] + (first_column + left) * a.channels
+                done = 1
+                if row + index < a.short_rows:
+                    done = min(rows - index, a.output_height - next_y)
+                    reduce_short_rows(a, a.source + corner, line + left * pitch, length, next_y, done)
+                else:
+                    fill(line, 0, (left if deep[1] * high[1] else columns) * pitch)
+                    adds = False
+                    for depth_tap in range(deep[1]):
+                        for height_tap in range(0, high[1], ROWS_AT_ONCE):
+                            taps = min(high[1] - height_tap, ROWS_AT_ONCE)
+                            for run in range(runs):
+                                start = corner + high[0] + depth_tap * a.depth_tap_step + height_tap * a.height_tap_step
+                                start += run * a.channels + tile * pitch
+                                source, cells = a.source + start, line + (left + run) * pitch
+                                # A last vector may read on into the next row, but not past the tensor.
+                                room = a.source_size - start - (taps - 1) * a.height_tap_step
+                                at = 0
+                                while at + wide <= length:
+                                    reduce_down(a, source + at, cells + at, taps, adds, wide, None)
+                                    at += wide
+                                while at < length:
                                     reduce_down(a, source + at, cells + at, taps, adds, lanes, room - at)
-                                at += lanes
-                        adds = True
-                fill(line, right * pitch, columns * pitch)
-                next_y += 1
+                                    at += lanes
+                            adds = True
+                    fill(line, right * pitch, columns * pitch)
+                for offset in range(done if how_divides else 0):
+                    row_divisors[index + offset] = deep[2] * high[WINDOW_WORDS * offset + 2]
+                index, next_y = index + done, next_y + done
                 if next_y == a.output_height:
                     next_y, next_z = 0, next_z + 1
                     if next_z == a.output_depth:
                         next_z, next_plane = 0, next_plane + 1
 
-            runs, length = (1, windows * pitch) if a.flat else (windows, channels)
+            # A line is a row if the pass is flat, and otherwise a pixel. Its last vector may write on into what this
+            # item writes next, which is why the end of a line goes first; but no further than the item.
             target = a.target + ((row * a.width.windows + first_window) * a.channels + tile * pitch)
-            # A last vector may write on into what this item writes next, but no further.
-            room = rows * windows * pitch
-            for index in range(rows):
-                divisor = vec.to_float32(row_divisors[index])
-                for run in range(runs):
-                    line = buffer + (index * a.buffer_row + run * a.width.stride * pitch)
-                    room = room if a.tiles == 1 else channels
-                    at = 0
-                    while wide_output > lanes and at + wide_output <= length:
-                        vec.store(target + at, reduce_along(a, line, at, first_window + run, divisor, wide_output))
-                        at += wide_output
-                    while at < length:
-                        result = reduce_along(a, line, at, first_window + run, divisor, lanes)
-                        if at + lanes <= room:
-                            vec.store(target + at, result)
-                        else:
-                            vec.store(target + at, result, room - at)
-                        at += lanes
-                    target += length if a.flat else a.channels
-                    room -= length
+            row_length, vary = windows * pitch, a.divisors_vary
+            for index in range(1 if a.flat else rows):
+                if a.flat:
+                    lines, source_step, target_step = (rows, row_length), a.buffer_row, row_length
+                    divisors = (row_divisors, 1, a.divisors + first_window * pitch * vary, vary != 0)
+                else:
+                    lines, source_step, target_step = (windows, channels), a.width.stride * pitch, a.channels
+                    divisors = (a.divisors + first_window * vary, vary, row_divisors + index, False)
+                space = ((rows - index) * row_length, target_step) if a.tiles == 1 else (channels, 0)
+                ends = (buffer + index * a.buffer_row, source_step), (target + index * row_length, target_step)
+                for at in range((lines[1] - 1) & -wide_output, -1, -wide_output):
+                    reduce_along(a, ends[0], ends[1], lines, space, at, divisors)
 
             tile += 1
             if tile == a.tiles:

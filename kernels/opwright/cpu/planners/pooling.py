@@ -10,7 +10,14 @@ from opwright.core.rounding import Rounding
 from opwright.cpu.kernels.pool_general import GeneralArgs, GeneralAxis, pool_general
 from opwright.cpu.kernels.pool_methods import SHORT_SUM_CELLS, Method, Requantization, arithmetic
 from opwright.cpu.kernels.pool_planes import PlaneArgs, pool_planes
-from opwright.cpu.kernels.pool_separable import ANY_STRIDE, MOST_BLOCK_ROWS, SeparableArgs, lanes_of, pool_separable
+from opwright.cpu.kernels.pool_separable import (
+    ANY_STRIDE,
+    MOST_BLOCK_ROWS,
+    ROWS_AT_ONCE,
+    SeparableArgs,
+    lanes_of,
+    pool_separable,
+)
 from opwright.cpu.plan import INPUT, NOWHERE, OUTPUT, SCRATCH, Buffer, Kernel, Plan, Step, always
 from opwright.cpu.target import LANES, VECTOR_BYTES
 from opwright.ops.contract import Node
@@ -22,6 +29,8 @@ Pool = Node[PoolParams]
 _BUFFER_BYTES = 8 << 10
 # Up to here an int32 holds any 8-bit sum, and a float32 any divisor.
 _MOST_CELLS = 1 << 23
+# The input is fetched this far beyond the rows that the next row of windows reads.
+_AHEAD_BYTES = 2 << 10
 _NEVER = 2.0
 _FRACTIONS = {
     Rounding.HALF_EVEN: (_NEVER, -_NEVER),
@@ -148,9 +157,13 @@ def _plan_separable(node: Pool, plan: Plan) -> None:
     vary = bool((counted != counted[0]).any())
     flat = tiles == 1 and (channels == 1 or (stride == 1 and not (vary and channels >= 4 * LANES)))
     spacing = stride if flat and stride <= 2 else ANY_STRIDE if flat else 1
-    divisors = np.pad(counted.repeat(channels if flat else 1), (0, lanes), "edge") if vary else counted[:1]
+    divisors = np.pad(counted.repeat(channels if flat else 1), (0, 4 * lanes), "edge") if vary else counted[:1]
 
     row_step = width.size * channels
+    heights, plane_step = _window_table(params, height, row_step), depth.size * height.size * row_step
+    little_padding = max(width.before, width.reach - width.size) * channels <= lanes and width.reach > 0
+    few_taps = depth == Slide() and height.window <= ROWS_AT_ONCE and heights[:, 1].all()
+    roomy_planes = max(node.input.size - 4 * lanes, 0) // plane_step
     arguments = SeparableArgs(
         source=INPUT,
         source_size=node.input.size,
@@ -158,8 +171,8 @@ def _plan_separable(node: Pool, plan: Plan) -> None:
         buffer=SCRATCH,
         buffer_row=buffer_row,
         depth_windows=plan.table(_window_table(params, depth, height.size * row_step)),
-        height_windows=plan.table(_window_table(params, height, row_step)),
-        plane_step=depth.size * height.size * row_step,
+        height_windows=plan.table(heights),
+        plane_step=plane_step,
         depth_tap_step=depth.dilation * height.size * row_step,
         height_tap_step=height.dilation * row_step,
         output_depth=depth.windows,
@@ -167,6 +180,8 @@ def _plan_separable(node: Pool, plan: Plan) -> None:
         width=width._replace(stride=stride),
         channels=channels,
         rows=rows,
+        short_rows=roomy_planes * height.windows if segments == tiles == 1 and little_padding and few_taps else 0,
+        ahead=_AHEAD_BYTES // dtype.itemsize + height.stride * row_step * (height.windows > 1),
         block_rows=block_rows,
         segments=segments,
         segment_windows=segment_windows,
@@ -174,12 +189,11 @@ def _plan_separable(node: Pool, plan: Plan) -> None:
         tile_channels=tile_channels,
         flat=flat,
         divisors=plan.table(divisors),
-        reciprocals=plan.table(1 / divisors),
         divisors_vary=int(vary),
         requantization=_requantization(node),
     )
     # The lanes of a last vector that are not stored still read the buffer.
-    scratch = (block_rows * buffer_row + lanes * (stride if flat else 1)) * itemsize
+    scratch = (block_rows * buffer_row + lanes * (6 + 4 * (stride if flat else 1))) * itemsize
     items = -(-rows // block_rows) * segments * tiles
     plan.steps.append(Step(pool_separable(method, dtype, spacing), arguments, items, _cost(node), scratch))
 

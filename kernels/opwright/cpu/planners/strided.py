@@ -177,7 +177,8 @@ def _element_kernel(axes: list[Axis], itemsize: int) -> _Choice:
 
 def _tiles(axis: Axis, tile: int) -> Iterator[tuple[int, Axis, Axis]]:
     """(first index, a tile, the axis that counts such tiles). The last tile takes the remainder, so none is short."""
-    whole = axis.size // tile - (axis.size % tile > 0)
+    # A remainder is a step, and so a pass over memory, of its own: not worth it for an axis of a few tiles.
+    whole = 0 if axis.size % tile and axis.size < 4 * tile else axis.size // tile - (axis.size % tile > 0)
     if whole > 0:
         yield 0, axis._replace(size=tile), Axis(whole, axis.source * tile, axis.target * tile)
     if rest := axis.size - max(whole, 0) * tile:
