@@ -45,7 +45,8 @@ class SeparableArgs(NamedTuple):
     short_rows: int
     """How many rows, from the first, have few taps, little padding, and room to read on."""
     ahead: int
-    """How far beyond each load the input is fetched."""
+    fetched_taps: int
+    """For so many of a window's last rows, the input is fetched `ahead` of where it is read."""
     block_rows: int
     segments: int
     segment_windows: int
@@ -88,12 +89,12 @@ def pool_separable(method: Method, dtype: DType, spacing: int) -> KernelFunction
         return vec.fold(taps - 1, load(first), lambda tap, total: how.combine(total, load(first + (tap + 1) * step)))
 
     def down(a: SeparableArgs, source: Any, taps: Any, width: int, count: Any = None) -> Any:
-        def load(cells: Any) -> Any:
+        def fetch(tap: Any, _: None) -> None:
             for line in range(0, width, _LINE_BYTES // dtype.itemsize):
-                vec.prefetch(cells + line + a.ahead, 2)
-            return how.enter(vec.load(cells, width, count))
+                vec.prefetch(source + (taps - 1 - tap) * a.height_tap_step + a.ahead + line, 2)
 
-        total = reduced(load, source, a.height_tap_step, taps)
+        vec.fold(vec.at_most(taps, a.fetched_taps), None, fetch)
+        total = reduced(lambda cells: how.enter(vec.load(cells, width, count)), source, a.height_tap_step, taps)
         return total - taps * a.requantization.input_zero if how.centres else total
 
     def by_length(length: Any, widest: int, action: Callable[[int], Any]) -> None:

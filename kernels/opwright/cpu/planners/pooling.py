@@ -31,6 +31,8 @@ _BUFFER_BYTES = 8 << 10
 _MOST_CELLS = 1 << 23
 # The input is fetched this far beyond the rows that the next row of windows reads.
 _AHEAD_BYTES = 2 << 10
+# A smaller input is likely to be in the second-level cache already.
+_CACHED_BYTES = 512 << 10
 _NEVER = 2.0
 _FRACTIONS = {
     Rounding.HALF_EVEN: (_NEVER, -_NEVER),
@@ -182,6 +184,7 @@ def _plan_separable(node: Pool, plan: Plan) -> None:
         rows=rows,
         short_rows=roomy_planes * height.windows if segments == tiles == 1 and little_padding and few_taps else 0,
         ahead=_AHEAD_BYTES // dtype.itemsize + height.stride * row_step * (height.windows > 1),
+        fetched_taps=(height.stride if height.windows > 1 else height.window) * (node.input.nbytes > _CACHED_BYTES),
         block_rows=block_rows,
         segments=segments,
         segment_windows=segment_windows,
