@@ -109,7 +109,7 @@ def gathered_on_device(array: Array) -> Array:
     span = np.lib.stride_tricks.as_strided(array.view(f"u{array.itemsize}"), (length,), (array.itemsize,))
     return (
         _gatherer(chosen_device(), array.shape, strides, length, DType.of(span.dtype))
-        .run_single(span)
+        .as_function()(span)
         .view(array.dtype)
     )
 
