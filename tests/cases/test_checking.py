@@ -38,11 +38,11 @@ def failures(report="report.xml"):
 def test_the_c_example_is_caught_and_passes_when_mended():
     command("cases", "pool2d", "--call", EXAMPLES / "avg_pool.json", "-n", 200, "-f", "raw", "-o", "my cases")
     subprocess.run([program("gcc"), "-Wall", "-Werror", "-o", "pool", EXAMPLES / "avg_pool.c"], check=True)
-    report = command("check", "my cases", "--exec", "./pool {dir}", "--budget", 1, "--junit", "report.xml", status=1)
+    report = command("check", "my cases", "--exec", "./pool {dir}", "--budget", 3, "--junit", "report.xml", status=1)
     headline = report.splitlines()[0]
     assert f"{len(failures())} of 200 cases fail, only when" in headline
     assert "exclude_padding is true" in headline and "there is some padding" in headline
-    assert "x exclude_padding" in report and "smallest: my cases/" in report
+    assert "x padding was counted in the divisor" in report and "smallest: my cases/" in report
     subprocess.run([program("gcc"), "-DMENDED", "-o", "pool", EXAMPLES / "avg_pool.c"], check=True)
     assert "all 200 cases pass" in command("check", "my cases", "--exec", "./pool {dir}")
 

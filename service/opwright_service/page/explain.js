@@ -52,7 +52,7 @@ function causeRow(cause, apply) {
 }
 
 async function explained(session, apply) {
-  const { parts } = session.snapshot();
+  const { parts } = await session.snapshot();
   const { actual } = session;
   const diagnosis = await api.json("POST", `${session.path}/explain`, api.form({ ...parts, actual }));
   const { tensors } = await api.compute(`${session.path}/compute`, parts);

@@ -23,7 +23,7 @@ export function sharePlane(viewers) {
 }
 
 async function computed(session) {
-  const { parts, tensors } = session.snapshot();
+  const { parts, tensors } = await session.snapshot();
   const [status, answer] = await Promise.all([session.validate(), api.compute(`${session.path}/compute`, parts)]);
   const outputs = Object.entries(answer.tensors)
     .slice(0, MOST_VIEWERS)

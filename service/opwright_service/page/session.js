@@ -53,7 +53,15 @@ export class Session {
   }
 
   /** An npz whose arrays are named after inputs fills those; otherwise it must hold one array. */
-  async give(name, file) {
+  give(name, file) {
+    const reading = this.#read(name, file);
+    this.#reads = Promise.allSettled([this.#reads, reading]);
+    return reading;
+  }
+
+  #reads = Promise.resolve();
+
+  async #read(name, file) {
     if (!(await isZip(file))) return this.#attach(name, file);
     const members = (await unzip(file))
       .filter((member) => /^(?!__MACOSX).*\.npy$/i.test(member.name))
@@ -90,8 +98,9 @@ export class Session {
     return Object.fromEntries(sent.map(([name]) => [name, this.given.get(name)?.file.name ?? `${name}.npy`]));
   }
 
-  /** The parts of a request, and the tensors in them, as they are now. */
-  snapshot() {
+  /** The parts of a request, and the tensors in them, once every file that was given has been read. */
+  async snapshot() {
+    await this.#reads;
     const call = JSON.parse(JSON.stringify(this.call));
     const [parts, tensors] = [{ call }, {}];
     for (const [name, spec] of Object.entries(call.inputs)) {
