@@ -35,7 +35,9 @@ def measure(threads: int, only: str) -> None:
         for call in calls.values():
             out[...] = 0
             np.testing.assert_allclose(call(), np.float64(a) @ np.float64(b), atol=1e-3)
-        rates = [2e-9 * rows * depth * columns / seconds for seconds in measuring.median_seconds(calls, 0.08).values()]
+        # OpenBLAS spins for over a tenth of a second after a call.
+        times = measuring.median_seconds(calls, 0.02, rounds=7, settle=0.16)
+        rates = [2e-9 * rows * depth * columns / seconds for seconds in times.values()]
         print_row([name, *rates, f"{rates[0] / rates[2]:.2f}, {rates[1] / rates[2]:.2f}"])
 
 

@@ -14,9 +14,6 @@ from numpy.typing import NDArray
 
 Call = Callable[[], Any]
 Arrays = dict[str, NDArray[Any]]
-_ROUNDS = 3
-# Long enough for another engine's spinning threads to go to sleep.
-_SETTLE_SECONDS = 0.03
 
 
 def for_each_thread_count(module: str, measure: Callable[[int, str], None]) -> None:
@@ -47,16 +44,21 @@ def _sample(call: Call, seconds: float, least: int) -> list[float]:
     return times
 
 
-def median_seconds(calls: Mapping[str, Call], seconds: float = 0.03) -> dict[str, float]:
-    """Warm calls take turns, so that drift hits all alike. One far behind the runner-up is not timed again."""
+def median_seconds(
+    calls: Mapping[str, Call], seconds: float = 0.03, rounds: int = 3, settle: float = 0.03
+) -> dict[str, float]:
+    """Warm calls take turns, so that drift hits all alike. One far behind the runner-up is not timed again.
+
+    With several threads, each turn first waits `settle` seconds for another engine's spinning threads to go to sleep.
+    """
     times = {name: _sample(call, 0.002, 1) for name, call in calls.items()}
     runner_up = sorted(map(min, times.values()))[:2][-1]
     close = [name for name in calls if min(times[name]) < max(3 * runner_up, 0.002)]
     times |= {name: [] for name in close}
-    for _ in range(_ROUNDS):
+    for _ in range(rounds):
         for name in close:
             if os.environ.get("OPWRIGHT_THREADS") != "1":
-                time.sleep(_SETTLE_SECONDS)
+                time.sleep(settle)
             calls[name]()
             times[name] += _sample(calls[name], seconds, 2)
     return {name: statistics.median(samples) for name, samples in times.items()}

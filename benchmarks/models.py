@@ -67,7 +67,7 @@ def loaded(path: Path, inputs: Arrays | None) -> tuple[Call, Arrays, float]:
 
 
 def report(name: str, ours: Call, peers: dict[str, Call], load_seconds: float) -> None:
-    times = measuring.median_seconds({"ours": ours, **peers}, 0.25)
+    times = measuring.median_seconds({"ours": ours, **peers}, 0.05, rounds=12)
     shown = [times[peer] * 1e3 if peer in times else "" for peer in ("ONNX Runtime", "OpenVINO", "LiteRT")]
     print_row([name, times["ours"] * 1e3, *shown, times["ours"] / min(times[peer] for peer in peers), load_seconds])
 

@@ -46,10 +46,11 @@ from opwright.runtime.table_format import (
 # a job, and the address of sched_yield.
 OPEN_JOB, JOB_NUMBER, HELPERS_INSIDE, YIELD, TEAM_WORDS = 0, 1, LINE_WORDS, 2 * LINE_WORDS, 3 * LINE_WORDS
 
-# After this many spins the awaited thread probably has no core, so ours is offered to it.
-_SPINS_BEFORE_YIELDING = 200
-# With a yield in each, these last a few hundred microseconds: long enough to stay awake between close calls.
-_IDLE_SPINS = 800
+# After this many spins, a few hundred microseconds, the awaited thread probably has no core, so ours is offered to it.
+# Sooner would often hand the core to another program, for a whole time slice, in the middle of a job.
+_SPINS_BEFORE_YIELDING = 5000
+# Between jobs a helper holds nobody up, so it yields almost at once. It stays awake long enough for close calls.
+_IDLE_FROM, _IDLE_UNTIL = _SPINS_BEFORE_YIELDING - 200, _SPINS_BEFORE_YIELDING + 600
 _SMALL_WORKSPACE_WORDS = SMALL_WORKSPACE_BYTES // 8
 # Where CPython keeps a tuple's items, and NumPy an array's data pointer.
 _TUPLE_ITEMS, _ARRAY_DATA = tuple.__basicsize__, object.__basicsize__
@@ -91,6 +92,8 @@ def _walk(job: Any, team: Any, thread: int, threads: int) -> None:
                     finished += 1
         if finished:
             atomic_add(done, finished)
+        if thread and index + 1 == job[STOP_ROW]:
+            return
         spins = 0
         while atomic_load(done) < owners * each:
             spins = _relax(team, spins)
@@ -143,13 +146,13 @@ def walker() -> KernelFunction:
                     spins = _relax(team, spins)
             return
 
-        seen, spins = -1, 0
-        while spins < _IDLE_SPINS:
+        seen, spins = -1, _IDLE_FROM
+        while spins < _IDLE_UNTIL:
             number = atomic_load(team + JOB_NUMBER)
             if number == seen:
                 spins = _relax(team, spins)
                 continue
-            seen, spins = number, 0
+            seen, spins = number, _IDLE_FROM
             atomic_add(team + HELPERS_INSIDE, 1)
             opened = atomic_load(team + OPEN_JOB)
             if opened and thread < words_at(opened)[JOB_THREADS]:
