@@ -145,7 +145,7 @@ def test_every_operator_has_a_form_and_example_values(page):
             const session = new Session(entry);
             session.call.backend = "reference";
             new Editor(session);
-            await api.compute(`${session.path}/compute`, session.snapshot().parts).then(
+            await api.compute(`${session.path}/compute`, (await session.snapshot()).parts).then(
                 ({ tensors }) => Object.values(tensors).forEach((it) => it.problem && failures.push(entry.name)),
                 (error) => failures.push(error.message));
         }
