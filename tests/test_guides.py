@@ -1,7 +1,8 @@
 """The manual's examples run, and its links lead somewhere.
 
 A fenced block that opens with `python test` or `sh test` is run. A page's blocks run in order, in an empty folder with
-a copy of examples/. Its Python blocks share their names, and http://127.0.0.1:8000 stands for a live service.
+a copy of examples/. Its Python blocks share their names, and 127.0.0.1:8000 stands for a live service.
+`sh test exit=1` must end with that status, and a `text output` block is what the block before it prints.
 """
 
 import os
@@ -16,7 +17,7 @@ from tests.service.helpers import serving
 from tests.support import ROOT, program
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("[deo]*/*.md"))]
-BLOCK = re.compile(r"^```(\w+) test\n(.*?)^```", re.MULTILINE | re.DOTALL)
+BLOCK = re.compile(r"^```(\w+) (?:test|output)(?: exit=(\d))?\n(.*?)^```", re.MULTILINE | re.DOTALL)
 RUNNABLE = [page for page in PAGES if BLOCK.search(page.read_text(encoding="utf-8"))]
 
 
@@ -26,24 +27,32 @@ def url(tmp_path_factory):
         yield address
 
 
-def run_shell(script):
-    program("curl")
+def run_shell(script, exit_status):
+    for name in re.findall(r"^(curl|gcc) ", script, re.MULTILINE):
+        program(name)
     # Left alone, curl exits with 0 when the service refuses.
     prelude = f'opwright() {{ "{sys.executable}" -m opwright_service "$@"; }}; curl() {{ command curl -f "$@"; }}; '
     environment = {**os.environ, "PATH": os.path.dirname(sys.executable) + os.pathsep + os.environ["PATH"]}
     command = ["bash", "-eo", "pipefail", "-c", prelude + script]
     done = subprocess.run(command, env=environment, stdin=subprocess.DEVNULL, capture_output=True, errors="replace")
-    assert done.returncode == 0, script + done.stdout[-2000:] + done.stderr
+    assert done.returncode == exit_status, script + done.stdout[-2000:] + done.stderr
+    return done.stdout
 
 
 @pytest.mark.parametrize("page", RUNNABLE, ids=lambda page: str(page.relative_to(ROOT)))
-def test_examples_run(page, url, tmp_path, monkeypatch):
+def test_examples_run(page, url, tmp_path, monkeypatch, capsys):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
-    names = {"__name__": "__main__"}
-    runners = {"sh": run_shell, "python": lambda code: exec(compile(code, page.name, "exec"), names)}
-    for language, code in BLOCK.findall(page.read_text(encoding="utf-8")):
-        runners[language](code.replace("http://127.0.0.1:8000", url))
+    names, printed = {"__name__": "__main__"}, ""
+    text = page.read_text(encoding="utf-8").replace("127.0.0.1:8000", url.removeprefix("http://"))
+    for language, exit_status, code in BLOCK.findall(text):
+        if language == "text":
+            assert printed.split() == code.split()
+        elif language == "sh":
+            printed = run_shell(code, int(exit_status or 0))
+        else:
+            exec(compile(code, page.name, "exec"), names)
+            printed = capsys.readouterr().out
 
 
 def test_links_lead_somewhere():
