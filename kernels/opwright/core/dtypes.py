@@ -87,4 +87,5 @@ _ACL_NAMES = {
 
 FLOATS = tuple(dtype for dtype in DType if dtype.is_float)
 INTEGERS = tuple(dtype for dtype in DType if dtype.is_integer)
+UNSIGNED = (DType.UINT8, DType.UINT16, DType.UINT32, DType.UINT64)
 EIGHT_BIT = (DType.UINT8, DType.INT8)

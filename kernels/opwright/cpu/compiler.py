@@ -13,9 +13,9 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
-from functools import cache, wraps
+from functools import cache
 from pathlib import Path
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, TypeVar
 
 import llvmlite.binding as llvm
 import numba
@@ -31,7 +31,6 @@ from opwright.cpu.vector.bridge import inline
 from opwright.cpu.vector.control import keep_as_written
 from opwright.cpu.vector.system import pointer_at, words_at
 
-Choices = ParamSpec("Choices")
 Block = TypeVar("Block", bound=tuple[Any, ...])
 KernelFunction = Callable[[int, int, int], None]
 
@@ -140,16 +139,6 @@ class Variant:
             os.chmod(file.name, 0o644)
             os.replace(file.name, path)
         return compiled.native_name, code
-
-
-def family(define: Callable[Choices, KernelFunction]) -> Callable[Choices, Variant]:
-    """Declares kernels that differ by a few choices made when compiling. `define` gives the function for each."""
-
-    @wraps(define)
-    def variant(*choices: Choices.args, **named: Choices.kwargs) -> Variant:
-        return Variant(f"{define.__name__}{choices}{named or ''}", define.__module__, lambda: define(*choices, **named))
-
-    return cache(variant)  # type: ignore[return-value]
 
 
 def _link(symbol: str, code: bytes) -> int:

@@ -8,7 +8,8 @@ from typing import Any
 
 from numba import int64
 
-from opwright.cpu.compiler import KernelFunction, family, subroutine
+from opwright.cpu.compiler import KernelFunction, subroutine
+from opwright.cpu.families import family
 from opwright.cpu.vector.system import (
     address_in,
     atomic_add,
@@ -116,7 +117,7 @@ def _walk_small(template: Any, arrays: int, count: int) -> None:
     _walk(job, words_at(0), int64(0), int64(1))
 
 
-@family
+@family()
 def walker() -> KernelFunction:
     """Thread 0 leads `job`, alone if `team` is 0. Any other thread helps with the team's jobs until it is idle.
 

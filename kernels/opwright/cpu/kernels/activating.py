@@ -1,14 +1,11 @@
-"""The activation functions on float32 vectors, and a kernel that applies one to a tile in place."""
+"""The activation functions on float32 vectors."""
 
 import math
 from collections.abc import Callable
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
-from opwright.core.dtypes import DType
 from opwright.cpu import vector as vec
-from opwright.cpu.compiler import Address, KernelFunction, family, unpacker
-from opwright.cpu.target import LANES
 from opwright.cpu.vector import transcendental as fn
 from opwright.ops.activations import ActivationFunction
 
@@ -75,6 +72,10 @@ _FORMULAS: dict[ActivationFunction, Formula] = {
 }
 FUNCTIONS = tuple(_FORMULAS)
 """All but the aliases, which no explicit parameter holds."""
+CURVES = tuple(it for it in FUNCTIONS if it not in (_F.IDENTITY, _F.RELU, _F.BOUNDED_RELU, _F.LU_BOUNDED_RELU))
+"""Those that do more than clamp."""
+FUSED = (_F.LU_BOUNDED_RELU, *CURVES)
+"""One variant serves every clamp."""
 
 
 @cache
@@ -87,32 +88,3 @@ def activation_function(function: ActivationFunction) -> Formula:
         return formula(x, a, b)
 
     return activate
-
-
-class ActivateArgs(NamedTuple):
-    values: Address
-    a: float
-    b: float
-
-
-@family
-def activate_in_place(function: ActivationFunction) -> KernelFunction:
-    """Rewrites the float32 values from `begin` to `end`, which are a multiple of LANES apart."""
-    unpack = unpacker(ActivateArgs, values=DType.FLOAT32, a=DType.FLOAT64, b=DType.FLOAT64)
-    activate = activation_function(function)
-
-    @vec.inline
-    def rewrite(args: ActivateArgs, index: Any, lanes: int) -> None:
-        vec.store(args.values + index, activate(vec.load(args.values + index, lanes), args.a, args.b))
-
-    # The formulas are long chains of dependent steps; two registers at a time keep both vector ports busy.
-    pair = 2 * LANES
-
-    def kernel(block: int, begin: int, end: int) -> None:
-        args = unpack(block)
-        for index in range(begin, end - LANES, pair):
-            rewrite(args, index, pair)
-        if (end - begin) & LANES:
-            rewrite(args, end - LANES, LANES)
-
-    return kernel

@@ -3,14 +3,18 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from opwright.core.dtypes import DType
+from opwright.core.dtypes import UNSIGNED, DType
 from opwright.cpu import vector as vec
-from opwright.cpu.compiler import Address, KernelFunction, family, subroutine, unpacker
+from opwright.cpu.compiler import Address, KernelFunction, subroutine, unpacker
+from opwright.cpu.families import EITHER, family
 from opwright.cpu.target import VECTOR_BYTES
 
 MOST_AXES = 16
 SQUARE_BYTES = 16
 """The side of a square that is transposed in registers."""
+MOST_WAYS = 8
+"""The most rows that are interleaved."""
+RUN_LANES = tuple(1 << power for power in range(VECTOR_BYTES.bit_length()))
 
 
 class CopyArgs(NamedTuple):
@@ -60,7 +64,7 @@ def _over_planes(dtype: DType, copy_plane: Callable[[CopyArgs, Any, Any, Any], N
     return kernel
 
 
-@family
+@family(RUN_LANES)
 def copy_runs(lanes: int) -> KernelFunction:
     """Rows of at least `lanes` contiguous bytes. The last vector of a row overlaps the one before, so needs no mask."""
 
@@ -76,7 +80,7 @@ def copy_runs(lanes: int) -> KernelFunction:
     return _over_planes(DType.UINT8, copy_plane)
 
 
-@family
+@family(UNSIGNED)
 def copy_elements(dtype: DType) -> KernelFunction:
     """Any strides, one element at a time."""
 
@@ -90,7 +94,7 @@ def copy_elements(dtype: DType) -> KernelFunction:
     return _over_planes(dtype, copy_plane)
 
 
-@family
+@family(UNSIGNED, (1, VECTOR_BYTES // SQUARE_BYTES))
 def copy_transposed(dtype: DType, squares: int) -> KernelFunction:
     """Rows are neighbours in the source, and columns in the target. A tile is `squares` squares side by side."""
     side = SQUARE_BYTES // dtype.itemsize
@@ -132,7 +136,7 @@ def zip_lanes(dtype: DType) -> int:
     return min(VECTOR_BYTES // dtype.itemsize, 16)
 
 
-@family
+@family(UNSIGNED, range(2, MOST_WAYS + 1), EITHER)
 def copy_zipped(dtype: DType, ways: int, unzip: bool) -> KernelFunction:
     """Interleaves a few contiguous rows into one run or, with `unzip`, deals one run out to them."""
     lanes = zip_lanes(dtype)

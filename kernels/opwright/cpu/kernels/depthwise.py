@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 from opwright.core.dtypes import DType
 from opwright.cpu import vector as vec
-from opwright.cpu.compiler import Address, KernelFunction, family, unpacker
-from opwright.cpu.kernels.output_stage import STAGE_TYPES, Stage, StageArgs, stage_functions
+from opwright.cpu.compiler import Address, KernelFunction, unpacker
+from opwright.cpu.families import family
+from opwright.cpu.kernels.output_stage import STAGE_TYPES, STAGES, SUMMED, Stage, StageArgs, follows, stage_functions
 from opwright.cpu.target import LANES
 from opwright.ops.windows import Slide
 
@@ -51,7 +52,7 @@ def _parts(dtype: DType, stage: Stage, lanes: int) -> tuple[Any, Any, Any]:
     return unpacker(DepthwiseArgs, **types, **STAGE_TYPES), channel_terms, store
 
 
-@family
+@family(SUMMED, STAGES, (LANES, LANES // 2), where=lambda dtype, stage, lanes: follows(dtype, stage) and lanes >= 4)
 def depthwise_3x3(dtype: DType, stage: Stage, lanes: int) -> KernelFunction:
     """For a horizontal stride of 1 or 2 and at least `lanes` channels.
 
@@ -121,7 +122,7 @@ def depthwise_3x3(dtype: DType, stage: Stage, lanes: int) -> KernelFunction:
     return kernel
 
 
-@family
+@family(SUMMED, STAGES, where=follows)
 def depthwise_any(dtype: DType, stage: Stage) -> KernelFunction:
     """Any window, a few pixels at a time, so that they share each load of the weights."""
     unpack, channel_terms, store = _parts(dtype, stage, LANES)

@@ -4,11 +4,12 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from opwright.core.dtypes import DType
+from opwright.core.dtypes import FLOATS, INTEGERS, UNSIGNED, DType
 from opwright.cpu import vector as vec
-from opwright.cpu.compiler import KernelFunction, family
-from opwright.cpu.kernels.activating import activation_function
-from opwright.cpu.kernels.looping import to_float64
+from opwright.cpu.compiler import KernelFunction
+from opwright.cpu.families import EITHER, family
+from opwright.cpu.kernels.activating import FUSED, activation_function
+from opwright.cpu.kernels.looping import WIDENED, to_float64
 from opwright.cpu.kernels.mapping import MapArgs, map_kernel
 from opwright.cpu.target import VECTOR_BYTES
 from opwright.cpu.vector import transcendental as fn
@@ -70,22 +71,22 @@ def _activated(function: ActivationFunction, x: vec.Value, args: MapArgs) -> vec
     return activation_function(function)(vec.to_float32(x), args.constants.a, args.constants.b)
 
 
-@family
+@family(FUSED, WIDENED)
 def map_activation(function: ActivationFunction, dtype: DType) -> KernelFunction:
     return map_kernel([dtype], dtype, lambda args, x: _activated(function, x, args))
 
 
-@family
+@family(FUNCTIONS, WIDENED)
 def map_function(name: str, dtype: DType) -> KernelFunction:
     return map_kernel([dtype], dtype, lambda _, x: FUNCTIONS[name](x))
 
 
-@family
+@family(FLOAT_OPERATIONS, WIDENED, FUSED)
 def map_floats(name: str, dtype: DType, function: ActivationFunction) -> KernelFunction:
     return map_kernel([dtype] * 2, dtype, lambda args, a, b: _activated(function, FLOAT_OPERATIONS[name](a, b), args))
 
 
-@family
+@family(WIDENED, FUSED)
 def map_scaled_product(dtype: DType, function: ActivationFunction) -> KernelFunction:
     """The scale is the constant c. In float32 the product might overflow before it is scaled."""
 
@@ -95,7 +96,7 @@ def map_scaled_product(dtype: DType, function: ActivationFunction) -> KernelFunc
     return map_kernel([dtype] * 2, dtype, formula)
 
 
-@family
+@family(WIDENED, [DType.FLOAT64], (ActivationFunction.IDENTITY, *FUSED))
 def map_normalized(dtype: DType, terms: DType, function: ActivationFunction) -> KernelFunction:
     """(x - mean) * factor + offset, in the type of those three."""
 
@@ -105,7 +106,12 @@ def map_normalized(dtype: DType, terms: DType, function: ActivationFunction) -> 
     return map_kernel([dtype, terms, terms, terms], dtype, formula)
 
 
-@family
+@family(
+    INTEGER_OPERATIONS,
+    INTEGERS,
+    EITHER,
+    where=lambda name, dtype, saturate: not saturate or (name in _WRAPPING and dtype.limits[1] < 2**31),
+)
 def map_integers(name: str, dtype: DType, saturate: bool) -> KernelFunction:
     """With `saturate`, the exact result must fit in 64 bits."""
     wide = DType.INT32 if dtype.itemsize == 1 or dtype is DType.INT16 else DType.INT64
@@ -118,12 +124,12 @@ def map_integers(name: str, dtype: DType, saturate: bool) -> KernelFunction:
     return map_kernel([dtype] * 2, dtype, formula, _two_registers(wide if saturate else dtype))
 
 
-@family
+@family(INTEGERS)
 def map_clipped_integers(dtype: DType) -> KernelFunction:
     return map_kernel([dtype] * 3, dtype, lambda _, x, low, high: vec.clamp(x, low, high), _two_registers(dtype))
 
 
-@family
+@family(RELATIONS, (*INTEGERS, *FLOATS), where=lambda name, dtype: dtype is DType.UINT8 or "logical" not in name)
 def map_relation(name: str, dtype: DType) -> KernelFunction:
     """A mask that holds the constant a for true."""
 
@@ -133,7 +139,7 @@ def map_relation(name: str, dtype: DType) -> KernelFunction:
     return map_kernel([dtype] * 2, DType.UINT8, formula, _two_registers(dtype))
 
 
-@family
+@family(UNSIGNED)
 def map_selected(bits: DType) -> KernelFunction:
     def formula(_: MapArgs, condition: vec.Value, x: vec.Value, y: vec.Value) -> Any:
         return vec.where(condition != 0, x, y)
@@ -149,7 +155,11 @@ def _saturated_float(x: vec.Value, target: DType) -> Any:
     return vec.where(above, high, vec.convert(inside, DType.INT32 if high < 2**31 else DType.INT64))
 
 
-@family
+def _is_cast(source: DType, target: DType, saturate: bool) -> bool:
+    return not saturate or (source.is_integer and target.is_integer)
+
+
+@family(DType, DType, EITHER, where=_is_cast)
 def map_cast(source: DType, target: DType, saturate: bool) -> KernelFunction:
     """Either type may be bool. `saturate` speaks of two integer types; floats always saturate."""
 

@@ -3,9 +3,10 @@
 import operator
 from typing import Any, NamedTuple
 
-from opwright.core.dtypes import DType
+from opwright.core.dtypes import EIGHT_BIT, DType
 from opwright.cpu import vector as vec
-from opwright.cpu.compiler import Address, KernelFunction, family, unpacker
+from opwright.cpu.compiler import Address, KernelFunction, unpacker
+from opwright.cpu.families import family
 from opwright.cpu.kernels.lines import Cursor, Geometry, Row, over_lines
 from opwright.cpu.kernels.looping import inline_kernel
 from opwright.cpu.vector.tables import gather
@@ -39,7 +40,7 @@ def _reciprocal(total: Any) -> Any:
     return vec.at_most(estimate << 1, _HIGHEST)
 
 
-@family
+@family(EIGHT_BIT)
 def fixed_softmax(dtype: DType) -> KernelFunction:
     low, high = dtype.limits
 

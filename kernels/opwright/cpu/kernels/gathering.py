@@ -4,8 +4,10 @@ from typing import Any, NamedTuple
 
 from opwright.core.dtypes import DType
 from opwright.cpu import vector as vec
-from opwright.cpu.compiler import Address, KernelFunction, family, unpacker
-from opwright.cpu.kernels.looping import for_range, for_vectors, inline_kernel
+from opwright.cpu.compiler import Address, KernelFunction, unpacker
+from opwright.cpu.families import EITHER, family
+from opwright.cpu.kernels.copying import RUN_LANES
+from opwright.cpu.kernels.looping import WIDENED, for_range, for_vectors, inline_kernel
 from opwright.cpu.target import LANES
 from opwright.cpu.vector.tables import gather
 
@@ -35,7 +37,7 @@ def _over_rows(args: TakeArgs, begin: Any, end: Any, stretch: Any) -> None:
     for_range(begin / args.taken, (end - 1) / args.taken + 1, step)
 
 
-@family
+@family(RUN_LANES)
 def take_rows(lanes: int) -> KernelFunction:
     """Copies rows of at least `lanes` bytes. The index -1 gives zeros."""
 
@@ -60,7 +62,7 @@ def take_rows(lanes: int) -> KernelFunction:
     return inline_kernel(unpacker(TakeArgs, source=bytes_, target=bytes_, indices=DType.INT64, weights=bytes_), body)
 
 
-@family
+@family(WIDENED, WIDENED, EITHER, where=lambda source, target, _: source is target or DType.FLOAT32 in (source, target))
 def blend_rows(source_type: DType, target_type: DType, innermost: bool) -> KernelFunction:
     """Weighted sums of rows, in which a weight of 0 hides NaN. With `innermost`, a row is one element."""
     lanes = LANES if innermost else 2 * LANES

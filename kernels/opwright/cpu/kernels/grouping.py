@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 
 from opwright.core.dtypes import DType
 from opwright.cpu import vector as vec
-from opwright.cpu.compiler import Address, KernelFunction, family, unpacker
+from opwright.cpu.compiler import Address, KernelFunction, unpacker
+from opwright.cpu.families import EITHER, family
 from opwright.cpu.kernels.lines import Cursor, Geometry, Row, Tile, over_lines
-from opwright.cpu.kernels.looping import divided, for_range, inline_kernel, to_float64
+from opwright.cpu.kernels.looping import WIDENED, divided, for_range, inline_kernel, to_float64
 
 F64 = DType.FLOAT64
 
@@ -21,7 +22,7 @@ class MomentArgs(NamedTuple):
     """1 / length."""
 
 
-@family
+@family(WIDENED, EITHER)
 def line_moments(dtype: DType, contiguous: bool) -> KernelFunction:
     def algorithm(args: MomentArgs, line: Row | Tile) -> None:
         # Measured from one of the values, so that a large mean does not cancel the variance.
@@ -57,7 +58,7 @@ class GroupArgs(NamedTuple):
     common_beta: float
 
 
-@family
+@family(WIDENED)
 def group_terms(affine: DType) -> KernelFunction:
     def body(args: GroupArgs, begin: Any, end: Any) -> None:
         def combine(item: Any) -> None:

@@ -5,11 +5,12 @@ import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from opwright.core.dtypes import DType
+from opwright.core.dtypes import INTEGERS, DType
 from opwright.cpu import vector as vec
-from opwright.cpu.compiler import Address, KernelFunction, family, unpacker
+from opwright.cpu.compiler import Address, KernelFunction, unpacker
+from opwright.cpu.families import EITHER, family
 from opwright.cpu.kernels.lines import Cursor, Geometry, Row, Tile, over_lines
-from opwright.cpu.kernels.looping import inline_kernel, to_float64
+from opwright.cpu.kernels.looping import WIDENED, inline_kernel, to_float64
 from opwright.cpu.vector import transcendental as fn
 
 F32, F64 = DType.FLOAT32, DType.FLOAT64
@@ -31,7 +32,12 @@ class ReduceArgs(NamedTuple):
     root: bool
 
 
-@family
+def _is_a_pass(fold: str, source: DType, target: DType, contiguous: bool) -> bool:
+    """Between passes the values are float64, and already absolute or squared."""
+    return fold not in ("l1", "sum_square") if source is F64 else target in (source, F64)
+
+
+@family(_FOLDS, (*WIDENED, F64), (*WIDENED, F64), EITHER, where=_is_a_pass)
 def reduce_lines(fold: str, source: DType, target: DType, contiguous: bool) -> KernelFunction:
     identity, combine, term = _FOLDS[fold]
     dtype = F32 if fold in ("min", "max") and source is not F64 else F64
@@ -57,7 +63,7 @@ class ExtremeArgs(NamedTuple):
     """32 ones if the first of equals wins, and 0 if the last does."""
 
 
-@family
+@family(WIDENED, INTEGERS, EITHER)
 def find_extremes(source: DType, target: DType, contiguous: bool) -> KernelFunction:
     """The largest of int64 keys, whose high half orders the values and whose low half holds the position."""
 
@@ -82,7 +88,7 @@ class SoftmaxArgs(NamedTuple):
     beta: float
 
 
-@family
+@family(WIDENED, EITHER, EITHER)
 def softmax_lines(dtype: DType, logarithm: bool, contiguous: bool) -> KernelFunction:
     """beta is positive. A NaN passes the maximum by, and then spoils the sum."""
     keeps = dtype is F32 and not logarithm
@@ -132,7 +138,7 @@ class NormArgs(NamedTuple):
     least: float
 
 
-@family
+@family(WIDENED, EITHER, (None, *WIDENED), EITHER)
 def normalize_lines(dtype: DType, centred: bool, affine: DType | None, contiguous: bool) -> KernelFunction:
     """`affine` is the type of gamma and beta, which run along the line."""
 

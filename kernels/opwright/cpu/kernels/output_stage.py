@@ -4,10 +4,11 @@ from collections.abc import Callable
 from enum import Enum
 from typing import Any, NamedTuple
 
-from opwright.core.dtypes import DType
+from opwright.core.dtypes import EIGHT_BIT, DType
 from opwright.cpu import vector as vec
 from opwright.cpu.compiler import Address
-from opwright.cpu.kernels.activating import activation_function
+from opwright.cpu.kernels.activating import CURVES, activation_function
+from opwright.cpu.kernels.looping import WIDENED
 from opwright.cpu.vector.dots import high_half
 from opwright.ops.activations import ActivationFunction
 
@@ -32,6 +33,19 @@ class Stage(NamedTuple):
     dtype: DType
     scaling: Scaling | None = None
     function: ActivationFunction | None = None
+
+
+SUMMED = (*WIDENED, *EIGHT_BIT)
+"""The types whose products kernels sum."""
+STAGES = (
+    *(Stage(dtype, None, function) for dtype in WIDENED for function in (None, *CURVES)),
+    *(Stage(I32 if scaling is Scaling.RAW else DType.UINT8, scaling) for scaling in Scaling),
+)
+
+
+def follows(source: DType, stage: Stage) -> bool:
+    """Whether products of `source` can end in `stage`."""
+    return stage.dtype is source if source.is_float else stage.scaling is not None
 
 
 class StageArgs(NamedTuple):

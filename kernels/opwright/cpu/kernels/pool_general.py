@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 
 from opwright.core.dtypes import DType
 from opwright.cpu import vector as vec
-from opwright.cpu.compiler import Address, KernelFunction, family, unpacker
-from opwright.cpu.kernels.pool_methods import REQUANTIZATION_TYPES, Requantization, requantize
+from opwright.cpu.compiler import Address, KernelFunction, unpacker
+from opwright.cpu.families import EITHER, family
+from opwright.cpu.kernels.pool_methods import POOLED, REQUANTIZATION_TYPES, Requantization, requantize
 from opwright.cpu.target import LANES
 
 _LANES = max(LANES // 2, 4)
@@ -75,7 +76,12 @@ def _cell(axis: GeneralAxis, window: Any, tap: Any) -> tuple[Any, Any]:
     return cell, cell * axis.index_per_cell + tap * axis.index_per_tap
 
 
-@family
+@family(
+    POOLED,
+    EITHER,
+    (F64, DType.FLOAT16, DType.BFLOAT16),
+    where=lambda dtype, maximum, accumulator: accumulator is F64 or (dtype.is_float and not maximum),
+)
 def pool_general(dtype: DType, maximum: bool, accumulator: DType) -> KernelFunction:
     """Works in float64. A 16-bit `accumulator` is imitated by rounding after every step."""
     unpack = unpacker(GeneralArgs, source=dtype, target=dtype, indices=DType.UINT8, lowest=F64, **REQUANTIZATION_TYPES)

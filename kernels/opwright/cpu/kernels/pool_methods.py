@@ -6,7 +6,7 @@ from collections.abc import Callable
 from enum import Enum
 from typing import Any, NamedTuple
 
-from opwright.core.dtypes import DType
+from opwright.core.dtypes import EIGHT_BIT, FLOATS, DType
 from opwright.cpu import vector as vec
 from opwright.cpu.vector import Value
 
@@ -22,6 +22,13 @@ class Method(Enum):
     """8-bit, in int16, with the same quantisation in and out, and ties to even or away."""
     REQUANTIZED_MEAN = "requantized_mean"
     REQUANTIZED_MAX = "requantized_max"
+
+
+POOLED = (*FLOATS, *EIGHT_BIT)
+
+
+def applies(method: Method, dtype: DType) -> bool:
+    return method is Method.MAX or dtype.is_float == (method in (Method.MEAN, Method.ROOT))
 
 
 class Requantization(NamedTuple):

@@ -4,8 +4,9 @@ from typing import Any, NamedTuple
 
 from opwright.core.dtypes import DType
 from opwright.cpu import vector as vec
-from opwright.cpu.compiler import Address, KernelFunction, family, unpacker
-from opwright.cpu.kernels.pool_methods import REQUANTIZATION_TYPES, Method, Requantization, arithmetic
+from opwright.cpu.compiler import Address, KernelFunction, unpacker
+from opwright.cpu.families import family
+from opwright.cpu.kernels.pool_methods import POOLED, REQUANTIZATION_TYPES, Method, Requantization, applies, arithmetic
 from opwright.cpu.target import LANES, VECTOR_BYTES
 
 # Summing in blocks keeps the rounding error of a long plane small.
@@ -22,7 +23,7 @@ class PlaneArgs(NamedTuple):
     requantization: Requantization
 
 
-@family
+@family(Method, POOLED, where=lambda method, dtype: applies(method, dtype) and method is not Method.SHORT_MEAN)
 def pool_planes(method: Method, dtype: DType) -> KernelFunction:
     how = arithmetic(method, dtype)
     lanes = VECTOR_BYTES // how.accumulator.itemsize

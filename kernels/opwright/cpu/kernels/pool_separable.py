@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 
 from opwright.core.dtypes import DType
 from opwright.cpu import vector as vec
-from opwright.cpu.compiler import Address, KernelFunction, family, subroutine, unpacker
-from opwright.cpu.kernels.pool_methods import REQUANTIZATION_TYPES, Method, Requantization, arithmetic
+from opwright.cpu.compiler import Address, KernelFunction, subroutine, unpacker
+from opwright.cpu.families import family
+from opwright.cpu.kernels.pool_methods import POOLED, REQUANTIZATION_TYPES, Method, Requantization, applies, arithmetic
 from opwright.cpu.target import VECTOR_BYTES
 from opwright.ops.windows import Slide
 
@@ -64,7 +65,7 @@ def lanes_of(method: Method, dtype: DType) -> int:
     return VECTOR_BYTES // arithmetic(method, dtype).accumulator.itemsize
 
 
-@family
+@family(Method, POOLED, (1, 2, ANY_STRIDE), where=lambda method, dtype, _: applies(method, dtype))
 def pool_separable(method: Method, dtype: DType, spacing: int) -> KernelFunction:
     """`spacing` is how far apart the lanes of an output vector lie in the buffer: 1, 2 or ANY_STRIDE."""
     how = arithmetic(method, dtype)

@@ -4,7 +4,8 @@ import operator
 from typing import Any
 
 from opwright.cpu import vector as vec
-from opwright.cpu.compiler import KernelFunction, family, unpacker
+from opwright.cpu.compiler import KernelFunction, unpacker
+from opwright.cpu.families import family
 from opwright.cpu.kernels.product_args import (
     BLOCK,
     BLOCK_ROW,
@@ -31,7 +32,7 @@ _UNROLL = 2
 _LINE_WORDS = 16
 
 
-@family
+@family(Word)
 def product(word: Word) -> KernelFunction:
     unpack = unpacker(ProductArgs, **pointer_types(word, word.sum, word.sum))
     multiply_add = {Word.FLOAT: lambda sums, a, b: vec.fma(a, b, sums), Word.PAIRS: dot_pairs, Word.QUADS: dot_quads}[

@@ -2,10 +2,11 @@
 
 from typing import Any
 
-from opwright.core.dtypes import DType
+from opwright.core.dtypes import EIGHT_BIT, DType
 from opwright.cpu import vector as vec
-from opwright.cpu.compiler import KernelFunction, family, unpacker
-from opwright.cpu.kernels.output_stage import Stage, stage_functions
+from opwright.cpu.compiler import KernelFunction, unpacker
+from opwright.cpu.families import family
+from opwright.cpu.kernels.output_stage import STAGES, SUMMED, Stage, stage_functions
 from opwright.cpu.kernels.product_args import (
     BLOCK,
     BLOCK_ROW,
@@ -31,7 +32,7 @@ def _as_quad_input(x: vec.Value) -> vec.Value:
     return x if x.dtype is QUAD_INPUT else vec.bitcast(vec.bitcast(x, DType.UINT8) ^ 0x80, QUAD_INPUT)
 
 
-@family
+@family(Word, SUMMED, where=lambda word, dtype: (word is Word.FLOAT) == dtype.is_float)
 def gather_rows(word: Word, dtype: DType) -> KernelFunction:
     """Copies what each output pixel of a block reads into one line, widened, with padding filled in."""
     unpack = unpacker(ProductArgs, **pointer_types(word, dtype, word.sum))
@@ -122,7 +123,11 @@ def gather_rows(word: Word, dtype: DType) -> KernelFunction:
     return kernel
 
 
-@family
+def _finishes(word: Word, source: DType, stage: Stage) -> bool:
+    return (word is Word.FLOAT) == stage.dtype.is_float and source in (EIGHT_BIT if word is Word.QUADS else [word.sum])
+
+
+@family(Word, (DType.FLOAT32, DType.INT32, *EIGHT_BIT), STAGES, where=_finishes)
 def finish_tile(word: Word, source: DType, stage: Stage) -> KernelFunction:
     """`source` matters only to QUADS, which reads the input's zero point."""
     unpack = unpacker(ProductArgs, **pointer_types(word, source, stage.dtype))

@@ -2,11 +2,12 @@
 
 from typing import Any, NamedTuple
 
-from opwright.core.dtypes import DType
+from opwright.core.dtypes import EIGHT_BIT, INTEGERS, UNSIGNED, DType
 from opwright.core.rounding import Rounding
 from opwright.cpu import vector as vec
-from opwright.cpu.compiler import Address, KernelFunction, family, unpacker
-from opwright.cpu.kernels.looping import fold_vectors, for_range, inline_kernel, to_float64
+from opwright.cpu.compiler import Address, KernelFunction, unpacker
+from opwright.cpu.families import EITHER, family
+from opwright.cpu.kernels.looping import WIDENED, fold_vectors, for_range, inline_kernel, to_float64
 from opwright.cpu.kernels.mapping import MapArgs, map_kernel
 from opwright.cpu.target import AVX2, LANES, VECTOR_BYTES
 from opwright.cpu.vector.tables import gather, look_up_bytes
@@ -32,7 +33,7 @@ def _whole_steps(steps: vec.Value, rounding: Rounding) -> vec.Value:
     return vec.to_int32(below if rounding is Rounding.FLOOR else vec.where(steps >= below + 0.5, below + 1.0, below))
 
 
-@family
+@family(WIDENED, WIDENED, (*EIGHT_BIT, DType.UINT16, DType.INT16), Rounding, EITHER)
 def map_quantized(source: DType, scales: DType, target: DType, rounding: Rounding, divide: bool) -> KernelFunction:
     """The operands are the values, the scales and the zero points. The target has 8 or 16 bits."""
 
@@ -43,7 +44,7 @@ def map_quantized(source: DType, scales: DType, target: DType, rounding: Roundin
     return map_kernel([source, scales, target], target, formula)
 
 
-@family
+@family([dtype for dtype in INTEGERS if dtype.itemsize <= 4], WIDENED, (DType.FLOAT16, DType.FLOAT32, DType.FLOAT64))
 def map_dequantized(source: DType, scales: DType, target: DType) -> KernelFunction:
     """The operands are the values, the scales and the zero points."""
 
@@ -62,7 +63,7 @@ def _rounded_to_odd(x: vec.Value) -> vec.Value:
     return vec.to_float32(vec.bitcast((bits | ((bits & dropped) + dropped)) & ~dropped, DType.FLOAT64))
 
 
-@family
+@family(UNSIGNED[:2], UNSIGNED[:3])
 def map_table(source: DType, target: DType) -> KernelFunction:
     """Both types are unsigned, and stand for any of their size."""
     if AVX2 and source is target is DType.UINT8:
@@ -70,7 +71,7 @@ def map_table(source: DType, target: DType) -> KernelFunction:
     return map_kernel([source], target, lambda args, x: gather(vec.reinterpret(args.table, target), x), _GATHER_LANES)
 
 
-@family
+@family()
 def map_pair_table() -> KernelFunction:
     """A table of 256 rows, which the first byte picks, and 256 columns."""
 
@@ -85,7 +86,7 @@ def bilinear(a: Any, b: Any, terms: Any) -> Any:
     return a * (b * terms.a + terms.b) + (b * terms.c + terms.d)
 
 
-@family
+@family(EIGHT_BIT)
 def map_bilinear(dtype: DType) -> KernelFunction:
     """`bilinear`, rounded to even. The table holds three int32: a zero point to add, and the bounds."""
 
@@ -104,7 +105,7 @@ class RangeArgs(NamedTuple):
     """(lowest, highest) of each chunk, with 0 and without NaN."""
 
 
-@family
+@family(WIDENED)
 def find_ranges(dtype: DType) -> KernelFunction:
     lanes = 4 * LANES
 
@@ -131,7 +132,7 @@ class SpanArgs(NamedTuple):
     zero_point: Address
 
 
-@family
+@family()
 def span_ranges() -> KernelFunction:
     """One item: the scale and the zero point with which uint8 spans all the ranges."""
 

@@ -11,6 +11,7 @@ from opwright.core.dtypes import DType
 from opwright.core.tensor import TensorInfo, dense_strides
 from opwright.cpu.kernels.copying import (
     MOST_AXES,
+    MOST_WAYS,
     SQUARE_BYTES,
     CopyArgs,
     copy_elements,
@@ -23,7 +24,6 @@ from opwright.cpu.plan import Buffer, Code, Plan, Step
 from opwright.cpu.target import VECTOR_BYTES
 
 _UNSIGNED = {1: DType.UINT8, 2: DType.UINT16, 4: DType.UINT32, 8: DType.UINT64}
-_MOST_WAYS = 8
 # A plane of about this size stays in the first-level cache, and leaves enough items to share between threads.
 _PLANE_BYTES = 16 << 10
 
@@ -132,7 +132,7 @@ class _Choice(NamedTuple):
         return max(64, _PLANE_BYTES // (unit * self.rows.size)) if self.transposes else _PLANE_BYTES // unit
 
     def row_tile(self, unit: int) -> int:
-        return max(64 if self.transposes else _MOST_WAYS, _PLANE_BYTES // (unit * self.columns.size))
+        return max(64 if self.transposes else MOST_WAYS, _PLANE_BYTES // (unit * self.columns.size))
 
 
 def _merged(axes: Sequence[Axis]) -> list[Axis]:
@@ -160,9 +160,9 @@ def _element_kernel(axes: list[Axis], itemsize: int) -> _Choice:
     choice = None
     if along_source and along_target:
         few, many = along_target.size, along_source.size
-        if few <= _MOST_WAYS and along_source.target == few * itemsize and many >= zip_lanes(dtype):
+        if few <= MOST_WAYS and along_source.target == few * itemsize and many >= zip_lanes(dtype):
             choice = _Choice(copy_zipped(dtype, few, False), along_target, along_source)
-        elif many <= _MOST_WAYS and along_target.source == many * itemsize and few >= zip_lanes(dtype):
+        elif many <= MOST_WAYS and along_target.source == many * itemsize and few >= zip_lanes(dtype):
             choice = _Choice(copy_zipped(dtype, many, True), along_source, along_target)
         elif min(few, many) >= side:
             squares = VECTOR_BYTES // SQUARE_BYTES if few * itemsize >= VECTOR_BYTES else 1
