@@ -128,3 +128,19 @@ def test_what_is_no_model_is_refused(data, rule):
 def test_validate_passes_on_warnings():
     [warning] = opwright.validate_graph(changed(1, params={"function": "tanh"})).warnings
     assert warning.startswith("node 1 'relu'") and "0 everywhere" in warning
+
+
+def test_validate_folds_little_and_says_so():
+    def document(repeats):
+        most = {"kind": "max", "axes": [0], "keep_dims": True}
+        nodes = [
+            {"name": "many", "operator": "tile", "params": {"multiples": [repeats]}, "inputs": {"input": "one"}},
+            {"name": "most", "operator": "reduce", "params": most, "inputs": {"input": "many"}},
+            {"name": "y", "operator": "reshape", "inputs": {"input": "one", "shape": "most"}},
+        ]
+        return {"inputs": {}, "constants": {"one": {"data": [1], "dtype": "int32"}}, "nodes": nodes, "outputs": ["y"]}
+
+    assert opwright.validate_graph(document(1000)).ok
+    assert_refused(
+        opwright.validate_graph(document(10**8)), "max_work", code="LIMIT_EXCEEDED", says="MAX_WORK / 100000"
+    )

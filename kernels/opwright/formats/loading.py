@@ -26,6 +26,8 @@ Source = str | os.PathLike[str] | Bytes
 _LONGEST_DOCUMENT = 16 << 20
 # The first byte of a protobuf names its first field: ONNX's ir_version, producer_name or graph.
 _ONNX_STARTS = (b"\x08", b"\x12", b"\x3a")
+# A verdict must be quick, and it folds only the few values that decide shapes.
+_VERDICT_WORK_DIVISOR = 100_000
 _KINDS = "a .tflite or .onnx file, a graph document, or ACL's npy files"
 
 
@@ -166,7 +168,7 @@ def check_graph(document: GraphDocument | Mapping[str, Any]) -> GraphStatus:
     """`validate_graph`, but a refusal is raised, so that a SchemaError can be told from a broken rule."""
     parsed = parse_document(dict(document) if isinstance(document, GraphDocument) else document)
     graph = import_document(parsed, None, problems := Problems())
-    trace = survey(graph, WeakValueDictionary(), problems)
+    trace = survey(graph, WeakValueDictionary(), problems, _VERDICT_WORK_DIVISOR)
     infos = {name: tensor.info for name, tensor in trace.tensors.items()}
     nodes, warnings = [], []
     for index, node in enumerate(graph.nodes):

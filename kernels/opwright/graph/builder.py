@@ -167,7 +167,7 @@ class Builder:
         # Layout tags and scales decide values too. JSON writes thousands of scales far faster than repr does.
         described = [info.model_dump_json() for info in (*node.inputs.values(), *node.outputs.values())]
         stem = digest(node.operator.name, repr(node.params), *inputs, *keys, *described)
-        recipe = Recipe(keys, partial(_evaluate, node))
+        recipe = Recipe(keys, partial(_evaluate, node), node.operator.work(node))
         self.constants.add_recipe([f"{stem}.{port}" for port in node.outputs], recipe)
         return stem
 

@@ -18,6 +18,7 @@ from opwright.runtime.copying import contiguous
 class Recipe(NamedTuple):
     reads: Sequence[str]
     function: Callable[[list[Array]], Sequence[Array]]
+    work: int = 0
 
 
 class Absent(Exception):
@@ -33,15 +34,17 @@ def digest(*parts: object) -> str:
 
 
 class Constants:
-    def __init__(self, shared: "WeakValueDictionary[str, Array]") -> None:
+    def __init__(self, shared: "WeakValueDictionary[str, Array]", work_divisor: int = 1) -> None:
+        """Folding may take the limit on work, over `work_divisor`."""
         self._shared = shared
         """The model's derived constants. Each lives as long as a plan holds it."""
         self._arrays: dict[str, Array] = {}
         self._recipes: dict[str, tuple[Sequence[str], Recipe]] = {}
-        self._computed_bytes = 0
+        self._computed_bytes = self._work = 0
+        self._work_divisor = work_divisor
 
     def fork(self) -> "Constants":
-        other = Constants(self._shared)
+        other = Constants(self._shared, self._work_divisor)
         other._arrays, other._recipes = dict(self._arrays), dict(self._recipes)
         return other
 
@@ -76,6 +79,11 @@ class Constants:
         if self._computed_bytes > limit:
             message = f"the folded constants take more than the limit of {limit} bytes (OPWRIGHT_MAX_OUTPUT_BYTES)"
             raise refusal("max_output_bytes", "nodes", message, code=Code.LIMIT_EXCEEDED)
+        if (work := self._work + recipe.work) > (limit := settings().max_work // self._work_divisor):
+            share = "" if self._work_divisor == 1 else f" / {self._work_divisor}"
+            message = f"folding constants would take {work} operations, above {limit} (OPWRIGHT_MAX_WORK{share})"
+            raise refusal("max_work", "nodes", message, f"at most {limit}", work, code=Code.LIMIT_EXCEEDED)
+        self._work = work
         for key, array in zip(keys, recipe.function([self._arrays[read] for read in recipe.reads])):
             self._arrays[key] = self._shared[key] = contiguous(array)
             self._computed_bytes += array.nbytes

@@ -151,13 +151,16 @@ class Model:
         return Result(results, record.infos, kernels, times)
 
     def _prepare(self, inputs: Inputs, outputs: Selection) -> tuple[Leg, Arrays]:
+        (feeds, leg), arrays = self._planned(inputs, outputs)
+        return leg, {name: convert(array) for (name, convert), array in zip(feeds, arrays.values())}
+
+    def _planned(self, inputs: Inputs, outputs: Selection) -> tuple[_Plan, Arrays]:
         if isinstance(inputs, np.ndarray):
             inputs = {self._only_input(): inputs}
         arrays = {name: np.asarray(value) for name, value in inputs.items()}
         selection = outputs if outputs is None or isinstance(outputs, str) else tuple(outputs)
         key: Hashable = (selection, *[(name, it.shape, it.dtype, it.flags.fnc) for name, it in arrays.items()])
-        feeds, leg = self._shared.planned(self._plans, key, lambda: self._plan(arrays, selection))
-        return leg, {name: convert(array) for (name, convert), array in zip(feeds, arrays.values())}
+        return self._shared.planned(self._plans, key, lambda: self._plan(arrays, selection)), arrays
 
     def _plan(self, arrays: Arrays, selection: Selection) -> _Plan:
         wanted, feeds = select(self.graph, selection), match_inputs(self.graph, arrays)
@@ -187,6 +190,11 @@ class Model:
         """The bytes of the arena for these inputs, and of the largest set of tensors that is alive at once."""
         program = self._prepare(inputs, None)[0].program
         return program.arena_bytes, program.peak_live_bytes
+
+    def working_bytes(self, inputs: Inputs, outputs: Selection = None) -> int:
+        """The arena and the outputs of a run, up to the first value that decides shapes."""
+        leg = self._planned(inputs, outputs)[0].leg
+        return leg.program.arena_bytes + sum(info.nbytes for info in leg.infos.values())
 
     def operations(self) -> list[Operation]:
         """What runs at the shapes of `inputs`, after the passes."""

@@ -31,14 +31,16 @@ def _candidates(graph: Graph) -> Iterator[Infos]:
             yield {name: declared.info.replace(shape=_sized(declared, *sizes)) for name, declared in inputs.items()}
 
 
-def survey(graph: Graph, folded: "WeakValueDictionary[str, Array]", problems: Problems | None = None) -> Trace:
+def survey(
+    graph: Graph, folded: "WeakValueDictionary[str, Array]", problems: Problems | None = None, work_divisor: int = 1
+) -> Trace:
     """Raises one error that lists every problem, after those that the caller has found."""
     check_size(len(graph.nodes))
     known = problems or Problems()
     check_wiring(graph, known)
     errors = []
     for inputs in _candidates(graph):
-        trace, found = Trace(graph, inputs, folded), known.copy()
+        trace, found = Trace(graph, inputs, folded, work_divisor=work_divisor), known.copy()
         trace.survey(found)
         try:
             found.raise_if_any()

@@ -101,10 +101,11 @@ class Trace:
         inputs: Mapping[str, TensorInfo],
         folded: "WeakValueDictionary[str, Array]",
         wanted: Collection[str] | None = None,
+        work_divisor: int = 1,
     ) -> None:
         """With `wanted`, only the nodes that those tensors need are translated."""
         self.graph = graph
-        self.builder = Builder(Constants(folded))
+        self.builder = Builder(Constants(folded, work_divisor))
         self.tensors: dict[str, Tensor] = {}
         """By the graph's own names."""
         self.operations: dict[int, Sequence[Operation]] = {}
