@@ -56,8 +56,7 @@ def test_kills_during_put(tmp_path):
 
 
 def test_schemathesis(server, tmp_path):
-    ended = schemas.trial(server, tmp_path, 5, "^/v1/(tensors/|operators/softmax/(validate|compute))")
-    assert ended.returncode == 0, ended.stdout + ended.stderr
+    assert schemas.trial(server, tmp_path, 5, "^/v1/(tensors/|operators/softmax/(validate|compute))")
 
 
 @pytest.mark.parametrize("name", TARGETS)
