@@ -4,6 +4,7 @@ import inspect
 
 import pytest
 import typer
+from prometheus_client.parser import text_string_to_metric_families
 
 import opwright
 import opwright.testing
@@ -11,8 +12,10 @@ import opwright_service
 from opwright.core.settings import Settings
 from opwright_service import Client
 from opwright_service.cli import app
+from opwright_service.monitoring.metrics import Metrics
+from opwright_service.oip.routes import template
 from opwright_service.settings import ServiceSettings
-from opwright_service.web.app import ROUTES
+from opwright_service.web.app import ROUTES, STANDARD_ROUTES
 
 FUNCTIONS = {
     opwright.validate: "operator call",
@@ -51,8 +54,12 @@ FIELDS = {
     opwright.Status: "ok code description violations warnings outputs params",
     opwright.TensorInfo: "shape dtype layout quantization strides_in_bytes offset_in_bytes padding "
     "file_layout encoding byte_order word_bytes",
-    Settings: "threads cache_dir max_output_bytes max_work max_plans max_inflated_bytes max_archive_members",
-    ServiceSettings: "host port data_dir models concurrency max_body_bytes max_json_bytes max_parts spare_buffer_bytes",
+    Settings: "threads memory_bytes cache_dir opencl_device batch_window_ms max_output_bytes max_work "
+    "max_plans max_inflated_bytes max_archive_members max_graph_nodes max_json_depth",
+    ServiceSettings: "host port workers api_keys read_keys allow_open allowed_hosts cors_origins log_requests "
+    "data_dir models concurrency max_body_bytes max_json_bytes max_header_bytes max_parts max_cases "
+    "max_models max_queue max_queue_seconds max_bytes_in_flight max_working_bytes max_idle_seconds "
+    "spare_buffer_bytes",
 }
 QUERIES = {
     "GET /healthz": "",
@@ -76,6 +83,37 @@ QUERIES = {
     "DELETE /v1/models/{name}": "",
     "POST /v1/models/{name}/compute": "call outputs top profile",
     "POST /v1/models/{name}/compute/json": "outputs top profile",
+}
+STANDARD = {
+    "GET /metrics",
+    "GET /v2",
+    "GET /v2/health/live",
+    "GET /v2/health/ready",
+    "GET /v2/models/{name}",
+    "GET /v2/models/{name}/ready",
+    "GET /v2/models/{name}/config",
+    "GET /v2/models/{name}/stats",
+    "POST /v2/models/{name}/infer",
+    "POST /v2/repository/index",
+    "POST /v2/repository/models/{name}/load",
+    "POST /v2/repository/models/{name}/unload",
+}
+METRICS = {
+    "requests_total": "counter method route status",
+    "request_duration_seconds_bucket": "histogram route le",
+    "request_duration_seconds_count": "histogram route",
+    "request_duration_seconds_sum": "histogram route",
+    "received_bytes_total": "counter route",
+    "sent_bytes_total": "counter route",
+    "computations_total": "counter kind name",
+    "kernel_seconds_total": "counter kind name",
+    "compilations_total": "counter",
+    "compilation_seconds_total": "counter",
+    "requests_in_flight": "gauge",
+    "queue_length": "gauge",
+    "bytes_in_flight": "gauge",
+    "working_bytes": "gauge",
+    "workers": "gauge",
 }
 COMMANDS = {
     "serve": "--host --port --workers",
@@ -118,6 +156,20 @@ def test_fields_and_settings(model):
 
 def test_routes():
     assert {f"{route.method} {route.path}": " ".join(route.query) for route in ROUTES} == QUERIES
+
+
+def test_standard_routes():
+    assert {f"{route.method} {route.path}" for route in STANDARD_ROUTES} == STANDARD
+    assert template("/v2/models/net/versions/1/infer") == ("/v2/models/{name}/infer", "net")
+
+
+def test_metrics():
+    metrics = Metrics()
+    metrics.count_request("GET", "/healthz", 200, 0.1, 0, 1)
+    metrics.count_computation("model", "net", 0.1)
+    families = text_string_to_metric_families(metrics.text().decode())
+    found = {it.name: " ".join([family.type, *it.labels]) for family in families for it in family.samples}
+    assert found == {f"opwright_{name}": form for name, form in METRICS.items()}
 
 
 def test_commands():

@@ -3,6 +3,7 @@
 import json
 import re
 from collections import Counter
+from collections.abc import Iterator
 from typing import Any
 
 from pydantic import BaseModel
@@ -14,6 +15,9 @@ from opwright.core.settings import settings
 from opwright.core.status import Code, SchemaError, Violation
 
 _ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+# The json module keeps Python's lock from start to end, unless it calls back. Other requests would wait meanwhile.
+_READ_AT_ONCE_BYTES, _WRITTEN_AT_ONCE = 1 << 18, 1 << 12
+_CALLING_BACK: dict[str, Any] = {"parse_float": lambda text: float(text), "parse_int": lambda text: int(text)}
 
 
 def _malformed(rule: str, field: str, message: str) -> SchemaError:
@@ -32,7 +36,9 @@ def read_json(buffer: Bytes, field: str) -> dict[str, Any]:
     view = byte_view(buffer)
     try:
         text = str(view, json.detect_encoding(bytes(view[:4])))
-        document = json.loads(text, object_pairs_hook=unrepeated)
+        document = json.loads(
+            text, object_pairs_hook=unrepeated, **(_CALLING_BACK if len(text) > _READ_AT_ONCE_BYTES else {})
+        )
         if _is_too_deep(document):
             raise RecursionError
         if _ESCAPED_SURROGATE.search(text):
@@ -70,3 +76,33 @@ def plain(answer: BaseModel) -> dict[str, Any]:
 def json_bytes(document: Any) -> bytes:
     """In ASCII, so that it may also stand in a header."""
     return json.dumps(plain(document) if isinstance(document, BaseModel) else document, separators=(",", ":")).encode()
+
+
+def long_json_bytes(document: dict[str, Any]) -> bytes:
+    """`json_bytes` for a document with tensors' values, written a little at a time."""
+    return b"".join(_pieces(document))
+
+
+def _value_count(node: Any) -> int:
+    """The first item of a list stands for the others, as in a tensor."""
+    if isinstance(node, dict):
+        return sum(map(_value_count, node.values())) or 1
+    if not (isinstance(node, list) and node):
+        return 1
+    return sum(map(_value_count, node)) if isinstance(node[0], dict) else len(node) * _value_count(node[0])
+
+
+def _pieces(node: Any) -> Iterator[bytes]:
+    if _value_count(node) <= _WRITTEN_AT_ONCE:
+        yield json_bytes(node)
+    elif isinstance(node, dict):
+        for index, (key, member) in enumerate(node.items()):
+            yield (b"," if index else b"{") + json_bytes(key) + b":"
+            yield from _pieces(member)
+        yield b"}"
+    else:
+        step = 0 if isinstance(node[0], dict) else _WRITTEN_AT_ONCE // _value_count(node[0])
+        for start in range(0, len(node), step or 1):
+            yield b"," if start else b"["
+            yield from [json_bytes(node[start : start + step])[1:-1]] if step else _pieces(node[start])
+        yield b"]"

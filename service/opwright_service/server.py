@@ -7,6 +7,7 @@ import logging
 import multiprocessing
 import os
 import platform
+import resource
 import signal
 import socket
 import sys
@@ -26,11 +27,13 @@ from opwright_service.monitoring.logs import start_logging
 from opwright_service.settings import ServiceSettings
 from opwright_service.web.access import check_exposure
 from opwright_service.web.app import App
+from opwright_service.web.connection import Connection
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _METRICS_FOLDER = "_OPWRIGHT_METRICS_FOLDER"
 _UVICORN: dict[str, Any] = {
     "access_log": False,
+    "http": Connection,
     "log_config": None,
     "proxy_headers": False,
     "server_header": False,
@@ -41,8 +44,15 @@ _UVICORN: dict[str, Any] = {
 }
 
 
-def _tune_memory() -> None:
-    """Otherwise glibc hands every piece of an upload back to the kernel, and faults the next one in again."""
+def _tune_process(settings: ServiceSettings) -> None:
+    Connection.settings = settings
+    # The event loop waits this long for Python's lock after each system call, while a thread compiles or parses.
+    sys.setswitchinterval(0.0005)
+    # The usual limit of 1,024 open files is less than a full queue has connections.
+    with contextlib.suppress(ValueError, OSError):
+        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    # Otherwise glibc hands every piece of an upload back to the kernel, and faults the next one in again.
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_MMAP_THRESHOLD, 4 << 20)
@@ -52,7 +62,7 @@ def _tune_memory() -> None:
 
 def run_asgi(app: Any, host: str, port: int) -> None:
     """Another application under the service's own server settings, for comparisons."""
-    _tune_memory()
+    _tune_process(ServiceSettings())
     uvicorn.run(app, host=host, port=port, **_UVICORN)
 
 
@@ -81,7 +91,7 @@ def serve(settings: ServiceSettings) -> None:
     # Uvicorn raises the signal again once the work in flight is done. That is a clean end.
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: sys.exit(0))
-    _tune_memory()
+    _tune_process(settings)
     server.run([_listen(settings)])
 
 
@@ -112,7 +122,7 @@ def _serve_with_workers(settings: ServiceSettings) -> None:
 def worker_app() -> App:
     app = App(ServiceSettings(), start_logging(), Path(os.environ[_METRICS_FOLDER]))
     threading.Thread(target=_end_with_parent, name="opwright-parent", daemon=True).start()
-    _tune_memory()
+    _tune_process(app.service.settings)
     return app
 
 

@@ -52,6 +52,8 @@ class ServiceSettings(BaseSettings):
     """The largest request body."""
     max_json_bytes: int = _memory_share(64, 2**27)
     """The largest JSON document, in a request or an answer."""
+    max_header_bytes: int = Field(default=1 << 20, ge=1 << 10)
+    """How much of a request's line and headers is read before giving up on their end."""
     max_parts: int = Field(default=1000, ge=1)
     """The most parts in a multipart body."""
     max_cases: int = Field(default=10_000, ge=1)
@@ -64,6 +66,8 @@ class ServiceSettings(BaseSettings):
     """The longest that one waits."""
     max_bytes_in_flight: int = _memory_share(8, 2**32)
     """What large bodies and answers may hold together. Further uploads wait; the oldest always goes on."""
+    max_working_bytes: int = _memory_share(4, 2**40)
+    """What running computations may take together. Further ones wait, and a larger one runs alone."""
     max_idle_seconds: float = Field(default=30, gt=0, le=86400)
     """The longest pause in an upload, or in reading an answer."""
     spare_buffer_bytes: int = Field(default_factory=lambda: min(settings().memory_bytes // 8, 2**29), ge=0)

@@ -1,7 +1,8 @@
 """A Call on a model. It describes buffers and files as for an operator; everything else the model has fixed."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from opwright.core import storage
@@ -35,14 +36,21 @@ def model_inputs(model: Model, call: Document, files: Files) -> tuple[Document, 
 
 
 def compute_model(
-    model: Model, call: Document, files: Files, outputs: Sequence[str] = (), profile: bool = False
+    model: Model,
+    call: Document,
+    files: Files,
+    outputs: Sequence[str] = (),
+    profile: bool = False,
+    with_memory: Callable[[int, Callable[[], Result]], Result] = lambda nbytes, run: run(),
 ) -> Result:
+    """`with_memory` makes the run once the bytes that it takes are free."""
     call, arrays = model_inputs(model, call, files)
     selection = [name for item in outputs for name in _split(model, item)]
+    run = partial(model.compute, arrays, selection, profile=profile)
+    result = with_memory(model.working_bytes(arrays, selection), run)
     if not call:
-        return model.compute(arrays, selection, profile=profile)
+        return result
     parsed = parse(Call, call)
-    result = model.compute(arrays, selection, profile=profile)
     arrays, infos = dict(result.arrays), dict(result.infos)
     for name, spec in parsed.outputs.items():
         _require_known("output", name, list(infos))

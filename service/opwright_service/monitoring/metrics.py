@@ -1,9 +1,9 @@
 """The service's metrics, in Prometheus's text format. Only the event loop counts, so nothing is locked."""
 
+import sys
 from bisect import bisect_left
 from pathlib import Path
 
-from opwright.cpu.compiler import compile_seconds
 from opwright_service.monitoring.counters import Counters
 
 CONTENT_TYPE = b"text/plain; version=0.0.4; charset=utf-8"
@@ -22,11 +22,17 @@ _FAMILIES = {
     "opwright_requests_in_flight": ("gauge", "Requests that are not yet answered."),
     "opwright_queue_length": ("gauge", "Requests that wait for a thread or for memory."),
     "opwright_bytes_in_flight": ("gauge", "Bytes that large bodies and answers hold."),
+    "opwright_working_bytes": ("gauge", "Bytes that running computations are reckoned to take."),
     "opwright_workers": ("gauge", "Worker processes."),
 }
 _PLAIN = list(_FAMILIES)[6:]
-_COMPILATIONS, _COMPILATION_SECONDS, IN_FLIGHT, QUEUE_LENGTH, BYTES_IN_FLIGHT, _WORKERS = range(len(_PLAIN))
+_COMPILATIONS, _COMPILATION_SECONDS, IN_FLIGHT, QUEUE_LENGTH, BYTES_IN_FLIGHT, WORKING_BYTES, _WORKERS = range(7)
 _GAUGES = {name for name, (kind, _) in _FAMILIES.items() if kind == "gauge"}
+
+
+def _compile_seconds() -> list[float]:
+    """Importing the compiler would bring in Numba. Until something else has, nothing was compiled."""
+    return getattr(sys.modules.get("opwright.cpu.compiler"), "compile_seconds", [])
 
 
 class Metrics:
@@ -48,11 +54,12 @@ class Metrics:
         values[first + 1] += sent
         values[first + 2] += seconds
         values[first + 3 + bisect_left(_BUCKETS, seconds)] += 1
-        if values[_COMPILATIONS] != len(compile_seconds):
+        if values[_COMPILATIONS] != len(_compile_seconds()):
             self.count_compilations()
 
     def count_compilations(self) -> None:
-        self.values[_COMPILATIONS], self.values[_COMPILATION_SECONDS] = len(compile_seconds), sum(compile_seconds)
+        seconds = _compile_seconds()
+        self.values[_COMPILATIONS], self.values[_COMPILATION_SECONDS] = len(seconds), sum(seconds)
 
     def _add_request(self, method: str, route: str, status: int) -> tuple[int, int]:
         if route not in self._routes:

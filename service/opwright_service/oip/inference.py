@@ -8,7 +8,7 @@ from opwright.core.status import refusal
 from opwright.core.tensor import TensorInfo
 from opwright.graph.labels import top_scores
 from opwright.graph.model import Model, Result
-from opwright_service.documents import json_bytes
+from opwright_service.documents import long_json_bytes
 from opwright_service.oip import framing
 from opwright_service.oip.framing import DATATYPES, InferRequest, Parameters, Unframed
 from opwright_service.settings import ServiceSettings
@@ -61,7 +61,8 @@ def frame(name: str, model: Model, request: InferRequest, result: Result, settin
             output["data"] = (array.astype("f4") if info.dtype is DType.BFLOAT16 else array).reshape(-1).tolist()
         outputs.append(output)
     identity = {} if request.id is None else {"id": request.id}
-    return Framed(json_bytes({"model_name": name, "model_version": VERSION, **identity, "outputs": outputs}), tensors)
+    document = {"model_name": name, "model_version": VERSION, **identity, "outputs": outputs}
+    return Framed(long_json_bytes(document), tensors)
 
 
 def _classes(

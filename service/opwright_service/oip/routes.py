@@ -12,7 +12,7 @@ from opwright_service.documents import read_json
 from opwright_service.oip import framing
 from opwright_service.oip.inference import VERSION, frame, raw_request
 from opwright_service.web.exchange import BINARY, JSON, Reply, Request, json_reply
-from opwright_service.web.headers import compute_headers, server_timing
+from opwright_service.web.headers import model_headers, server_timing
 from opwright_service.web.service import Route, Service
 from opwright_service.web.uploads import read_body
 
@@ -120,15 +120,15 @@ async def infer(service: Service, request: Request) -> Reply:
         length = framing.json_length(headers.get(_HEADER_LENGTH), body)
         is_raw = length == 0 and _HEADER_LENGTH in headers
         asked, arrays = raw_request(model, body) if is_raw else framing.unframe(body, length, settings)
-        started = perf_counter()
-        result = model.compute(arrays, [output.name for output in asked.outputs or ()])
+        started, wanted = perf_counter(), [output.name for output in asked.outputs or ()]
+        result = service.workroom.run(model.working_bytes(arrays, wanted), lambda: model.compute(arrays, wanted))
         timing = server_timing(began, started, perf_counter())
         document, tensors = frame(request.name, model, asked, result, settings)
         about = [(b"content-type", BINARY if tensors else JSON)]
         about += [(_HEADER_LENGTH, b"%d" % len(document))] if tensors else []
         chunks, coding = framing.deflate([document, *tensors], headers.get(b"accept-encoding", b""))
         about += [(b"content-encoding", coding)] if coding else []
-        return Reply(chunks, [*about, *compute_headers(",".join(result.kernels), result.infos), timing])
+        return Reply(chunks, [*about, *model_headers(result), timing])
 
     return await service.work(answer)
 

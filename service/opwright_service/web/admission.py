@@ -2,14 +2,14 @@
 
 import asyncio
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from opwright.core.status import Code, OpwrightError, refusal
 from opwright_service.monitoring.metrics import BYTES_IN_FLIGHT, QUEUE_LENGTH, Metrics
 from opwright_service.settings import ServiceSettings
 from opwright_service.web.exchange import Disconnected, Message, Receive
+from opwright_service.web.lanes import Lane, Turn
 
 V = TypeVar("V")
 
@@ -17,9 +17,10 @@ SMALL_BYTES = 1 << 18
 """A body or an answer below this takes no share of the bytes in flight, and so never waits for one."""
 # An upload takes its share in steps, so a length that is declared and never sent holds little.
 _STEP, _STEP_OF_UNKNOWN_LENGTH = 32 << 20, 2 << 20
+_SPARE_THREADS_EACH = 3
 
 
-def _busy(setting: str, why: str) -> OpwrightError:
+def busy(setting: str, why: str) -> OpwrightError:
     message = f"the service is busy: {why} (OPWRIGHT_{setting.upper()})"
     return refusal(setting, "", message, code=Code.UNAVAILABLE)
 
@@ -58,32 +59,27 @@ class Visit:
 current_visit: ContextVar[Visit | None] = ContextVar("current_visit", default=None)
 
 
-class _Lane:
-    def __init__(self, threads: int, name: str) -> None:
-        self.executor = ThreadPoolExecutor(threads, f"opwright-{name}")
-        self.free = threads
-        """Below zero, how many wait."""
-
-
 class Admission:
-    def __init__(self, settings: ServiceSettings, metrics: Metrics) -> None:
+    def __init__(self, settings: ServiceSettings, metrics: Metrics, prepare: Callable[[], object]) -> None:
+        """Each thread calls `prepare` before its first work."""
         self.settings, self._gauges = settings, metrics.values
         # Small requests have threads of their own, so that large ones cannot take them all.
-        self._short, self._long = _Lane(settings.concurrency, "short"), _Lane(settings.concurrency, "long")
+        self._short = Lane("short", settings.concurrency, _SPARE_THREADS_EACH * settings.concurrency, prepare)
+        self._long = Lane("long", settings.concurrency, 0, prepare)
         self._held = 0
         self._holders: dict[Visit, None] = {}
         """Oldest first."""
         self._wanting: dict[Visit, tuple[int, asyncio.Future[None]]] = {}
 
     def _queue_length(self) -> int:
-        return len(self._wanting) + max(-self._short.free, 0) + max(-self._long.free, 0)
+        return len(self._wanting) + self._short.waiting + self._long.waiting
 
     def _publish(self) -> None:
         self._gauges[QUEUE_LENGTH], self._gauges[BYTES_IN_FLIGHT] = self._queue_length(), self._held
 
     def _require_place(self) -> None:
         if (length := self._queue_length()) >= self.settings.max_queue:
-            raise _busy("max_queue", f"{length} requests are waiting")
+            raise busy("max_queue", f"{length} requests are waiting")
 
     def _fits(self, visit: Visit, nbytes: int) -> bool:
         """The oldest always goes on. Otherwise uploads that are each half done could wait for one another."""
@@ -108,12 +104,12 @@ class Admission:
             self._wanting.pop(visit, None)
             self._publish()
         if not granted.done():
-            raise _busy("max_bytes_in_flight", f"other requests hold {self._held} bytes")
+            raise busy("max_bytes_in_flight", f"other requests hold {self._held} bytes")
 
     def hold_answer(self, visit: Visit, nbytes: int) -> None:
         """An answer exists already, so it cannot wait. It is dropped only if unread ones pile up."""
         if self._held - visit.held > 3 * self.settings.max_bytes_in_flight:
-            raise _busy("max_bytes_in_flight", f"other requests hold {self._held} bytes")
+            raise busy("max_bytes_in_flight", f"other requests hold {self._held} bytes")
         self._grant(visit, max(nbytes - visit.held, 0))
 
     def release(self, visit: Visit) -> None:
@@ -129,35 +125,30 @@ class Admission:
     async def work(self, function: Callable[[], V]) -> V:
         visit = current_visit.get()
         lane = self._long if visit and (visit.is_long or visit.received >= SMALL_BYTES) else self._short
-        if visit and lane.free <= 0:
+        if (waits := lane.is_full) and visit:
             self._require_place()
-        lane.free -= 1
+        turn = lane.submit(function)
         try:
-            if visit is None or lane.free >= 0:
-                return await asyncio.get_running_loop().run_in_executor(lane.executor, function)
-            self._publish()
-            return await self._work_in_turn(lane, visit, function)
+            if waits and visit:
+                self._publish()
+                await self._wait_for(turn, visit)
+            result: V = await turn.answer
+            return result
         finally:
-            lane.free += 1
+            turn.withdraw()
+            del turn.answer  # An error's traceback would make a cycle with it.
+            lane.end()
             self._publish()
 
-    async def _work_in_turn(self, lane: _Lane, visit: Visit, function: Callable[[], V]) -> V:
-        # A cancelled item stays in the executor's queue, so it must not be what keeps the request's buffers.
-        parcel = [function]
-        submitted = lane.executor.submit(lambda: parcel.pop()())
-        answer, left = asyncio.wrap_future(submitted), asyncio.ensure_future(visit.departure())
-        seconds = self.settings.max_queue_seconds
-        either: list[asyncio.Future[Any]] = [answer, left]
+    async def _wait_for(self, turn: Turn, visit: Visit) -> None:
+        left, seconds = asyncio.ensure_future(visit.departure()), self.settings.max_queue_seconds
         try:
-            await asyncio.wait(either, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
-            if submitted.cancel():
-                parcel.clear()
-                raise Disconnected if left.done() else _busy("max_queue_seconds", f"no thread came in {seconds:g} s")
-            return await answer
+            await asyncio.wait([turn.answer, left], timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+            if turn.withdraw():
+                raise Disconnected if left.done() else busy("max_queue_seconds", f"no thread came in {seconds:g} s")
         finally:
             left.cancel()
-            del answer, submitted, either  # An error's traceback would make a cycle with them.
 
     def close(self) -> None:
-        self._short.executor.shutdown()
-        self._long.executor.shutdown()
+        self._short.close()
+        self._long.close()

@@ -1,6 +1,7 @@
 """The ASGI application. The API's routes are found by one dictionary lookup; FastAPI serves only the pages."""
 
 import asyncio
+import gc
 import itertools
 import logging
 import os
@@ -13,7 +14,6 @@ from typing import Any
 from opwright.core.schema import quote, suggest
 from opwright.core.status import Code, OpwrightError, refusal
 from opwright.ops.registry import operators
-from opwright.runtime.selection import kernels_for
 from opwright_service.monitoring.logs import Answered, JsonLog
 from opwright_service.monitoring.metrics import IN_FLIGHT
 from opwright_service.oip import routes as oip_routes
@@ -31,7 +31,7 @@ from opwright_service.web.access import Access
 from opwright_service.web.admission import SMALL_BYTES, Visit, current_visit
 from opwright_service.web.exchange import Disconnected, Headers, Message, Receive, Reply, Request, Send, error_reply
 from opwright_service.web.headers import compute_seconds
-from opwright_service.web.service import Route, Service
+from opwright_service.web.service import Route, Service, import_kernels
 
 log = logging.getLogger("opwright")
 
@@ -90,8 +90,7 @@ class App:
             self._routes.setdefault(route.path, {})[route.method] = route
         self._pages: Any = None
         self._building_pages = asyncio.Lock()
-        # Imported here, by one thread: two that import the same modules at once can see them half made.
-        kernels_for(next(iter(operators())))
+        operators()  # Imported here, before any other thread runs.
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
@@ -192,10 +191,8 @@ class App:
 
     async def _live(self, receive: Receive, send: Send) -> None:
         await receive()
-        if self.service.shelf.names():
-            threading.Thread(target=self._warm, name="opwright-warm", daemon=True).start()
-        else:
-            self.service.ready = True
+        self.service.ready = not self.service.shelf.names()
+        threading.Thread(target=self._warm, name="opwright-warm", daemon=True).start()
         await send({"type": "lifespan.startup.complete"})
         await receive()
         self.service.close()
@@ -204,6 +201,9 @@ class App:
         await send({"type": "lifespan.shutdown.complete"})
 
     def _warm(self) -> None:
+        import_kernels()
+        if gc.get_freeze_count():
+            gc.freeze()  # The server froze what was imported before.
         self.service.shelf.warm()
         self.service.metrics.count_compilations()
         self.service.ready = True

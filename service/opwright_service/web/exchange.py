@@ -9,7 +9,7 @@ from opwright.core.archive import byte_view
 from opwright.core.npy import Chunks
 from opwright.core.schema import quote, suggest
 from opwright.core.status import Code, OpwrightError, SchemaError, Violation
-from opwright_service.documents import json_bytes, plain
+from opwright_service.documents import json_bytes, long_json_bytes, plain
 
 Message = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Message]]
@@ -114,6 +114,10 @@ class Reply(NamedTuple):
 
 def json_reply(document: Any, status: int = 200, headers: Headers | None = None) -> Reply:
     return Reply([json_bytes(document)], [(b"content-type", JSON), *(headers or ())], status)
+
+
+def tensors_reply(document: dict[str, Any], headers: Headers) -> Reply:
+    return Reply([long_json_bytes(document)], [(b"content-type", JSON), *headers])
 
 
 def error_reply(error: OpwrightError, for_oip: bool = False) -> Reply:

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from opwright.core.lru import Lru
+from opwright.graph.model import Result
 from opwright.ops.contract import Infos
 from opwright.runtime.device_times import times_since
 from opwright_service.documents import json_bytes, plain
@@ -10,6 +12,7 @@ from opwright_service.web.exchange import Headers
 _MOST_FOR_OUTPUTS = 2200
 _MOST_FOR_WARNINGS = 1000
 _MOST_FOR_KERNEL = 400
+_of_plans: Lru[tuple[Infos, Headers]] = Lru(64)
 
 
 def compute_headers(kernel: str, outputs: Infos, warnings: Sequence[str] = ()) -> Headers:
@@ -25,6 +28,13 @@ def compute_headers(kernel: str, outputs: Infos, warnings: Sequence[str] = ()) -
         kernel = kernel[:_MOST_FOR_KERNEL].rpartition(",")[0] + ",..."
     headers = [(b"opwright-kernel", kernel.encode()), (b"opwright-outputs", described)]
     return [*headers, (b"opwright-warnings", _warnings(warnings))] if warnings else headers
+
+
+def model_headers(result: Result) -> Headers:
+    """A plan gives the same `infos` each time, and writing them out takes longer than a small model runs."""
+    kernel = ",".join(result.kernels)
+    # The entry keeps `infos` alive, so its id stays its own.
+    return _of_plans.get((id(result.infos), kernel), lambda: (result.infos, compute_headers(kernel, result.infos)))[1]
 
 
 def _warnings(warnings: Sequence[str]) -> bytes:
@@ -47,5 +57,5 @@ def server_timing(began: float, started: float, ended: float) -> tuple[bytes, by
 def compute_seconds(headers: Headers) -> float:
     """Read back from `server_timing`, which an answer that was computed has last. Otherwise 0."""
     if headers and headers[-1][0] == b"server-timing":
-        return max(float(headers[-1][1].rpartition(b"=")[2]) / 1e3, 1e-6)
+        return max(float(headers[-1][1].partition(b"compute;dur=")[2].partition(b",")[0]) / 1e3, 1e-6)
     return 0

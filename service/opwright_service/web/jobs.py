@@ -16,10 +16,13 @@ from opwright_service.payloads import Document
 from opwright_service.web.buffers import SMALLEST_POOLED, BufferPool
 from opwright_service.web.exchange import Headers
 from opwright_service.web.headers import compute_headers
+from opwright_service.web.workroom import UNCOUNTED_BYTES, Workroom
 
 # Handing a job to a thread and back costs about as much as this, so a quicker one runs on the event loop.
 _MOST_INLINE_SECONDS = 3e-4
 _MOST_INLINE_WORK = 1 << 20
+# A reference widens to 64 bits, and holds a few such arrays at once.
+_REFERENCE_BYTES_A_VALUE = 24
 
 
 class Job:
@@ -35,14 +38,22 @@ class Job:
             if fills_out and info.total_size >= SMALLEST_POOLED and info.encoding is not Encoding.HEX
         }
         self._best_seconds = math.inf
+        tensors = [*self.planned.resolution.inputs.values(), *self.planned.outputs.values()]
+        self._working_bytes = sum(info.total_size for info in tensors)
+        """The outputs, and a packed or converted copy of each input."""
+        if self.planned.kernel == REFERENCE:
+            self._working_bytes += _REFERENCE_BYTES_A_VALUE * sum(info.size for info in tensors)
 
     @property
     def is_tiny(self) -> bool:
         """Whether it is known to compile nothing and to end at once. On a device it may have to wait its turn."""
         quick = self._best_seconds < _MOST_INLINE_SECONDS and self.planned.work <= _MOST_INLINE_WORK
-        return quick and not self.planned.kernel.startswith("opencl")
+        return quick and self._working_bytes < UNCOUNTED_BYTES and not self.planned.kernel.startswith("opencl")
 
-    def run(self, payloads: Arrays, pool: BufferPool) -> tuple[Outputs, Headers]:
+    def run(self, payloads: Arrays, pool: BufferPool, workroom: Workroom) -> tuple[Outputs, Headers]:
+        return workroom.run(self._working_bytes, lambda: self._run(payloads, pool))
+
+    def _run(self, payloads: Arrays, pool: BufferPool) -> tuple[Outputs, Headers]:
         started = perf_counter()
         out: Arrays = {
             name: np.ndarray(storage.payload_shape(info), info.dtype.numpy, pool.lend(info.total_size))

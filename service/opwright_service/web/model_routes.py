@@ -14,8 +14,8 @@ from opwright_service.models.calls import compute_model
 from opwright_service.models.files import labels_text
 from opwright_service.outputs import JsonForm, Outputs, file_chunks, json_outputs
 from opwright_service.payloads import Document, Files
-from opwright_service.web.exchange import BINARY, Reply, Request, bad_query, json_reply
-from opwright_service.web.headers import compute_headers, server_timing
+from opwright_service.web.exchange import BINARY, Reply, Request, bad_query, json_reply, tensors_reply
+from opwright_service.web.headers import model_headers, server_timing
 from opwright_service.web.operator_routes import check_json_size, verdict
 from opwright_service.web.service import Route, Service, document_in
 from opwright_service.web.tensor_routes import only_file
@@ -85,9 +85,9 @@ def _run(
     """Without a `form`, the answer is a file, unless the query asks for what only JSON can say."""
     top, profile = request.integer("top"), request.flag("profile")
     model, started = find_model(), perf_counter()
-    result = compute_model(model, call, files, request.query.get("outputs", ()), profile)
+    result = compute_model(model, call, files, request.query.get("outputs", ()), profile, service.workroom.run)
     kernel, outputs = ",".join(result.kernels), Outputs(result.arrays, result.infos)
-    headers = [*compute_headers(kernel, result.infos), server_timing(began, started, perf_counter())]
+    headers = [*model_headers(result), server_timing(began, started, perf_counter())]
     if form is None and top is None and not profile:
         return Reply(file_chunks(outputs), [(b"content-type", BINARY), *headers])
     answer: dict[str, Any] = {"outputs": {}, "kernel": kernel, "warnings": []}
@@ -100,7 +100,7 @@ def _run(
         answer |= {"top": batch[0] if batch else []} | ({"batch": batch} if len(batch) > 1 else {})
     if profile:
         answer["profile"] = [plain(row) for row in result.profile]
-    return json_reply(answer, headers=headers)
+    return tensors_reply(answer, headers)
 
 
 async def compute(service: Service, request: Request) -> Reply:

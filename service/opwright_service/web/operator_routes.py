@@ -16,7 +16,7 @@ from opwright_service.catalogue import operator_entry, operator_list
 from opwright_service.documents import read_json
 from opwright_service.outputs import JsonForm, file_chunks, json_outputs
 from opwright_service.payloads import Files, operator_payloads
-from opwright_service.web.exchange import BINARY, Reply, Request, json_reply
+from opwright_service.web.exchange import BINARY, Reply, Request, json_reply, tensors_reply
 from opwright_service.web.headers import server_timing
 from opwright_service.web.jobs import Job
 from opwright_service.web.service import Route, Service, document_in
@@ -75,7 +75,7 @@ async def compute(service: Service, request: Request) -> Reply:
 
     def answer(job: Job, payloads: Arrays) -> Reply:
         started = perf_counter()
-        outputs, headers = job.run(payloads, service.buffers)
+        outputs, headers = job.run(payloads, service.buffers, service.workroom)
         timing = server_timing(began, started, perf_counter())
         return Reply(file_chunks(outputs), [(b"content-type", BINARY), *headers, timing])
 
@@ -103,10 +103,10 @@ async def compute_json(service: Service, request: Request) -> Reply:
         job = Job(operator, call, payloads)
         check_json_size(service, form.size(job.planned.outputs))
         started = perf_counter()
-        outputs, headers = job.run(payloads, service.buffers)
+        outputs, headers = job.run(payloads, service.buffers, service.workroom)
         timing = server_timing(began, started, perf_counter())
         about = {"kernel": job.planned.kernel, "warnings": job.planned.warnings}
-        return json_reply({"outputs": json_outputs(outputs, form), **about}, headers=[*headers, timing])
+        return tensors_reply({"outputs": json_outputs(outputs, form), **about}, [*headers, timing])
 
     return await service.work(answer)
 

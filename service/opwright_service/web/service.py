@@ -1,5 +1,6 @@
 """What all requests share."""
 
+import threading
 from collections.abc import Awaitable, Callable, Collection
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -7,6 +8,8 @@ from typing import NamedTuple, TypeVar
 from opwright.core.lru import Lru
 from opwright.core.settings import settings as library_settings
 from opwright.core.status import refusal
+from opwright.ops.registry import operators
+from opwright.runtime.selection import kernels_for
 from opwright_service.documents import read_json
 from opwright_service.models.shelf import Shelf
 from opwright_service.models.store import Store
@@ -18,8 +21,17 @@ from opwright_service.web.buffers import BufferPool
 from opwright_service.web.exchange import Reply, Request
 from opwright_service.web.jobs import Job
 from opwright_service.web.uploads import read_body, read_files
+from opwright_service.web.workroom import Workroom
 
 V = TypeVar("V")
+
+_importing = threading.Lock()
+
+
+def import_kernels() -> None:
+    """Numba takes a while, so this comes after listening. Two threads that import at once can see modules half made."""
+    with _importing:
+        kernels_for(next(iter(operators())))
 
 
 class Service:
@@ -30,7 +42,8 @@ class Service:
         self.jobs: Lru[Job] = Lru(library_settings().max_plans)
         self.ready = False
         self.metrics = Metrics(metrics_folder)
-        self.admission = Admission(settings, self.metrics)
+        self.admission = Admission(settings, self.metrics, import_kernels)
+        self.workroom = Workroom(settings, self.metrics)
 
     def work(self, function: Callable[[], V]) -> Awaitable[V]:
         """Whatever may take long, compile or touch the disk runs here, off the event loop."""
@@ -38,6 +51,7 @@ class Service:
 
     def close(self) -> None:
         self.admission.close()
+        import_kernels()  # The process must not end while a library is half loaded.
 
     async def files(self, request: Request) -> Files:
         return await read_files(request, self.buffers, self.settings)

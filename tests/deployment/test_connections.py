@@ -1,0 +1,94 @@
+"""What a real server does with a connection, before any route sees a request."""
+
+import http.client
+import json
+import socket
+import subprocess
+import sys
+from contextlib import ExitStack, closing
+
+import pytest
+
+from benchmarks.servers import service
+
+BODY = b'{"shape": [3], "dtype": "int16"}'
+HEAD = b"POST /v1/tensors/describe HTTP/1.1\r\nhost: localhost\r\ncontent-length: %d\r\n" % len(BODY)
+
+
+@pytest.fixture(scope="module")
+def impatient(tmp_path_factory):
+    with service(tmp_path_factory.mktemp("impatient"), max_idle_seconds=0.5, max_header_bytes=4096) as running:
+        yield running
+
+
+def connect(server):
+    return socket.create_connection(("127.0.0.1", server.port), 30)
+
+
+def answer(connection):
+    with closing(http.client.HTTPResponse(connection)) as response:
+        response.begin()
+        return response.status, json.loads(response.read())
+
+
+@pytest.mark.parametrize("cut", [None, 30, -len(BODY) - 2, -len(BODY), -5])
+def test_an_offer_of_http2_is_declined_and_the_body_is_read(server, cut):
+    offer = b"Connection: Upgrade, HTTP2-Settings\r\nUpgrade: h2c\r\nHTTP2-Settings: AAMAAABk\r\n\r\n"
+    request = HEAD + offer + BODY
+    with connect(server) as connection, server.http() as other:
+        for _ in range(2):
+            connection.sendall(request[:cut])
+            other.get("/healthz")  # By now the first piece has been read.
+            connection.sendall(request[cut:] if cut else b"")
+            status, described = answer(connection)
+            assert (status, described["total_size"]) == (200, 6)
+
+
+def test_headers_that_never_end_lose_the_connection_but_an_idle_one_is_kept(impatient):
+    with ExitStack() as stack:
+
+        def opened(requests):
+            connection = stack.enter_context(connect(impatient))
+            for _ in range(requests):
+                connection.sendall(HEAD + b"\r\n" + BODY)
+                assert answer(connection)[0] == 200
+            return connection
+
+        idle, second, first, silent = opened(1), opened(1), opened(0), opened(0)
+        for connection in (first, second):
+            connection.sendall(HEAD)
+        assert [connection.recv(1) for connection in (first, second, silent)] == [b""] * 3
+        idle.sendall(HEAD + b"\r\n" + BODY)
+        assert answer(idle)[0] == 200
+
+
+@pytest.mark.parametrize(
+    ("sent", "status", "rule"),
+    [
+        (HEAD + b"cookie: " + b"a" * 5000, 413, "max_header_bytes"),
+        (HEAD + b"no colon\r\n\r\n", 400, "http_syntax"),
+        (b"GET /a\0b HTTP/1.1\r\n\r\n", 400, "http_syntax"),
+    ],
+    ids=["long", "header", "path"],
+)
+def test_what_is_no_request_gets_a_status(impatient, sent, status, rule):
+    with connect(impatient) as connection:
+        connection.sendall(sent)
+        found, refusal = answer(connection)
+    assert (found, refusal["violations"][0]["rule"]) == (status, rule)
+
+
+def test_a_body_does_not_count_as_headers(impatient):
+    with impatient.http() as client:
+        for _ in range(2):
+            assert client.post("/v1/tensors/describe", content=BODY.ljust(600_000)).status_code == 200
+
+
+def test_the_service_listens_before_it_imports_numba(tmp_path):
+    program = (
+        "import sys, opwright_service.cli\n"
+        "from opwright_service.server import App, ServiceSettings\n"
+        "App(ServiceSettings(data_dir=sys.argv[1])).service.metrics.text()\n"
+        "assert 'numba' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", program, tmp_path], check=True)
