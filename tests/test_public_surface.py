@@ -32,6 +32,7 @@ FUNCTIONS = {
 CLIENT_VERBS = {
     "close": "",
     "operators": "",
+    "backends": "",
     "validate": "operator call",
     "compute": "operator call inputs",
     "explain": "operator call actual budget inputs",

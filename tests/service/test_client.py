@@ -64,6 +64,7 @@ def test_the_asyncio_client_on_a_service(url):
             np.testing.assert_array_equal(small, POOLED)
             np.testing.assert_array_equal(big, large[:, :, 1::2, 1::2])
             assert (await client.validate("pool2", CALL)).code == "NOT_FOUND"
+            assert {"cpu", "reference"} <= {backend.name for backend in await client.backends() if backend.available}
             await client.put_model("awaited", model_zip(), backend="reference")
             scores = await client.run("awaited", np.ones((1, 4, 4, 3), np.float32))
             np.testing.assert_array_equal(scores["scores"], [SCALES])

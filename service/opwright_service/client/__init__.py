@@ -89,6 +89,7 @@ class Client:
         self.close()
 
     operators = _blocking(verbs.operators)
+    backends = _blocking(verbs.backends)
     validate = _blocking(verbs.validate)
     compute = _blocking(verbs.compute)
     explain = _blocking(verbs.explain)
@@ -131,6 +132,7 @@ class AsyncClient:
         await self.close()
 
     operators = _awaited(verbs.operators)
+    backends = _awaited(verbs.backends)
     validate = _awaited(verbs.validate)
     compute = _awaited(verbs.compute)
     explain = _awaited(verbs.explain)

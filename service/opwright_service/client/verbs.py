@@ -24,6 +24,7 @@ from opwright.formats.document import GraphStatus
 from opwright.graph.description import NodeTime
 from opwright.graph.labels import Score
 from opwright.ops.contract import Arrays
+from opwright_service.backends import BackendEntry, BackendList
 from opwright_service.catalogue import OperatorEntry, OperatorList
 from opwright_service.client.bodies import (
     Body,
@@ -98,6 +99,11 @@ def _verdict(answer: type[Verdict], path: str, document: Any) -> Exchange[Verdic
 def operators() -> Exchange[list[OperatorEntry]]:
     """Each operator's ports, parameter schema, example and kernels."""
     return Exchange("GET", "/v1/operators", lambda response: _reader(OperatorList)(response).operators)
+
+
+def backends() -> Exchange[list[BackendEntry]]:
+    """Which back ends the service can use, and their devices."""
+    return Exchange("GET", "/v1/backends", lambda response: _reader(BackendList)(response).backends)
 
 
 def validate(operator: str, call: CallLike) -> Exchange[Status]:
