@@ -28,6 +28,19 @@ def give(page, label, name, content, kind="application/octet-stream"):
     page.get_by_label(label, exact=True).set_input_files({"name": name, "mimeType": kind, "buffer": content})
 
 
+def drop(page, label, path, content):
+    """Through the browser's own drag and drop, at the place where the zone is drawn."""
+    zone = page.get_by_label(label, exact=True).locator("..")
+    zone.scroll_into_view_if_needed()
+    path.write_bytes(content)
+    box, browser = zone.bounding_box(), page.context.new_cdp_session(page)
+    place = {"x": box["x"] + box["width"] / 2, "y": box["y"] + box["height"] / 2}
+    for step in ("dragEnter", "dragOver", "drop"):
+        data = {"items": [], "files": [str(path)], "dragOperationsMask": 1}
+        browser.send("Input.dispatchDragEvent", {"type": step, "data": data, **place})
+    expect(zone).to_contain_text(path.name)
+
+
 def give_input(page, name, content):
     give(page, "File for input", name, content)
     expect(page.get_by_role("button", name="Remove").first).to_be_visible()
@@ -51,9 +64,9 @@ def marked(viewer):
     return viewer.locator("rect").evaluate_all("all => all.map(it => [it.y.baseVal.value, it.x.baseVal.value])")
 
 
-def copied(page, kind):
-    press(page, f"Copy as {kind}")
-    return page.get_by_label("Command").inner_text()
+def copied(page, kind, place=0):
+    page.get_by_role("button", name=f"Copy as {kind}").nth(place).click()
+    return page.get_by_label("Command").nth(place).inner_text()
 
 
 def run_shell(command, folder):
@@ -193,7 +206,7 @@ def test_explain_journey(page, look, tmp_path, monkeypatch):
     visit(page, "operator", "pool2d", AVERAGE)
     give_input(page, "x.npy", npy(RAMP))
     page.get_by_role("link", name="Explain").click()
-    give(page, "Actual output", "theirs.npy", npy(theirs))
+    drop(page, "Actual output", tmp_path / "theirs.npy", npy(theirs))
     expect(page.get_by_text("84 of 192 values differ").first).to_be_visible()
     expect(page.locator(".cause").first).to_contain_text("exclude_padding")
     walk(figure(page, "difference"), "Right")
@@ -202,7 +215,6 @@ def test_explain_journey(page, look, tmp_path, monkeypatch):
     look("explain")
 
     np.save(tmp_path / "x.npy", RAMP)
-    np.save(tmp_path / "theirs.npy", theirs)
     assert json.loads(run_shell(copied(page, "curl"), tmp_path))["verdict"] == "explained"
     monkeypatch.chdir(tmp_path)
     exec(copied(page, "Python"), {"print": (printed := []).append})
@@ -211,6 +223,31 @@ def test_explain_journey(page, look, tmp_path, monkeypatch):
     page.get_by_role("button", name="Apply to the call").first.click()
     expect(page.get_by_text("All 192 values are within the error bound.")).to_be_visible()
     expect(page.get_by_label("exclude_padding", exact=True)).to_have_value("true")
+
+
+def test_dumps_are_drawn_as_the_tensors_that_they_hold(page, look, tmp_path):
+    values = np.arange(2 * 3 * 5, dtype=np.int16).reshape(1, 2, 3, 5)
+    blocks = np.pad(-values, [(0, 0)] * 3 + [(0, 3)]).reshape(1, 2, 3, 2, 4).transpose(0, 1, 3, 2, 4).copy()
+    blocks[0, 0, 1, 1, 0] = 77
+    info = {"shape": values.shape, "dtype": "int16", "layout": "NHWC"}
+    visit(page, "explain", "neg", {"backend": "reference", "inputs": {"input": info}})
+    drop(page, "File for input", tmp_path / "X.BIN", values.astype(">i2").tobytes())
+    page.get_by_role("group", name="Input input").get_by_label("byte_order").select_option("big")
+    page.get_by_text("Raw, hex or blocked dumps").click()
+    page.locator(".dump").get_by_label("file_layout").press_sequentially("NHCWB4")
+    give(page, "Actual output", "out.hex", "\n".join(f"{word:04x}" for word in blocks.view("u2").flat).encode())
+    expect(page.get_by_text("1 of 30 values differ, by up to 86.")).to_be_visible()
+    walk(figure(page, "difference"), "Right")
+    for viewer, value in (("expected", -9), ("actual", 77), ("difference", 86)):
+        expect(figure(page, viewer).locator(".readout")).to_have_text(f"[0, 0, 1, 4] = {value}")
+    look("dumps")
+
+    page.get_by_role("link", name="Operator").click()
+    press(page, "Compute")
+    for viewer, value in (("input", 15), ("output", -15)):
+        walk(figure(page, viewer), "Down")
+        expect(figure(page, viewer).locator(".readout")).to_have_text(f"[0, 1, 0, 0] = {value}")
+    expect(page.get_by_role("button", name="Download output.hex")).to_be_visible()
 
 
 def test_models_journey(page, look, tmp_path):
@@ -228,7 +265,7 @@ def test_models_journey(page, look, tmp_path):
     expect(page.get_by_role("heading", name="my_net")).to_be_visible()
     give(page, "File for picture", "green.png", png((0, 255, 0)), "image/png")
     expect(page.get_by_role("listitem").first).to_contain_text(MARKUP)
-    expect(page.get_by_role("row").nth(1)).to_contain_text(re.compile(r"mul.*\[1, 4, 4, 3\].*reference.*µs"))
+    expect(page.get_by_role("row").nth(1)).to_contain_text(re.compile(r"mul.*\[1, 4, 4, 3\].*[µm]s.*reference"))
     (tmp_path / "green.png").write_bytes(png((0, 255, 0)))
     best = json.loads(run_shell(copied(page, "curl"), tmp_path))["top"][0]
     assert best["label"] == MARKUP
@@ -237,7 +274,15 @@ def test_models_journey(page, look, tmp_path):
     figure(page, MARKUP).get_by_label("Channel").fill("1")
     walk(figure(page, MARKUP))
     expect(figure(page, MARKUP)).to_contain_text(f"[0, 0, 0, 1] = {best['score']:g}")
+
+    scaled = np.broadcast_to(np.float32([0, best["score"], 0]), (1, 4, 4, 3))
+    drop(page, "Layer dumps", tmp_path / "dumps.npz", npz(**{"#0": scaled, "scores": scaled.sum((1, 2))}))
+    expect(page.get_by_text("The first wrong layer is scores: 1 of 3 values differ")).to_be_visible()
+    expect(page.locator("tbody .verdict")).to_have_text(["match", "differs"])
+    walk(figure(page, "difference"), "Right")
+    expect(figure(page, "actual")).to_contain_text(f"[0, 1] = {best['score'] * 16:g}")
     look("models")
+    assert json.loads(run_shell(copied(page, "curl", 1), tmp_path))["layer"]["tensor"] == "scores"
     page.reload()
     expect(page.get_by_text(f"Drop an input to see {MARKUP}")).to_be_visible()
     page.once("dialog", lambda dialog: dialog.accept())

@@ -1,6 +1,6 @@
 // The public API, and the key that it may want.
 
-import { Tensor, readTensors } from "./tensor.js";
+import { readTensor, readTensors } from "./tensor.js";
 
 const KEY = "opwright-key";
 let asking = null;
@@ -65,13 +65,13 @@ export async function compute(path, parts) {
   const header = (name) => answer.getResponseHeader(name);
   const infos = JSON.parse(header("Opwright-Outputs"));
   const [only, ...others] = Object.keys(infos);
-  const isBytes = !others.length && ["raw", "hex"].includes(infos[only]?.encoding);
-  const tensors = isBytes ? { [only]: Tensor.unreadable("bare bytes") } : await readTensors(answer.response, only);
+  const bare = !others.length && { raw: "bin", hex: "hex" }[infos[only]?.encoding];
+  const tensors = bare ? { [only]: await readTensor(answer.response) } : await readTensors(answer.response, only);
   for (const [name, tensor] of Object.entries(tensors)) tensor.info = infos[name] ?? tensor.info;
   return {
     tensors,
     file: answer.response,
-    suffix: isBytes ? "bin" : Object.keys(tensors).length > 1 ? "npz" : "npy",
+    suffix: bare || (Object.keys(tensors).length > 1 ? "npz" : "npy"),
     kernel: header("Opwright-Kernel"),
     milliseconds: /compute;dur=([\d.]+)/.exec(header("Server-Timing"))?.[1],
   };

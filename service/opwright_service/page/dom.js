@@ -22,6 +22,7 @@ export const card = (title, ...children) => el("section.card.stack", el("h2", ti
 export const empty = (text) => el("p.empty", text);
 export const busy = (text) => el("p.empty.busy", { role: "status" }, text);
 export const notice = (tone, title, text) => el(`p.notice.${tone}`, el("strong", title), text);
+export const bar = (fraction) => el("div.bar", { style: { width: `${Math.max(0, Math.min(1, fraction)) * 100}%` } });
 export const warnings = (texts = []) => texts.map((text) => notice("warn", "Warning", text));
 
 export function failure(error) {

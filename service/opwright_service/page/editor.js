@@ -3,6 +3,7 @@
 import { remember } from "./address.js";
 import { control } from "./controls.js";
 import { button, card, dropZone, el, failure, field, fill, notice, warnings } from "./dom.js";
+import { DUMP_FIELDS, isDump } from "./dumps.js";
 import { DTYPES } from "./npy.js";
 import { summary } from "./tensor.js";
 
@@ -147,15 +148,16 @@ export class Editor {
       this.refresh();
     };
     const isRemovable = given || (arity !== "required" && name in inputs);
+    const isPacked = isDump(inputs[name] ?? {});
     const prompt = name in inputs ? "Example values, or drop an npy file." : "Drop an npy file, or choose one.";
     return el(
       "div.stack.port",
       { role: "group", ariaLabel: `Input ${name}` },
       el("div.row.spread", el("h3", { title: description }, name), isRemovable && button("Remove", remove, "quiet")),
       dropZone(`File for ${name}`, prompt, take, given?.file),
-      given?.tensor.problem &&
-        el("p.muted", `No preview: ${given.tensor.problem}. A dump needs its encoding in the call.`),
+      given?.tensor.problem && !isPacked && el("p.muted", `No preview: ${given.tensor.problem}.`),
       el("div.fields.info", Object.entries(INFO_FIELDS).map(info), wide),
+      (isPacked || given?.tensor.problem) && el("div.fields", Object.entries(DUMP_FIELDS).map(info)),
       problem,
     );
   }

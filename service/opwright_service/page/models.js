@@ -2,7 +2,9 @@
 
 import { addressOf, readAddress, remember } from "./address.js";
 import * as api from "./api.js";
-import { button, byteCount, card, download, dropZone, el, empty, failure, fill, notice, stage } from "./dom.js";
+import { checking } from "./checking.js";
+import { bar, button, byteCount, card, download, dropZone, el, empty, failure, fill, notice, stage } from "./dom.js";
+import { Layers } from "./layers.js";
 import { sharePlane } from "./operator.js";
 import { copying, curl, literal, pathsOf, python } from "./snippets.js";
 import { summary } from "./tensor.js";
@@ -10,9 +12,6 @@ import { uploadForm } from "./upload.js";
 import { Viewer } from "./viewer.js";
 
 const TOP = 5;
-const COLUMNS = ["#", "Layer", "Operator", "Output", "Kernel", "Time"];
-
-const bar = (fraction) => el("div.bar", { style: { width: `${Math.max(0, Math.min(1, fraction)) * 100}%` } });
 
 function scoreList(scores) {
   const full = Math.max(1, scores[0]?.score ?? 1);
@@ -34,7 +33,6 @@ function preview(file) {
 
 class ModelView {
   files = {};
-  times = new Map();
   results = el("div.stack");
   inner = el("div.stack");
   showResults = stage(this.results);
@@ -44,7 +42,17 @@ class ModelView {
     this.entry = entry;
     this.path = `v1/models/${entry.name}/compute`;
     this.opened = readAddress().query.tensor;
-    this.total = el("span.muted");
+    const reveal = () => this.inner.scrollIntoView({ block: "nearest" });
+    this.layers = new Layers(entry.nodes, (tensor) => this.open(tensor).then(reveal));
+    this.checking = checking(this);
+  }
+
+  fileNames() {
+    return Object.fromEntries(Object.keys(this.entry.inputs).map((it) => [it, this.files[it]?.name ?? `${it}.npy`]));
+  }
+
+  compute(tensor) {
+    return api.compute(`${this.path}?${new URLSearchParams({ outputs: tensor })}`, this.files);
   }
 
   get isReady() {
@@ -57,7 +65,7 @@ class ModelView {
     this.showResults("Running…", async () => {
       // A model that is no classifier has no top classes. The first run also packs weights, so the second is timed.
       const scores = await ask(`top=${TOP}`).catch(() => null);
-      this.#showTimes((await ask(`profile=true${scores ? "&top=1" : ""}`)).profile);
+      this.layers.showTimes((await ask(`profile=true${scores ? "&top=1" : ""}`)).profile);
       const pictures = Object.values(this.files).filter((file) => file.type.startsWith("image/"));
       return [
         pictures.map(preview),
@@ -65,25 +73,16 @@ class ModelView {
       ];
     });
     if (this.opened) this.open(this.opened);
+    this.checking.explain();
   }
 
-  #showTimes(profile) {
-    const longest = profile.reduce((most, row) => Math.max(most, row.seconds), 0);
-    for (const { index, kernel, seconds } of profile) {
-      const cells = this.times.get(index);
-      cells.kernel.textContent = kernel;
-      fill(cells.time, seconds > 0 && [`${(seconds * 1e6).toFixed(1)} µs`, bar(seconds / longest)]);
-    }
-    this.total.textContent = `${(profile.reduce((sum, row) => sum + row.seconds, 0) * 1e3).toFixed(3)} ms in all`;
-  }
-
-  open(name) {
+  async open(name) {
     this.opened = name;
     remember({ tensor: name });
-    for (const it of this.table.querySelectorAll("button")) it.ariaPressed = String(it.title === name);
+    this.layers.showOpened(name);
     if (!this.isReady) return fill(this.inner, empty(`Drop an input to see ${name}.`));
     return this.showInner(`Computing ${name}…`, async () => {
-      const answer = await api.compute(`${this.path}?${new URLSearchParams({ outputs: name })}`, this.files);
+      const answer = await this.compute(name);
       const action = button("Save", () => download(`tensor.${answer.suffix}`, answer.file), "quiet");
       const viewer = new Viewer(name, Object.values(answer.tensors)[0], { action });
       sharePlane([viewer]);
@@ -91,36 +90,16 @@ class ModelView {
     });
   }
 
-  #layer({ index, name, operator, outputs, kernel }) {
-    const cells = { kernel: el("td", kernel), time: el("td.time") };
-    this.times.set(index, cells);
-    const opener = ([tensor, info]) => {
-      const open = () => this.open(tensor)?.then(() => this.inner.scrollIntoView({ block: "nearest" }));
-      return Object.assign(button(summary({ ...info, layout: "" }), open, "quiet"), { title: tensor });
-    };
-    const title = el("td.name", { title: name }, name.length > 24 ? `…${name.slice(-23)}` : name);
-    return el(
-      "tr",
-      el("td.muted", index),
-      title,
-      el("td", operator),
-      el("td", Object.entries(outputs).map(opener)),
-      cells.kernel,
-      cells.time,
-    );
-  }
-
   #copying() {
-    const { name, inputs } = this.entry;
-    const names = () => Object.fromEntries(Object.keys(inputs).map((it) => [it, this.files[it]?.name ?? "input.npy"]));
+    const { name } = this.entry;
     const query = () => new URLSearchParams(this.opened ? { outputs: this.opened } : { top: TOP });
     const verb = () =>
       this.opened
         ? `tensors = client.run(${literal(name)}, inputs, ${literal(this.opened)})`
         : `print(client.top(${literal(name)}, inputs, ${TOP}))`;
     return copying({
-      curl: () => curl(`${this.path}?${query()}`, { files: names(), output: this.opened && "tensor.npy" }),
-      Python: () => python(`inputs = ${pathsOf(names())}`, verb()),
+      curl: () => curl(`${this.path}?${query()}`, { files: this.fileNames(), output: this.opened && "tensor.npy" }),
+      Python: () => python(`inputs = ${pathsOf(this.fileNames())}`, verb()),
     });
   }
 
@@ -144,21 +123,6 @@ class ModelView {
         dropZone(`File for ${port}`, "Drop a picture or an npy file.", take),
       ];
     };
-    const head = el(
-      "thead",
-      el(
-        "tr",
-        COLUMNS.map((title) => el("th", title)),
-      ),
-    );
-    this.table = el(
-      "table",
-      head,
-      el(
-        "tbody",
-        nodes.map((node) => this.#layer(node)),
-      ),
-    );
     const facts = [
       format,
       `${nodes.length} layers`,
@@ -171,7 +135,7 @@ class ModelView {
     else fill(this.inner, empty("Choose a layer's output to look inside the model."));
     return [
       el(
-        "div.row.spread",
+        "div.row.spread.title",
         el(
           "div.row",
           el("h1", { tabIndex: -1 }, name),
@@ -182,9 +146,10 @@ class ModelView {
       copy.panel,
       el(
         "div.columns",
-        el("div.stack", card("Run", Object.entries(inputs).map(input), this.results), this.inner),
-        el("section.card.stack", el("div.row.spread", el("h2", "Layers"), this.total), el("div.layers", this.table)),
+        el("div.stack", card("Run", Object.entries(inputs).map(input), this.results), this.inner, this.checking.form),
+        this.layers.element,
       ),
+      this.checking.results,
     ];
   }
 }
@@ -194,7 +159,7 @@ export async function modelsScreen({ name }) {
   const names = [...models.map((model) => model.name), ...Object.keys(damaged)];
   const link = (text, target) =>
     el("a", { href: addressOf("models", target), ariaCurrent: target === name ? "page" : null }, text);
-  const stored = names.length ? names.map((it) => link(it, it)) : el("p.tag", "none yet");
+  const stored = names.length ? names.map((it) => link(it, it)) : el("p.muted", "none yet");
   const listing = el("nav.listing", { ariaLabel: "Models" }, link("+ Upload a model", ""), el("h2", "Stored"), stored);
   const content = name
     ? await api.json("GET", `v1/models/${name}`).then((entry) => new ModelView(entry).render(), failure)

@@ -4,6 +4,7 @@ import { readAddress, remember } from "./address.js";
 import * as api from "./api.js";
 import { callScreen } from "./catalogue.js";
 import { button, download, el, empty, stage } from "./dom.js";
+import { unpacked } from "./dumps.js";
 import { copying, curl, literal, pathsOf, python } from "./snippets.js";
 import { Viewer } from "./viewer.js";
 import { linkWindow } from "./windows.js";
@@ -22,12 +23,15 @@ export function sharePlane(viewers) {
   }
 }
 
+function shown(tensors, { convention }) {
+  const entry = async ([name, tensor]) => [name, await unpacked(tensor, tensor.info, convention)];
+  return Promise.all(Object.entries(tensors).slice(0, MOST_VIEWERS).map(entry));
+}
+
 async function computed(session) {
   const { parts, tensors } = await session.snapshot();
   const [status, answer] = await Promise.all([session.validate(), api.compute(`${session.path}/compute`, parts)]);
-  const outputs = Object.entries(answer.tensors)
-    .slice(0, MOST_VIEWERS)
-    .map(([name, it]) => new Viewer(name, it));
+  const outputs = (await shown(answer.tensors, parts.call)).map(([name, it]) => new Viewer(name, it));
   const viewerOf = ([name, tensor]) => {
     const implied =
       name === "weights" ? status.params.weights_layout : status.params.strides && status.outputs.output?.layout;
@@ -35,7 +39,7 @@ async function computed(session) {
     const action = parts[name] && button("Save", () => download(parts[name].name, parts[name]), "quiet");
     return [name, new Viewer(name, tensor, { layout, action })];
   };
-  const inputs = Object.fromEntries(Object.entries(tensors).slice(0, MOST_VIEWERS).map(viewerOf));
+  const inputs = Object.fromEntries((await shown(tensors, parts.call)).map(viewerOf));
   if (status.ok) linkWindow(session.entry.name, status.params, inputs, outputs[0]);
   sharePlane(outputs.slice(0, 1));
   const fileName = `output.${answer.suffix}`;

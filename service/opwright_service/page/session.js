@@ -1,6 +1,7 @@
 // One operator's call and files, which the Operator and Explain screens share.
 
 import * as api from "./api.js";
+import { isArranged, noteEncoding } from "./dumps.js";
 import { npyFile } from "./npy.js";
 import { exampleTensor, readTensor } from "./tensor.js";
 import { isZip, unzip } from "./zip.js";
@@ -77,8 +78,8 @@ export class Session {
   async #attach(name, file) {
     const tensor = await readTensor(file);
     const { data, ...spec } = this.call.inputs[name] ?? {};
-    const isBuffer = spec.strides_in_bytes || spec.padding || spec.file_layout;
-    if (!tensor.problem && !isBuffer) {
+    noteEncoding(spec, file);
+    if (!tensor.problem && !isArranged(spec)) {
       if (spec.dtype !== tensor.dtype) delete spec.quantization;
       if (spec.layout?.length !== tensor.shape.length) delete spec.layout;
       Object.assign(spec, { shape: tensor.shape, dtype: tensor.dtype });

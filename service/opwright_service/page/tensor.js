@@ -6,6 +6,7 @@ import { isZip, unzip } from "./zip.js";
 /** Long scans stop after this many values, to let the page draw and take input. */
 const BETWEEN_PAUSES = 1 << 19;
 const LARGEST_EXAMPLE = 1 << 23;
+const TENSOR_FILE = /^(?!__MACOSX).*\.(npy|bin|raw|hex|mem)$/i;
 export const BINS = 48;
 
 const everyPattern = Uint32Array.from({ length: 1 << 16 }, (_, bits) => bits);
@@ -28,6 +29,8 @@ async function scan(count, visit) {
 export class Tensor {
   /** The TensorInfo, for the layout and the scale. */
   info = {};
+  /** The file that it was read from, if any. */
+  file;
   #statistics;
 
   constructor({ shape, dtype, stored, fortran = false }) {
@@ -103,17 +106,19 @@ export const brief = (value) =>
   String(Number.isInteger(value) && Math.abs(value) < 1e9 ? value : +value.toPrecision(5));
 export const summary = ({ dtype, shape, layout }) => `${dtype} [${shape.join(", ")}] ${layout ?? ""}`.trim();
 
-export const readTensor = (file) =>
-  readNpy(file).then(
+export async function readTensor(file) {
+  const tensor = await readNpy(file).then(
     (parts) => new Tensor(parts),
     (error) => Tensor.unreadable(error.message),
   );
+  return Object.assign(tensor, { file });
+}
 
 /** The arrays of an npz by name, or the one of an npy under `name`. */
 export async function readTensors(file, name = "output") {
   if (!(await isZip(file))) return { [name]: await readTensor(file) };
   const tensors = [];
-  for (const member of (await unzip(file)).filter((it) => /^(?!__MACOSX).*\.npy$/i.test(it.name))) {
+  for (const member of (await unzip(file)).filter((it) => TENSOR_FILE.test(it.name))) {
     const tensor = await readTensor(member.content);
     if (member.comment.startsWith("{")) tensor.info = JSON.parse(member.comment);
     tensors.push([member.name.slice(0, -4), tensor]);
@@ -123,7 +128,8 @@ export async function readTensors(file, name = "output") {
 
 /** actual - expected. Equal infinities, and NaN against NaN, are no difference. */
 export async function difference(expected, actual) {
-  if (actual.problem || String(expected.shape) !== String(actual.shape)) return Tensor.unreadable("the shapes differ");
+  if (actual.problem) return Tensor.unreadable("actual was not read");
+  if (String(expected.shape) !== String(actual.shape)) return Tensor.unreadable("the shapes differ");
   const stored = new Float64Array(expected.stored.length);
   await scan(stored.length, (begin, end) => {
     for (let flat = begin; flat < end; flat++) {

@@ -44,6 +44,7 @@ export class Viewer {
       this.colourOf = palette(range ?? statistics, signed);
       this.stands = statistics.nan + statistics.above + statistics.below ? "nonFinite" : signed && "largest";
       this.#draw();
+      if (!this.marks.firstChild) this.show(null);
       this.#describe(statistics);
     });
   }
@@ -130,11 +131,16 @@ export class Viewer {
 
   /** Marks one cell and gives its value. */
   show(index) {
-    if (!index) return this.mark(null, el("span.muted", "Point at a cell for its value."));
+    if (!index) return this.mark(null, el("span.muted", this.#hint()));
     return this.mark(
       index.map((position) => [position]),
       `[${index.join(", ")}] = ${this.tensor.textAt(index)}`,
     );
+  }
+
+  /** A map of one colour would otherwise look broken. */
+  #hint() {
+    return this.isFlat ? `This whole plane is ${this.tensor.textAt(this.index)}.` : "Point at a cell for its value.";
   }
 
   /** `positions` lists, for each axis, the indices to mark. */
@@ -164,6 +170,7 @@ export class Viewer {
     const columnStride = tensor.strides[this.columnAxis] ?? 0;
     const rowStride = tensor.strides[this.rowAxis] ?? columns * columnStride;
     const cells = this.isFolded ? this.length : Infinity;
+    this.isFlat = rows * columns > 1 && width === columns && height === rows;
     for (let y = 0; y < height; y++) {
       const [top, bottom] = [y, y + 1].map((edge) => Math.floor((edge * rows) / height));
       for (let x = 0; x < width; x++) {
@@ -177,6 +184,7 @@ export class Viewer {
             if (!Number.isFinite(value) || (stands === "largest" && Math.abs(value) > Math.abs(shown))) shown = value;
           }
         }
+        this.isFlat &&= tensor.stored[origin + top * rowStride + left * columnStride] === tensor.stored[origin];
         image.data.set(this.colourOf(shown), (y * width + x) * 4);
         image.data[(y * width + x) * 4 + 3] = 255;
       }

@@ -1,0 +1,67 @@
+// The table of a model's layers, with their shapes, kernels, times and verdicts.
+
+import { bar, button, el, fill } from "./dom.js";
+import { summary } from "./tensor.js";
+
+const COLUMNS = ["#", "Layer", "Output", "Time and kernel"];
+const LONGEST_NAME = 48;
+
+const duration = (seconds) =>
+  seconds < 1e-3 ? `${(seconds * 1e6).toFixed(1)} µs` : `${(seconds * 1e3).toFixed(2)} ms`;
+
+export class Layers {
+  #cells = new Map();
+  #total = el("span.muted");
+
+  /** `onOpen` gets the name of a tensor. */
+  constructor(nodes, onOpen) {
+    const titles = COLUMNS.map((title) => el("th", title));
+    const rows = nodes.map((node) => this.#row(node, onOpen));
+    this.element = el(
+      "section.card.stack.beside",
+      el("div.row.spread", el("h2", "Layers"), this.#total),
+      el("div.layers", el("table", el("thead", el("tr", titles)), el("tbody", rows))),
+    );
+  }
+
+  #row({ index, name, operator, outputs, kernel }, onOpen) {
+    const cells = { kernel: el("div.muted", kernel), time: el("div.time"), verdict: el("span.verdict") };
+    this.#cells.set(index, cells);
+    const opener = ([tensor, info]) =>
+      Object.assign(
+        button(summary({ ...info, layout: "" }), () => onOpen(tensor), "quiet"),
+        { title: tensor },
+      );
+    // Exporters put what tells layers apart at the end of the name.
+    const short = name.length > LONGEST_NAME ? `…${name.slice(1 - LONGEST_NAME)}` : name;
+    return el(
+      "tr",
+      el("td.muted", index),
+      el("td", el("div", { title: name }, short), el("span.muted", operator), cells.verdict),
+      el("td", Object.entries(outputs).map(opener)),
+      el("td", cells.time, cells.kernel),
+    );
+  }
+
+  showOpened(tensor) {
+    for (const it of this.element.querySelectorAll("button")) it.ariaPressed = String(it.title === tensor);
+  }
+
+  showTimes(profile) {
+    const longest = profile.reduce((most, row) => Math.max(most, row.seconds), 0);
+    for (const { index, kernel, seconds } of profile) {
+      const cells = this.#cells.get(index);
+      cells.kernel.textContent = kernel;
+      fill(cells.time, seconds > 0 && [el("span", duration(seconds)), el("div", bar(seconds / longest))]);
+    }
+    this.#total.textContent = `${duration(profile.reduce((sum, row) => sum + row.seconds, 0))} in all`;
+  }
+
+  /** `reports` are a Diagnosis's layers. */
+  showVerdicts(reports) {
+    for (const { verdict } of this.#cells.values()) fill(verdict);
+    for (const { index, verdict } of reports.filter((report) => report.verdict && this.#cells.has(report.index))) {
+      this.#cells.get(index).verdict.append(verdict === "match" ? el("b.good", " match") : el("b.bad", " differs"));
+    }
+  }
+}
