@@ -13,11 +13,9 @@ from tests.support import ROOT
 
 POOL = """
 import numpy as np, opwright
-from opwright.cpu.compiler import Variant
-compile, compiled = Variant._compile, []
-Variant._compile = lambda self: compiled.append(self.name) or compile(self)
+from opwright.cpu.compiler import compile_seconds
 result = opwright.compute("pool2d", {"params": {"kind": "avg", "window": 2}}, input=np.ones((1, 2, 5, 5), np.float32))
-print(result.sum(), len(compiled))
+print(result.sum(), len(compile_seconds))
 """
 ASSEMBLY = """
 from opwright.cpu.kernels.product import Word, product

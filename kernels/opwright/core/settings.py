@@ -23,6 +23,8 @@ class Settings(BaseSettings):
     """The memory from which the default limits follow."""
     cache_dir: Path = Field(default_factory=_user_cache)
     """Where compiled kernels are kept. If it is not writable, they are compiled again at every start."""
+    precompiled_dir: Path | None = None
+    """A folder that `opwright warm` filled. Kernels that the cache lacks are looked for here; it is never written."""
     opencl_device: str = ""
     """Part of the name of the OpenCL device or platform to use. Left out: the first GPU, or else the first device."""
     batch_window_ms: float | None = Field(default=None, ge=0, le=1000)

@@ -1,4 +1,4 @@
-"""Turns a kernel, a Python function of (argument block, begin, end), into native code.
+"""Kernels, Python functions of (argument block, begin, end), as native code that is compiled once and kept.
 
 Numba's own cache goes stale when a helper in another file changes, misses on closures, and raises on a read-only
 folder. So the machine code is kept here instead, under a hash of the target and of every source that shaped it.
@@ -19,16 +19,15 @@ from typing import Any, TypeVar
 
 import llvmlite.binding as llvm
 import numba
-from numba.core import compiler, lowering, registry, typed_passes
-from numba.core.compiler_machinery import register_pass
+from numba.core import registry
 
 from opwright.core.dtypes import DType
 from opwright.core.settings import settings
-from opwright.cpu import target
+from opwright.cpu import target, translation
 from opwright.cpu.plan import Buffer
+from opwright.cpu.translation import subroutine as subroutine
 from opwright.cpu.vector.arithmetic import bitcast, convert
 from opwright.cpu.vector.bridge import inline
-from opwright.cpu.vector.control import keep_as_written
 from opwright.cpu.vector.system import pointer_at, words_at
 
 Block = TypeVar("Block", bound=tuple[Any, ...])
@@ -66,41 +65,12 @@ def unpacker(block_type: type[Block], **pointers: DType) -> Callable[[int], Bloc
     return unpack
 
 
-class _Lower(lowering.Lower):  # type: ignore[misc]
-    def lower_inst(self, instruction: Any) -> None:
-        super().lower_inst(instruction)
-        if isinstance(instruction, numba.core.ir.Jump | numba.core.ir.Branch):
-            keep_as_written(self.builder.block.terminator)
-
-
-@register_pass(mutates_CFG=True, analysis_only=False)
-class _Lowering(typed_passes.NativeLowering):  # type: ignore[misc]
-    _name = "opwright_lowering"
-    lowering_class = _Lower
-
-
-class _Pipeline(compiler.CompilerBase):  # type: ignore[misc]
-    """Numba's own, except that loops stay as they are written."""
-
-    def define_pipelines(self) -> list[Any]:
-        manager = compiler.DefaultPassBuilder.define_nopython_pipeline(self.state)
-        manager.passes = [(_Lowering if it is typed_passes.NativeLowering else it, text) for it, text in manager.passes]
-        return [manager]
-
-
-_OPTIONS = {"error_model": "numpy", "_nrt": False, "no_rewrites": True, "pipeline_class": _Pipeline}
-
-
-def subroutine(function: Any) -> Any:
-    """A part of a kernel that has loops of its own. Straight-line code compiles faster as `vec.inline`."""
-    return numba.njit(function, forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
-
-
 class Variant:
     """One kernel for one choice of types and tile. It is compiled, or loaded from the cache, on first use."""
 
     def __init__(self, name: str, module: str, define: Callable[[], KernelFunction]) -> None:
         self.name, self._module, self._define = name, module, define
+        self.family = name.partition("(")[0]
         self._lock = threading.Lock()
         self._address = 0
 
@@ -108,40 +78,50 @@ class Variant:
     def address(self) -> int:
         with self._lock:
             if not self._address:
-                self._address = _link(*self._machine_code())
+                self._address = _link(self._machine_code())
         return self._address
 
     def assembly(self) -> str:
-        return str(self._compile()._library.get_asm_str())
+        return translation.assembly(self._define())
 
-    def _compile(self) -> Any:
-        word = numba.types.int64
-        return numba.cfunc(numba.types.void(word, word, word), **_OPTIONS)(self._define())
+    def stored(self, folder: Path) -> bytes | None:
+        """The machine code, if the folder holds it undamaged."""
+        with contextlib.suppress(OSError):
+            stored = (folder / self._file_name).read_bytes()
+            if hashlib.sha256(stored[32:]).digest() == stored[:32]:
+                return stored[32:]
+        return None
 
-    def _machine_code(self) -> tuple[str, bytes]:
+    def store(self, code: bytes, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+        with tempfile.NamedTemporaryFile(dir=folder, delete=False) as file:
+            file.write(hashlib.sha256(code).digest() + code)
+        os.chmod(file.name, 0o644)
+        os.replace(file.name, folder / self._file_name)
+
+    def compile(self) -> bytes:
+        started = time.perf_counter()
+        code = translation.machine_code(self._define())
+        compile_seconds.append(time.perf_counter() - started)
+        return code
+
+    @property
+    def _file_name(self) -> str:
         identity = (self.name, _source_hash(self._module), target.TRIPLE, target.CPU_NAME, target.FEATURE_LIST)
         key = hashlib.sha256(repr((*identity, numba.__version__)).encode()).hexdigest()
-        path = settings().cache_dir / f"{self.name.partition('(')[0]}-{key[:32]}.kernel"
+        return f"{self.family}-{key[:32]}.kernel"
+
+    def _machine_code(self) -> bytes:
+        for folder in (settings().cache_dir, settings().precompiled_dir):
+            if folder and (code := self.stored(folder)):
+                return code
+        code = self.compile()
         with contextlib.suppress(OSError):
-            stored = path.read_bytes()
-            if hashlib.sha256(stored[32:]).digest() == stored[:32]:
-                symbol, _, code = stored[32:].partition(b"\n")
-                return symbol.decode(), code
-        started = time.perf_counter()
-        compiled = self._compile()
-        compile_seconds.append(time.perf_counter() - started)
-        code = compiled._library.serialize_using_object_code()[2][0]
-        body = compiled.native_name.encode() + b"\n" + code
-        with contextlib.suppress(OSError):
-            path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-            with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
-                file.write(hashlib.sha256(body).digest() + body)
-            os.chmod(file.name, 0o644)
-            os.replace(file.name, path)
-        return compiled.native_name, code
+            self.store(code, settings().cache_dir)
+        return code
 
 
-def _link(symbol: str, code: bytes) -> int:
+def _link(code: bytes) -> int:
     # Error paths name Numba's helpers, and one unknown name leaves the whole object unlinked. Creating Numba's
     # context makes them known, even in a process that compiles nothing.
     _ = registry.cpu_target.target_context
@@ -149,8 +129,8 @@ def _link(symbol: str, code: bytes) -> int:
     engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
     engine.add_object_file(llvm.ObjectFileRef.from_data(code))
     engine.finalize_object()
-    address: int = engine.get_function_address(symbol)
-    assert address, f"{symbol} is not in its machine code"
+    address: int = engine.get_function_address(translation.ENTRY)
+    assert address, "the machine code has no entry"
     # Never freed: a worker thread may still be inside the code while the interpreter shuts down.
     engine.detach()
     return address

@@ -251,5 +251,26 @@ def check(
     raise typer.Exit(status)
 
 
+@app.command(
+    epilog=examples(
+        "opwright warm",
+        "opwright warm walker 'pool_*' --processes 4",
+        "NUMBA_CPU_NAME=x86-64-v3 NUMBA_CPU_FEATURES= OPWRIGHT_CACHE_DIR=./kernels opwright warm --json",
+    )
+)
+def warm(
+    families: Annotated[
+        list[str] | None, typer.Argument(metavar="[FAMILY]...", help="Only these kernels; * matches anything.")
+    ] = None,
+    processes: Annotated[int | None, typer.Option("--processes", "-j", min=1, help="Default: one for each core.")] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Compile every CPU kernel into OPWRIGHT_CACHE_DIR, so that no request waits for one. It resumes if stopped."""
+    with _exit_on_refusal(as_json):
+        from opwright_service.cli.warming import warm_cache
+
+        warm_cache(families or [], processes, as_json)
+
+
 def main() -> None:
     app(prog_name="opwright")
