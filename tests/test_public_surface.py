@@ -124,6 +124,7 @@ COMMANDS = {
     "cases": "--output -o --call --count -n --seed --limits --format -f --options --replace",
     "check": "--exec --timeout --budget --junit",
     "inspect": "--info --url --json",
+    "warm": "--processes -j --json",
 }
 
 

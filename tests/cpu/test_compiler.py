@@ -1,5 +1,6 @@
 """The cache of machine code, and the targets other than this machine."""
 
+import json
 import os
 import platform
 import re
@@ -7,8 +8,14 @@ import subprocess
 import sys
 
 import pytest
+from typer.testing import CliRunner
 
+from opwright.core.settings import settings
 from opwright.cpu import compiler
+from opwright.cpu.families import UndeclaredVariant
+from opwright.cpu.kernels.copying import copy_runs
+from opwright.runtime.warming import every_variant
+from opwright_service.cli import app
 from tests.support import ROOT
 
 POOL = """
@@ -16,6 +23,12 @@ import numpy as np, opwright
 from opwright.cpu.compiler import compile_seconds
 result = opwright.compute("pool2d", {"params": {"kind": "avg", "window": 2}}, input=np.ones((1, 2, 5, 5), np.float32))
 print(result.sum(), len(compile_seconds))
+"""
+SPAN = """
+from opwright.cpu.compiler import compile_seconds
+from opwright.cpu.kernels.quantizing import span_ranges
+assert span_ranges().address
+print(compile_seconds)
 """
 ASSEMBLY = """
 from opwright.cpu.kernels.product import Word, product
@@ -44,6 +57,28 @@ def test_a_second_process_compiles_nothing_and_a_damaged_file_is_replaced(tmp_pa
 def test_a_cache_that_cannot_be_written_is_done_without(tmp_path):
     (tmp_path / "file").touch()
     assert python("-c", POOL, OPWRIGHT_CACHE_DIR=str(tmp_path / "file" / "cache")).split() == ["32.0", "2"]
+
+
+def test_warming_fills_a_folder_that_other_processes_only_read(tmp_path):
+    warm, kernels = ("-m", "opwright_service", "warm", "--json", "map_pair_*", "span_ranges"), tmp_path / "kernels"
+    reports = [json.loads(python(*warm, "-j", "1", OPWRIGHT_CACHE_DIR=str(kernels))) for _ in range(2)]
+    assert [(report["kernels"], report["compiled"]) for report in reports] == [(2, 2), (2, 0)]
+    assert python("-c", SPAN, OPWRIGHT_CACHE_DIR=str(tmp_path / "new"), OPWRIGHT_PRECOMPILED_DIR=str(kernels)) == "[]\n"
+
+
+@pytest.mark.parametrize(("name", "words"), [("walker", "cannot write kernels to"), ("wlaker", "pool_planes")])
+def test_warming_refuses_before_it_compiles(tmp_path, monkeypatch, name, words):
+    (tmp_path / "file").touch()
+    monkeypatch.setattr(settings(), "cache_dir", tmp_path / "file" / "cache")
+    result = CliRunner().invoke(app, ["warm", name])
+    assert result.exit_code == 2 and words in result.stderr
+
+
+def test_warming_knows_every_family_and_a_choice_outside_one_fails_the_tests():
+    sources = "".join(path.read_text() for path in (ROOT / "kernels").rglob("*.py"))
+    assert len({variant.family for variant in every_variant().values()}) == sources.count("\n@family(")
+    with pytest.raises(UndeclaredVariant, match="copy_runs"):
+        copy_runs(3)
 
 
 @pytest.mark.parametrize("helper", ["opwright.cpu.vector.memory", "opwright.cpu.kernels.pool_methods"])

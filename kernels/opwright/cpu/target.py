@@ -16,7 +16,9 @@ _IMPLIED = {
 
 TRIPLE: str = llvm.get_process_triple()
 CPU_NAME: str = config.CPU_NAME or llvm.get_host_cpu_name()
-FEATURE_LIST: str = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+# A named CPU gets its own features. With the host's, its kernels would be of no use to other machines.
+_USUAL_FEATURES = "" if config.CPU_NAME else get_host_cpu_features()
+FEATURE_LIST: str = _USUAL_FEATURES if config.CPU_FEATURES is None else config.CPU_FEATURES
 
 
 def _features() -> set[str]:

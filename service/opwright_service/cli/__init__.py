@@ -255,14 +255,16 @@ def check(
     epilog=examples(
         "opwright warm",
         "opwright warm walker 'pool_*' --processes 4",
-        "NUMBA_CPU_NAME=x86-64-v3 NUMBA_CPU_FEATURES= OPWRIGHT_CACHE_DIR=./kernels opwright warm --json",
+        "NUMBA_CPU_NAME=x86-64-v3 OPWRIGHT_CACHE_DIR=./kernels opwright warm --json",
     )
 )
 def warm(
     families: Annotated[
         list[str] | None, typer.Argument(metavar="[FAMILY]...", help="Only these kernels; * matches anything.")
     ] = None,
-    processes: Annotated[int | None, typer.Option("--processes", "-j", min=1, help="Default: one for each core.")] = None,
+    processes: Annotated[
+        int | None, typer.Option("--processes", "-j", min=1, help="Default: one for each core.")
+    ] = None,
     as_json: JsonOption = False,
 ) -> None:
     """Compile every CPU kernel into OPWRIGHT_CACHE_DIR, so that no request waits for one. It resumes if stopped."""
