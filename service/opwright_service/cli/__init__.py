@@ -262,9 +262,7 @@ def warm(
     families: Annotated[
         list[str] | None, typer.Argument(metavar="[FAMILY]...", help="Only these kernels; * matches anything.")
     ] = None,
-    processes: Annotated[
-        int | None, typer.Option("--processes", "-j", min=1, help="Default: one for each core.")
-    ] = None,
+    processes: Annotated[int | None, typer.Option("--processes", "-j", min=1, help="Default: one a core.")] = None,
     as_json: JsonOption = False,
 ) -> None:
     """Compile every CPU kernel into OPWRIGHT_CACHE_DIR, so that no request waits for one. It resumes if stopped."""
