@@ -170,14 +170,15 @@ def test_fully_connected_reorders_an_image(dtype, layout, trained):
     assert check(np.random.default_rng(3), "fully_connected", dtype, params, shapes, 17, 0, 60, layout)
 
 
-@pytest.mark.parametrize("shape", [[], [19], [13, 1], [13, 19]])
-def test_gemm_broadcasts_its_addend(shape):
+@pytest.mark.parametrize("shape", [[], [19], [13, 1], [13, 19], [2, 1, 19], [2, 13, 19]])
+@pytest.mark.parametrize("beta", [-2, 1])
+def test_gemm_broadcasts_its_addend(shape, beta):
     rng = np.random.default_rng(4)
     arrays = {
         name: random_array(rng, size, "float32") for name, size in {"a": [2, 13, 9], "b": [9, 19], "c": shape}.items()
     }
-    result = run_guarded("gemm", {"params": {"alpha": 0.5, "beta": -2}}, **arrays)
-    np.testing.assert_allclose(result, 0.5 * arrays["a"] @ arrays["b"] - 2 * arrays["c"], atol=1e-5)
+    result = run_guarded("gemm", {"params": {"alpha": 0.5, "beta": beta}}, **arrays)
+    np.testing.assert_allclose(result, 0.5 * arrays["a"] @ arrays["b"] + beta * arrays["c"], atol=1e-5)
 
 
 @pytest.mark.parametrize("dtype", ["uint8-pairs", "uint8-quads", "int8-quads"], indirect=True)

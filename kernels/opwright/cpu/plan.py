@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol
 
 from opwright.core.dtypes import Array
 from opwright.core.tensor import TensorInfo
-from opwright.ops.contract import Arrays, Node
+from opwright.ops.contract import Arrays, Node, P
 
 
 @dataclass(frozen=True)
@@ -19,10 +19,21 @@ class Buffer:
 
 
 INPUT, OUTPUT = Buffer("input"), Buffer("output")
+ADDEND = Buffer("addend")
+"""The further input of a Layer."""
 SCRATCH = Buffer("<scratch>")
 """Memory that belongs to the thread that runs a step, for the length of one call."""
 NOWHERE = Buffer("<nowhere>")
 """For a pointer that the kernel will not follow."""
+
+
+@dataclass(frozen=True)
+class Layer(Node[P]):
+    """A convolution or product in a model. With an ADDEND among its inputs, it gives activation(sums * scale + addend)."""
+
+    is_inner: bool
+    """Whether its weights are constants, and its output is not asked for."""
+    scale: float = 1.0
 
 
 class Code(Protocol):
@@ -91,6 +102,8 @@ class Kernel(NamedTuple):
     supports: Callable[[Node[Any]], bool]
     plan: Callable[[Node[Any], Plan], None]
     """Adds the steps to an empty Plan. No tensor of the node is empty."""
+    takes_addend: Callable[[Node[Any]], bool] = lambda node: False
+    """Whether it can also add this Layer's ADDEND."""
 
 
 def always(node: Node[Any]) -> bool:

@@ -19,6 +19,7 @@ from opwright.core.status import Code, OpwrightError, refusal
 from opwright.cpu.plan import Plan
 from opwright.graph.builder import Operation
 from opwright.graph.form import Graph, Tensor
+from opwright.graph.joining import join_layers
 from opwright.graph.passes import PASSES, optimise
 from opwright.graph.passes.flow import Flow, Rule
 from opwright.graph.trace import Trace, at_node
@@ -26,6 +27,7 @@ from opwright.ops.contract import Arrays, Infos, Node
 from opwright.ops.registry import find_operator
 from opwright.ops.reshaping import ReshapeParams
 from opwright.runtime.copying import check_out, contiguous
+from opwright.runtime.device_program import DevicePlan
 from opwright.runtime.offload import make_program, plan_nodes
 from opwright.runtime.program import Task
 from opwright.runtime.selection import REFERENCE, VIEW, check_backend, run_reference
@@ -69,15 +71,18 @@ class Record:
     infos: Infos = field(default_factory=dict)
 
 
-def plan_operations(graph: Graph, operations: Sequence[Operation], backend: Backend, ends: Infos) -> list[Plan]:
+def plan_operations(graph: Graph, flow: Flow, shared: Shared, ends: Infos) -> dict[Operation, Plan]:
     """`ends` are the tensors that go in and come out. Under opencl, a node without a kernel runs on the CPU."""
+    operations, backend = flow.operations, shared.backend
     for operation in () if backend is Backend.OPENCL else operations:
         try:
             check_backend(operation.node, backend)
         except OpwrightError as error:
             node = graph.nodes[operation.sources[0]]
             raise at_node(error, operation.sources[0], node.name, node.operator) from None
-    return plan_nodes([it.node for it in operations], backend, sum(info.nbytes for info in ends.values()))
+    plans = plan_nodes([it.node for it in operations], backend, sum(info.nbytes for info in ends.values()))
+    joins = shared.passes and backend is not Backend.OPENCL and not any(isinstance(it, DevicePlan) for it in plans)
+    return join_layers(flow, plans) if joins else dict(zip(operations, plans))
 
 
 def _within(amount: int, setting: str, what: str) -> None:
@@ -123,7 +128,8 @@ class Leg:
         _within(sum(it.nbytes for it in self.infos.values()), "max_output_bytes", "the outputs would take {} bytes")
         _within(sum(it.node.operator.work(it.node) for it in operations), "max_work", "it would take {} operations")
         fed = {_inner(it.key): it.info for each in operations for it in each.inputs.values() if it.key in given}
-        plans = plan_operations(graph, operations, shared.backend, fed | self.infos)
+        planned = plan_operations(graph, flow, shared, fed | self.infos)
+        operations, plans = list(planned), list(planned.values())
         self._works = [Work(operation.sources, plan.kernel) for operation, plan in zip(operations, plans)]
         tasks = [
             Task(

@@ -25,7 +25,7 @@ from opwright.graph.labels import Score, class_count, top_scores
 from opwright.graph.legs import Leg, Record, Shared, Work, plan_operations
 from opwright.graph.options import ModelOptions
 from opwright.graph.passes import PASSES, optimise
-from opwright.graph.passes.flow import Rule
+from opwright.graph.passes.flow import Flow, Rule
 from opwright.graph.rounding import check_used
 from opwright.graph.selection import numbered_tensors, select
 from opwright.graph.survey import free_dimensions, required_inputs, survey
@@ -198,15 +198,17 @@ class Model:
 
     def operations(self) -> list[Operation]:
         """What runs at the shapes of `inputs`, after the passes."""
+        return self._flow().operations
+
+    def _flow(self) -> Flow:
         undecided = [node for index, node in enumerate(self.graph.nodes) if index not in self.trace.operations]
         names = [*self.graph.outputs, *(name for node in undecided for name in node.inputs)]
         targets = [self.trace.tensors[name] for name in names if name in self.trace.tensors]
-        return optimise(self.trace.builder, targets, (), self._shared.passes).operations
+        return optimise(self.trace.builder, targets, (), self._shared.passes)
 
     def _works(self) -> list[Work]:
-        operations = self.operations()
-        plans = plan_operations(self.graph, operations, self.options.backend, self.inputs | self.outputs)
-        return [Work(operation.sources, plan.kernel) for operation, plan in zip(operations, plans)]
+        planned = plan_operations(self.graph, self._flow(), self._shared, self.inputs | self.outputs)
+        return [Work(operation.sources, plan.kernel) for operation, plan in planned.items()]
 
     def describe(self) -> ModelDescription:
         return self._description

@@ -10,7 +10,7 @@ TABLE, FIRST_ROW, STOP_ROW, JOB_THREADS, COUNTERS, SCRATCH_BYTES, JOB_WORDS = ra
 
 # A row of the table: these words, then (slot, value) for each word of the argument block.
 CODE, ITEMS, THREADS, PIECES, WORD_COUNT, ROW_HEAD = range(6)
-MOST_WORDS = 80
+MOST_WORDS = 96
 ROW_WORDS = ROW_HEAD + 2 * MOST_WORDS
 
 SMALL_WORKSPACE_BYTES = 32 << 10

@@ -1,11 +1,14 @@
 """The register-tiled product behind every convolution, fully connected layer and matmul."""
 
+import itertools
 import operator
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from opwright.cpu import vector as vec
 from opwright.cpu.compiler import KernelFunction, unpacker
 from opwright.cpu.families import family
+from opwright.cpu.kernels.looping import for_range, when
 from opwright.cpu.kernels.product_args import (
     BLOCK,
     BLOCK_ROW,
@@ -26,10 +29,28 @@ from opwright.cpu.kernels.product_args import (
 from opwright.cpu.target import LANES
 from opwright.cpu.vector.dots import dot_pairs, dot_quads
 
-# The last rows of a block go two at a time, which wastes less than one more tall tile would.
+# The last rows of a block go two at a time, which wastes less than one more tall tile would. An odd one goes twice.
 _SHORT_ROWS = 2
 _UNROLL = 2
 _LINE_WORDS = 16
+
+
+class Strip(NamedTuple):
+    """Some rows of one panel, over one block of K. The pointers are those of its first row."""
+
+    rows: Any
+    columns: Any
+    words: Any
+    first: Any
+    last: Any
+    """Whether this block of K is the first, and whether it is the last."""
+    lines: Any
+    panel: Any
+    ahead: Any
+    bias: Any
+    sums: Any
+    target: Any
+    addend: Any
 
 
 @family(Word)
@@ -39,17 +60,17 @@ def product(word: Word) -> KernelFunction:
         word
     ]
 
-    def tile(a: ProductArgs, height: int, vectors: int, rows: Any, columns: Any, at: Any, depth: Any) -> None:
-        """Adds `words` of K to a tile of `height` x `vectors` registers. Rows past the last repeat it."""
-        (lines, panel, ahead, ahead_step, bias, sums, target), (words, first, last) = at, depth
-        numbers = [vec.at_most(rows - 1, row) if row else 0 for row in range(height)]
-        starts = [lines + number * a.line_words for number in numbers]
+    def tile(block: Any, s: Strip, vectors: int, number: Any, rows: list[Any]) -> None:
+        """Adds the strip's words of K to registers for these rows. `number` counts the strip's tiles."""
+        a = unpack(block)
+        starts, ahead = [s.lines + row * a.line_words for row in rows], s.ahead + number * s.words * a.fetch_step
+        counts = [*[None] * (vectors - 1), s.columns - (vectors - 1) * LANES]
 
-        def registers(row: Any) -> tuple[vec.Value, ...]:
-            return tuple(vec.load(row + vector * LANES, LANES) for vector in range(vectors))
+        def registers(start: Any, counts: Sequence[Any] = (None,) * vectors) -> tuple[vec.Value, ...]:
+            return tuple(vec.load(start + vector * LANES, LANES, count) for vector, count in enumerate(counts))
 
         def step(k: Any, totals: Any) -> Any:
-            weights = registers(panel + k * (vectors * LANES))
+            weights = registers(s.panel + k * (vectors * LANES))
             factors = (vec.splat(start[k], LANES) for start in starts)
             return tuple(
                 tuple(multiply_add(total, factor, weight) for total, weight in zip(row, weights))
@@ -58,49 +79,67 @@ def product(word: Word) -> KernelFunction:
 
         def steps(index: Any, totals: Any) -> Any:
             for k in range(_UNROLL):
-                vec.prefetch(ahead + (index * _UNROLL + k) * ahead_step, 2)
+                vec.prefetch(ahead + (index * _UNROLL + k) * a.fetch_step, 2)
                 totals = step(index * _UNROLL + k, totals)
+                # Or each row's next value is loaded together with this one, and there is no register for it.
+                vec.keep_order()
             return totals
 
-        def store_result() -> None:
-            for number, row in zip(numbers, totals):
-                for vector, total in enumerate(row):
-                    count = columns - vector * LANES if vector == vectors - 1 else None
-                    vec.store(
-                        target + number * a.target_row + vector * LANES,
-                        vec.clamp(total, a.stage.low, a.stage.high),
-                        count,
-                    )
+        def combined(combine: Any, others: Any) -> Any:
+            return tuple(tuple(map(combine, ours, theirs)) for ours, theirs in zip(totals, others))
+
+        def store_result(adds: bool) -> None:
+            for row, results in zip(rows, totals):
+                for vector, (total, count) in enumerate(zip(results, counts)):
+                    if adds:
+                        addend = vec.load(s.addend + row * a.addend_row + vector * LANES, LANES, count)
+                        total = vec.fma(total, a.alpha, addend)
+                    at = s.target + row * a.target_row + vector * LANES
+                    vec.store(at, vec.clamp(total, a.stage.low, a.stage.high), count)
+
+        def fetch_addend() -> None:
+            for row, column in itertools.product(rows, range(0, vectors * LANES, _LINE_WORDS)):
+                vec.prefetch(s.addend + row * a.addend_row + column, 2)
+
+        def store_results() -> None:
+            vec.choose(a.has_addend, lambda: store_result(True), lambda: store_result(False))
 
         def store_sums() -> None:
-            for index, row in enumerate(totals):
-                for vector, total in enumerate(row):
-                    vec.store(sums + index * a.sums_row + vector * LANES, total)
+            for row, results in zip(rows, totals):
+                for vector, total in enumerate(results):
+                    vec.store(s.sums + row * a.sums_row + vector * LANES, total)
 
         def with_earlier_blocks() -> Any:
-            earlier = (registers(sums + row * a.sums_row) for row in range(height))
-            return tuple(tuple(map(operator.add, ours, theirs)) for ours, theirs in zip(totals, earlier))
+            return combined(operator.add, [registers(s.sums + row * a.sums_row) for row in rows])
 
+        when(a.has_addend if word is Word.FLOAT else False, fetch_addend)
         # Each block of K is summed on its own, which keeps the rounding error of a long sum small.
-        totals = (tuple(vec.where(first, value, 0) for value in registers(bias)),) * height
-        totals = vec.fold(words // _UNROLL, totals, steps)
-        totals = vec.fold(words & _UNROLL - 1, totals, lambda k, sofar: step((words & -_UNROLL) + k, sofar))
-        totals = vec.choose(first, lambda: totals, with_earlier_blocks)
-        vec.choose(last & (a.finish == 0) if word is Word.FLOAT else False, store_result, store_sums)
+        totals = (tuple(vec.where(s.first, value, 0) for value in registers(s.bias)),) * len(rows)
+        totals = vec.fold(s.words // _UNROLL, totals, steps)
+        totals = vec.fold(s.words & _UNROLL - 1, totals, lambda k, sofar: step((s.words & -_UNROLL) + k, sofar))
+        # Read again, so that the clamps take no registers from the loop above.
+        a = unpack(block)
+        totals = vec.choose(s.first, lambda: totals, with_earlier_blocks)
+        vec.choose(s.last & (a.finish == 0) if word is Word.FLOAT else False, store_results, store_sums)
 
     @vec.inline
-    def any_tile(a: ProductArgs, tall: Any, rows: Any, columns: Any, at: Any, depth: Any) -> None:
+    def multiply_strip(block: int, s: Strip) -> None:
         """Every shape of tile is in this one kernel, so that a new tensor shape never compiles anything."""
+        tall = s.rows // TILE_ROWS
 
         def of_width(vectors: int) -> None:
-            def this() -> None:
-                vec.choose(
-                    tall,
-                    lambda: tile(a, TILE_ROWS, vectors, rows, columns, at, depth),
-                    lambda: tile(a, _SHORT_ROWS, vectors, rows, columns, at, depth),
-                )
+            def tall_tile(number: Any) -> None:
+                tile(block, s, vectors, number, [number * TILE_ROWS + row for row in range(TILE_ROWS)])
 
-            vec.choose(vectors == 1 or columns > (vectors - 1) * LANES, this, lambda: of_width(vectors - 1))
+            def short_tile(number: Any) -> None:
+                first = tall * TILE_ROWS + number * _SHORT_ROWS
+                tile(block, s, vectors, tall + number, [vec.at_most(first + row, s.rows - 1) for row in range(_SHORT_ROWS)])
+
+            def these() -> None:
+                for_range(0, tall, tall_tile)
+                for_range(0, (s.rows - tall * TILE_ROWS + (_SHORT_ROWS - 1)) // _SHORT_ROWS, short_tile)
+
+            vec.choose(vectors == 1 or s.columns > (vectors - 1) * LANES, these, lambda: of_width(vectors - 1))
 
         of_width(TILE_VECTORS)
 
@@ -129,23 +168,28 @@ def product(word: Word) -> KernelFunction:
                     columns = min(a.panel_columns, a.columns - column)
                     width = (columns + LANES - 1) & -LANES
                     weights = a.weights + (matrix[2] + column * a.words + first_word * width)
-                    bias = a.bias + (matrix[4] + column)
-                    # While the first tiles work, they fetch the next panel a cache line a step.
-                    fetched, row = 0, 0
+                    # While the tiles work, they fetch the weights that come next.
+                    ahead = weights + a.words * width
+                    if panel + 1 == count and last:
+                        ahead = weights + words * width
+                    elif panel + 1 == count:
+                        ahead = a.weights + (matrix[2] + (first_panel * a.words + first_word + words) * a.panel_columns)
+                    row = 0
                     while row < rows:
-                        tall = rows - row > 2 * _SHORT_ROWS
-                        height = min(rows - row, TILE_ROWS if tall else _SHORT_ROWS)
-                        ahead_step = _LINE_WORDS if fetched < words * width else 0
-                        ahead = weights + (a.words * width + fetched)
+                        height = min(rows - row, a.strip_rows)
                         sums_at = row * a.sums_row + panel * a.panel_columns if a.block_words < a.words else 0
                         target = a.target + (matrix[3] + (first_row + row) * a.target_row + column)
-                        at = (lines + row * a.line_words, weights, ahead, ahead_step, bias, a.sums + sums_at, target)
-                        any_tile(a, tall, height, columns, at, (words, first_word == 0, last))
+                        addend = a.addend + (matrix[5] + (first_row + row) * a.addend_row + column)
+                        line, bias, sums = lines + row * a.line_words, a.bias + (matrix[4] + column), a.sums + sums_at
+                        first = first_word == 0
+                        multiply_strip(
+                            block, Strip(height, columns, words, first, last, line, weights, ahead, bias, sums, target, addend)
+                        )
                         if last and a.finish:
                             job[FIRST_ROW], job[ROW_COUNT], job[BLOCK_ROW] = first_row + row, height, row
                             job[FIRST_COLUMN], job[COLUMN_COUNT], job[SUMS_AT] = column, columns, sums_at
                             vec.call_at(a.finish, block, vec.address_in(job), 0)
-                        fetched += words * ahead_step
+                        ahead += a.strip_rows // TILE_ROWS * words * a.fetch_step
                         row += height
             item += count
             first_panel += count

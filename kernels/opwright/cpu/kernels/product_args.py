@@ -1,4 +1,4 @@
-"""What the three kernels of a product share: the gather of rows, the register tiles, and the finish of a tile."""
+"""What the three kernels of a product share: the gather of rows, the register tiles, and the finish of a strip."""
 
 from enum import Enum
 from typing import NamedTuple
@@ -61,7 +61,8 @@ class ProductArgs(NamedTuple):
     weights: Address
     """[matrix][panel][K in words][the panel's columns]."""
     matrices: Address
-    """For each: its offset in the source, in a line of the source, in the weights, in the target, and in channels."""
+    """For each: its offset in the source, in a line of the source, in the weights, in the target, in channels, and
+    in the addend."""
     rows: int
     columns: int
     words: int
@@ -71,10 +72,14 @@ class ProductArgs(NamedTuple):
     block_words: int
     """K is taken in blocks, so that a panel's block stays in the second-level cache."""
     panels_at_once: int
+    strip_rows: int
+    """So many rows of a panel are finished together, while their sums are in the first-level cache."""
+    fetch_step: int
+    """How many words of the next panel are fetched in each step of a tile, so that a block's tiles fetch it all."""
     gather: Code | int
     """The kernel that brings a block of rows into `lines`; 0 if the source is read as it lies."""
     finish: Code | int
-    """The kernel that takes a tile from `sums` to the target; 0 for float32 that is only clamped."""
+    """The kernel that takes a strip from `sums` to the target; 0 if the tiles can store float32 themselves."""
     lines: Address
     line_words: int
     sums: Address
@@ -91,12 +96,14 @@ class ProductArgs(NamedTuple):
     has_weight_zeros: bool
     alpha: float
     beta: float
+    """The result is alpha * sums + beta * addend."""
+    has_addend: bool
     addend: Address
     addend_row: int
     addend_column: int
 
 
-MATRIX_WORDS, SEGMENT_WORDS = 5, 4
+MATRIX_WORDS, SEGMENT_WORDS = 6, 4
 # The words of a job for `gather`, and of one for `finish`.
 MATRIX, FIRST_ROW, ROW_COUNT, BLOCK = range(4)
 FIRST_COLUMN, COLUMN_COUNT, SUMS_AT, BLOCK_ROW, JOB_WORDS = range(3, 8)

@@ -1,4 +1,4 @@
-"""The two ends of a product, which the tiles call by address: gathering a block of rows, and finishing a tile."""
+"""The two ends of a product, which the tiles call by address: gathering a block of rows, and finishing a strip."""
 
 from typing import Any
 
@@ -6,6 +6,7 @@ from opwright.core.dtypes import EIGHT_BIT, DType
 from opwright.cpu import vector as vec
 from opwright.cpu.compiler import KernelFunction, unpacker
 from opwright.cpu.families import family
+from opwright.cpu.kernels.looping import for_range
 from opwright.cpu.kernels.output_stage import STAGES, SUMMED, Stage, stage_functions
 from opwright.cpu.kernels.product_args import (
     BLOCK,
@@ -64,6 +65,25 @@ def gather_rows(word: Word, dtype: DType) -> KernelFunction:
         vec.choose(length + lanes <= room, lambda: vectors(False), lambda: vectors(True), rare=True)
 
     @vec.inline
+    def copy_whole_runs(a: ProductArgs, line: Any, source: Any, length: Any, pixels: Any, zero: Any) -> None:
+        """For neighbouring pixels that meet no padding, and may read on for a vector."""
+
+        def each(pixels: Any, vectors: Any) -> None:
+            def run(pixel: Any) -> None:
+                def one(index: Any) -> None:
+                    x = vec.load(source + pixel * a.image.line_stride + index * lanes, lanes)
+                    vec.store(line + pixel * pitch + index * lanes, converted(x, zero))
+
+                one(0) if vectors is None else for_range(0, vectors, one)
+
+            for_range(0, pixels, run)
+
+        pitch = a.line_words * word.elements
+        adjoining = (length == pitch) & (length == a.image.line_stride)
+        count, length = vec.where(adjoining, 1, pixels), vec.where(adjoining, length * pixels, length)
+        vec.choose(length <= lanes, lambda: each(count, None), lambda: each(count, (length + lanes - 1) // lanes))
+
+    @vec.inline
     def pad(line: Any, length: Any, zero: Any) -> None:
         value = vec.splat(_as_quad_input(zero), lanes) if word is Word.QUADS else vec.constant(word.element, 0, lanes)
         vec.fold((length + lanes - 1) // lanes, None, lambda index, _: vec.store(line + index * lanes, value))
@@ -98,10 +118,15 @@ def gather_rows(word: Word, dtype: DType) -> KernelFunction:
                 start, length = x * image.line_stride + a.segments[at + 2] + line_start, a.segments[at + 3]
                 inside = image.line if 0 <= deep < image.depth and 0 <= high < image.height else 0
                 base = source_at + ((item * image.depth + deep) * image.height + high) * image.line
-                for pixel in range(row, row + pixels):
-                    line = line_at(a, pixel) + filled
-                    if 0 <= start <= inside - length:
-                        copy(line, a.source + (base + start), length, image.size - base - start, zero)
+                last_start = min(inside, image.size - base - lanes) - length
+                pixel = 0
+                while pixel < pixels:
+                    line, count = line_at(a, row + pixel) + filled, 1
+                    if 0 <= start <= last_start:
+                        count = pixels - pixel
+                        while start + (count - 1) * image.line_stride > last_start:
+                            count -= 1
+                        copy_whole_runs(a, line, a.source + (base + start), length, count, zero)
                     else:
                         left = min(max(-start, 0), length)
                         right = min(max(inside - start, left), length)
@@ -109,7 +134,7 @@ def gather_rows(word: Word, dtype: DType) -> KernelFunction:
                         offset = base + start + left
                         copy(line + left, a.source + offset, right - left, image.size - offset, zero)
                         pad(line + right, length - right, zero)
-                    start += image.line_stride
+                    pixel, start = pixel + count, start + count * image.line_stride
                 filled += length
             row, x, y = row + pixels, 0, y + 1
             if y == image.output_height:
@@ -128,7 +153,7 @@ def _finishes(word: Word, source: DType, stage: Stage) -> bool:
 
 
 @family(Word, (DType.FLOAT32, DType.INT32, *EIGHT_BIT), STAGES, where=_finishes)
-def finish_tile(word: Word, source: DType, stage: Stage) -> KernelFunction:
+def finish_strip(word: Word, source: DType, stage: Stage) -> KernelFunction:
     """`source` matters only to QUADS, which reads the input's zero point."""
     unpack = unpacker(ProductArgs, **pointer_types(word, source, stage.dtype))
     load_terms, apply = stage_functions(stage, LANES)
@@ -137,7 +162,7 @@ def finish_tile(word: Word, source: DType, stage: Stage) -> KernelFunction:
     def finish_columns(a: ProductArgs, job: Any, column: Any, channel: Any, target: Any) -> None:
         terms, count = load_terms(a.stage, channel), job[COLUMN_COUNT] - column
         sums, row_sums, first_row = a.sums + job[SUMS_AT] + column, a.row_sums + job[BLOCK_ROW], job[FIRST_ROW]
-        addend = a.addend + (job[FIRST_COLUMN] + column) * a.addend_column
+        addend = a.addend + a.matrices[job[MATRIX] * MATRIX_WORDS + 5] + (job[FIRST_COLUMN] + column) * a.addend_column
         if word is Word.QUADS:
             correction = vec.load(a.column_sums + channel, LANES) * _as_quad_input(a.input_zero[0])
             weight_zeros = vec.load(a.weight_zeros + channel, LANES)
@@ -152,7 +177,7 @@ def finish_tile(word: Word, source: DType, stage: Stage) -> KernelFunction:
         def finish_row(row: Any, _: None) -> None:
             total = vec.load(sums + row * a.sums_row, LANES)
             if word is Word.FLOAT:
-                total = vec.choose(a.beta == 0, lambda: total * a.alpha, lambda: with_addend(total * a.alpha, row))
+                total = vec.choose(a.has_addend, lambda: with_addend(total * a.alpha, row), lambda: total * a.alpha)
             elif word is Word.QUADS:
                 total = vec.choose(a.has_weight_zeros, lambda: total - weight_zeros * row_sums[row], lambda: total)
                 total -= correction

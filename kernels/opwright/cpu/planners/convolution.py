@@ -15,10 +15,10 @@ from opwright.core.tensor import TensorInfo
 from opwright.cpu.kernels.depthwise import MOST_EXACT_TAPS, DepthwiseArgs, depthwise_3x3, depthwise_any
 from opwright.cpu.kernels.product_args import TILE_COLUMNS, Image
 from opwright.cpu.plan import INPUT, OUTPUT, Buffer, HostStep, Kernel, Packing, Plan, Step
-from opwright.cpu.planners import tiling
+from opwright.cpu.planners import tiling, winograd
 from opwright.cpu.planners.output_stage import per_channel, plan_stage, with_table_pass
 from opwright.cpu.planners.packing import pack_bias, weight_zero_points
-from opwright.cpu.planners.problem import Problem, Weights, plain_rows
+from opwright.cpu.planners.problem import Problem, Weights, adds_same_shape, plain_rows
 from opwright.cpu.planners.rearranging import nhwc_view
 from opwright.cpu.planners.strided import View, add_copy
 from opwright.cpu.target import LANES
@@ -115,7 +115,11 @@ def _plan_tiles(node: Node[Any], plan: Plan) -> None:
     taps = [range(-slide.before, slide.span - slide.before, slide.dilation) for slide in slides]
     source = _source(node, plan)
     with _target(node, plan) as target:
-        tiling.add_product(node, plan, _problem(node, "", (source, target), slides, taps, weights))
+        tiling.add_product(node, plan, _problem(node, "", (source, target), slides, taps, weights).in_layer(node))
+
+
+def _takes_addend(node: Node[Any]) -> bool:
+    return adds_same_shape(node) and _is_channels_last(node.output)
 
 
 def _supports_transposed(node: Node[TransposedParams]) -> bool:
@@ -210,7 +214,8 @@ _PLANAR = ("conv2d", "depthwise_conv2d")
 KERNELS = [
     Kernel("depthwise_3x3", _PLANAR, _is_depthwise_3x3, with_table_pass(_plan_depthwise)),
     Kernel("depthwise_any", _PLANAR, _is_depthwise, with_table_pass(_plan_depthwise)),
-    Kernel("convolution_tiles", (*_PLANAR, "conv3d"), _supports, with_table_pass(_plan_tiles)),
+    Kernel("convolution_winograd", ("conv2d",), winograd.suits, winograd.plan_winograd, _takes_addend),
+    Kernel("convolution_tiles", (*_PLANAR, "conv3d"), _supports, with_table_pass(_plan_tiles), _takes_addend),
     Kernel(
         "transposed_tiles",
         ("conv_transpose2d", "conv_transpose3d"),

@@ -1,13 +1,14 @@
 """A convolution or matrix product, as the tiled kernels see it."""
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 from opwright.core.dtypes import Array
 from opwright.cpu.kernels.product_args import Image
-from opwright.cpu.plan import Buffer
+from opwright.cpu.plan import ADDEND, Buffer, Layer
 from opwright.cpu.planners.strided import View
+from opwright.ops.contract import Node
 
 
 class Weights(NamedTuple):
@@ -21,6 +22,17 @@ class Weights(NamedTuple):
     """Whatever decides that function."""
     view: View | None = None
     """The same as strides, [matrix, *K, columns], if it can be said so. float32 is then packed by a kernel."""
+
+
+class Addend(NamedTuple):
+    """A tensor that is added to the sums, `beta` times. Its steps are in elements."""
+
+    buffer: Buffer
+    matrices: Array | int
+    """Where it starts for each matrix."""
+    row: int
+    column: int = 1
+    beta: float = 1.0
 
 
 @dataclass
@@ -41,6 +53,14 @@ class Problem:
     """For each: its offset in the source, in a line, its weights, and its offset in the target and in channels."""
     channels: int
     weights: Weights
+    alpha: float = 1.0
+    addend: Addend | None = None
+
+    def in_layer(self, node: Node[Any]) -> "Problem":
+        """With the scale and the addend of a Layer that has one of its output's shape."""
+        if isinstance(node, Layer) and ADDEND.name in node.inputs:
+            return replace(self, alpha=node.scale, addend=Addend(ADDEND, self.matrices[:, 3], self.target_row))
+        return self
 
     @property
     def depth(self) -> int:
@@ -50,6 +70,10 @@ class Problem:
 def plain_rows(size: int, rows: int, depth: int) -> Image:
     """A source that is simply rows of `depth` values."""
     return Image(size, 1, 1, rows * depth, 1, 1, rows, 0, 0, depth)
+
+
+def adds_same_shape(node: Node[Any]) -> bool:
+    return node.inputs[ADDEND.name].shape == node.output.shape
 
 
 def ceil_div(number: int, step: int) -> int:

@@ -1,17 +1,17 @@
 """Plans fully connected layers, matmul and gemm."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from opwright.core.dtypes import Array
-from opwright.core.tensor import dense_strides
 from opwright.cpu.kernels.product_args import MATRIX_WORDS
-from opwright.cpu.plan import INPUT, OUTPUT, Buffer, Kernel, Plan
+from opwright.cpu.plan import ADDEND, INPUT, OUTPUT, Buffer, Kernel, Layer, Plan
 from opwright.cpu.planners import tiling
 from opwright.cpu.planners.output_stage import with_table_pass
-from opwright.cpu.planners.problem import Problem, Weights, plain_rows
+from opwright.cpu.planners.problem import Addend, Problem, Weights, adds_same_shape, plain_rows
 from opwright.cpu.planners.strided import View, add_permute
 from opwright.cpu.target import LANES
 from opwright.ops.contract import Node
@@ -33,18 +33,18 @@ def _plan_fully_connected(node: Node[FullyConnectedParams], plan: Plan) -> None:
         view = view.unflatten(0, [*map(node.input.extent, trained)]).transpose([*map(trained.index, layout[1:]), 3])
     view = view.unflatten(0, (1, view.shape[0]))
     weights = Weights("weights", 1, lambda w: weight_matrix(node, w)[None], (params.transpose_weights, image), view)
-    source, matrices = plain_rows(node.input.size, rows, depth), np.zeros((1, MATRIX_WORDS), np.int64)
+    source, matrices = plain_rows(node.input.size, rows, depth), np.zeros((1, 5), np.int64)
     problem = Problem(
         "", "input", INPUT, OUTPUT, source, [(0, 0, 0, depth)], rows, columns, columns, matrices, columns, weights
     )
-    tiling.add_product(node, plan, problem)
+    tiling.add_product(node, plan, problem.in_layer(node))
 
 
 def _batch_indices(own: tuple[int, ...], batch: tuple[int, ...]) -> Array:
     return np.broadcast_to(np.arange(math.prod(own)).reshape(own), batch).reshape(-1)
 
 
-def _plan_matmul(node: Node[Any], plan: Plan, **extras: Any) -> None:
+def _plan_product(node: Node[Any], plan: Plan, alpha: float, addend_port: str | None, beta: float) -> None:
     a, b, shape = node.inputs["a"], node.inputs["b"], product_of(node)
     rows, depth, columns, count = shape.rows, shape.depth, shape.columns, math.prod(shape.b_batch)
     source = Buffer("a")
@@ -56,7 +56,9 @@ def _plan_matmul(node: Node[Any], plan: Plan, **extras: Any) -> None:
     view = View.of(Buffer("b"), b, stored).transpose(order)
     weights = Weights("b", count, lambda w: w.reshape(stored).transpose(order), (order, stored), view)
 
-    if count == 1 and "addend" not in extras:
+    added = (1,) * (node.output.rank + 2) + (node.inputs[addend_port].shape if addend_port else ())
+    added_batch, (added_rows, added_columns) = added[len(added) - 2 - len(shape.batch) : -2], added[-2:]
+    if count == 1 and math.prod(added[:-1]) in (1, a.size // depth if added_rows > 1 else 1):
         rows, left, right = a.size // depth, np.zeros(1, np.int64), np.zeros(1, np.int64)
     else:
         left, right = _batch_indices(shape.a_batch, shape.batch), _batch_indices(shape.b_batch, shape.batch)
@@ -66,7 +68,23 @@ def _plan_matmul(node: Node[Any], plan: Plan, **extras: Any) -> None:
     )
     image, runs = plain_rows(a.size, rows, depth), [(0, 0, 0, depth)]
     problem = Problem("", "a", source, OUTPUT, image, runs, rows, columns, columns, matrices, count * columns, weights)
-    tiling.add_product(node, plan, problem, **extras)
+    if addend_port:
+        starts = _batch_indices(added_batch, shape.batch)[: len(left)] * added_rows * added_columns
+        steps = added_columns * (added_rows > 1), int(added_columns > 1)
+        problem.addend = Addend(Buffer(addend_port), starts, *steps, beta)
+    tiling.add_product(node, plan, replace(problem, alpha=alpha))
+
+
+def _plan_matmul(node: Node[Any], plan: Plan) -> None:
+    if isinstance(node, Layer):
+        _plan_product(node, plan, node.scale, ADDEND.name if ADDEND.name in node.inputs else None, 1.0)
+    else:
+        _plan_product(node, plan, 1.0, None, 0.0)
+
+
+def _plan_gemm(node: Node[GemmParams], plan: Plan) -> None:
+    params = node.params
+    _plan_product(node, plan, params.alpha, "c" if "c" in node.inputs and params.beta else None, params.beta)
 
 
 def _supports_matmul(node: Node[Any]) -> bool:
@@ -78,22 +96,18 @@ def _supports_matmul(node: Node[Any]) -> bool:
     return tiling.can_multiply(node) and extra <= max(job, _NEGLIGIBLE_BYTES)
 
 
+def _has_no_vector(node: Node[Any]) -> bool:
+    return min(node.inputs["a"].rank, node.inputs["b"].rank) > 1
+
+
 def _supports_gemm(node: Node[GemmParams]) -> bool:
-    c, ranks = node.inputs.get("c"), (node.inputs["a"].rank, node.inputs["b"].rank)
-    return _supports_matmul(node) and (c is None or (min(ranks) > 1 and math.prod(c.shape[:-2]) == 1))
-
-
-def _plan_gemm(node: Node[GemmParams], plan: Plan) -> None:
-    extras: dict[str, Any] = {} if node.params.alpha == 1 else {"alpha": node.params.alpha}
-    if (c := node.inputs.get("c")) and node.params.beta:
-        shape = (1, 1, *c.shape)[-2:]
-        row, column = (stride * (size > 1) for size, stride in zip(shape, dense_strides(shape)))
-        extras |= {"beta": node.params.beta, "addend": Buffer("c"), "addend_row": row, "addend_column": column}
-    _plan_matmul(node, plan, **extras)
+    return _supports_matmul(node) and ("c" not in node.inputs or _has_no_vector(node))
 
 
 KERNELS = [
-    Kernel("product_tiles", ("fully_connected",), tiling.can_multiply, with_table_pass(_plan_fully_connected)),
-    Kernel("product_tiles", ("matmul",), _supports_matmul, with_table_pass(_plan_matmul)),
+    Kernel(
+        "product_tiles", ("fully_connected",), tiling.can_multiply, with_table_pass(_plan_fully_connected), adds_same_shape
+    ),
+    Kernel("product_tiles", ("matmul",), _supports_matmul, with_table_pass(_plan_matmul), _has_no_vector),
     Kernel("product_tiles", ("gemm",), _supports_gemm, _plan_gemm),
 ]

@@ -13,11 +13,11 @@ from opwright.cpu import target
 from opwright.cpu.kernels.output_stage import Stage
 from opwright.cpu.kernels.product import product
 from opwright.cpu.kernels.product_args import TILE_COLUMNS, TILE_ROWS, TILE_VECTORS, ProductArgs, Word
-from opwright.cpu.kernels.product_edges import finish_tile, gather_rows
+from opwright.cpu.kernels.product_edges import finish_strip, gather_rows
 from opwright.cpu.plan import NOWHERE, SCRATCH, Buffer, Plan, Step
 from opwright.cpu.planners.output_stage import plan_stage
 from opwright.cpu.planners.packing import has_weight_zeros, pack_bias, pack_weights
-from opwright.cpu.planners.problem import Problem, ceil_div
+from opwright.cpu.planners.problem import Addend, Problem, ceil_div
 from opwright.cpu.target import LANES
 from opwright.ops.contract import Node
 from opwright.ops.requantization import operands_of
@@ -29,29 +29,35 @@ _PANEL_BYTES = 128 << 10
 _ROWS_BYTES = 160 << 10
 _MOST_BLOCK_ROWS = 16 * TILE_ROWS
 _PANELS_AT_ONCE = 8
+_STRIP_BYTES = 6 << 10
+_LINE_WORDS = 16
 
 
 def can_multiply(node: Node[Any]) -> bool:
     return operands_of(node)[0].dtype in (DType.FLOAT32, DType.FLOAT16, DType.BFLOAT16, *EIGHT_BIT)
 
 
-def _even_blocks(size: int, most: int, unit: int, multiple: int = 1) -> int:
+def even_blocks(size: int, most: int, unit: int, multiple: int = 1) -> int:
     """The size of blocks that are as equal as they can be, and as many as a multiple of `multiple`."""
     count = ceil_div(size, max(most // unit, 1) * unit)
     count = ceil_div(count, multiple) * multiple if count > 1 else 1
     return ceil_div(ceil_div(size, count), unit) * unit
 
 
-def add_product(node: Node[Any], plan: Plan, problem: Problem, **extras: Any) -> None:
-    """`extras` are further fields of ProductArgs."""
+def add_product(node: Node[Any], plan: Plan, problem: Problem) -> None:
+    plan.steps.append(product_step(node, plan, problem))
+
+
+def product_step(node: Node[Any], plan: Plan, problem: Problem, scratch_at: int = 0) -> Step:
+    """It leaves the first `scratch_at` bytes of the scratch alone."""
     source = node.inputs[problem.source_port]
     word = Word.FLOAT if source.dtype.is_float else INTEGER_WORD
     words, vectors = ceil_div(problem.depth, word.elements), ceil_div(problem.columns, LANES)
-    panel_columns = _even_blocks(vectors, TILE_VECTORS, 1) * LANES
+    panel_columns = even_blocks(vectors, TILE_VECTORS, 1) * LANES
     panels = ceil_div(problem.columns, panel_columns)
-    block_words = min(_even_blocks(words, _PANEL_BYTES // (4 * TILE_COLUMNS) * 3 // 2, 16), words)
+    block_words = min(even_blocks(words, _PANEL_BYTES // (4 * TILE_COLUMNS) * 3 // 2, 16), words)
     most_rows = min(_ROWS_BYTES // (4 * block_words), _MOST_BLOCK_ROWS)
-    block_rows = _even_blocks(problem.rows, most_rows, TILE_ROWS, settings().threads)
+    block_rows = even_blocks(problem.rows, most_rows, TILE_ROWS, settings().threads)
 
     image = problem.image
     as_it_lies = (
@@ -60,16 +66,26 @@ def add_product(node: Node[Any], plan: Plan, problem: Problem, **extras: Any) ->
         and (image.height, image.depth, image.output_width) == (1, 1, problem.rows)
         and image.line == problem.rows * image.line_stride
     )
-    # An odd number of cache lines apart, so that a tile's rows do not compete for one set of the cache.
-    line_words = image.line_stride if as_it_lies else (ceil_div(block_words + LANES, 16) | 1) * 16
     whole_depth = block_words == words
-    panels_at_once = panels if whole_depth else min(panels, _PANELS_AT_ONCE)
-    sums_row = panel_columns * (1 if whole_depth else panels_at_once)
-    sums_at = 0 if as_it_lies else aligned_size(4 * block_rows * line_words)
-    row_sums_at = sums_at + 4 * sums_row * (TILE_ROWS if whole_depth else block_rows + TILE_ROWS)
+    if as_it_lies:
+        line_words = image.line_stride
+    elif whole_depth and len(problem.runs) == 1:
+        line_words = words
+    else:
+        # An odd number of cache lines apart, so that a tile's rows do not compete for one set of the cache.
+        line_words = (ceil_div(block_words + LANES, _LINE_WORDS) | 1) * _LINE_WORDS
 
     stage, stage_arguments = plan_stage(node, plan, problem.channels)
-    direct = stage == Stage(DType.FLOAT32) and not extras
+    addend = problem.addend or Addend(NOWHERE, 0, 0)
+    tiles_can_add = addend.beta == addend.column == 1 if problem.addend else problem.alpha == 1
+    direct = stage == Stage(DType.FLOAT32) and tiles_can_add
+    strip_rows = block_rows if direct else even_blocks(block_rows, _STRIP_BYTES // (4 * panel_columns), TILE_ROWS)
+
+    panels_at_once = panels if whole_depth else min(panels, _PANELS_AT_ONCE)
+    sums_row = panel_columns * (1 if whole_depth else panels_at_once)
+    sums_at = scratch_at + (0 if as_it_lies else aligned_size(4 * (block_rows * line_words + LANES)))
+    row_sums_at = sums_at + 4 * sums_row * (0 if whole_depth and direct else strip_rows if whole_depth else block_rows)
+    matrices = problem.matrices * np.array([1, 1, words * vectors * LANES, 1, 1])
     weights, column_sums, weight_zeros = pack_weights(node, plan, problem, word, panel_columns)
     zero_port = f"{problem.source_port}_zero_point"
     stated_zero = plan.table(np.array([source.zero_point]).astype(source.dtype.numpy))
@@ -77,7 +93,7 @@ def add_product(node: Node[Any], plan: Plan, problem: Problem, **extras: Any) ->
         source=problem.source,
         target=problem.target,
         weights=weights,
-        matrices=plan.table(problem.matrices * np.array([1, 1, words * vectors * LANES, 1, 1])),
+        matrices=plan.table(np.column_stack([matrices, np.broadcast_to(addend.matrices, len(matrices))])),
         rows=problem.rows,
         columns=problem.columns,
         words=words,
@@ -86,9 +102,11 @@ def add_product(node: Node[Any], plan: Plan, problem: Problem, **extras: Any) ->
         panel_columns=panel_columns,
         block_words=block_words,
         panels_at_once=panels_at_once,
+        strip_rows=strip_rows,
+        fetch_step=min(ceil_div(panel_columns * TILE_ROWS, block_rows), _LINE_WORDS),
         gather=0 if as_it_lies else gather_rows(word, source.dtype),
-        finish=0 if direct else finish_tile(word, source.dtype if word is Word.QUADS else word.sum, stage),
-        lines=SCRATCH,
+        finish=0 if direct else finish_strip(word, source.dtype if word is Word.QUADS else word.sum, stage),
+        lines=replace(SCRATCH, offset=scratch_at),
         line_words=line_words,
         sums=replace(SCRATCH, offset=sums_at),
         sums_row=sums_row,
@@ -101,15 +119,16 @@ def add_product(node: Node[Any], plan: Plan, problem: Problem, **extras: Any) ->
         column_sums=column_sums,
         weight_zeros=weight_zeros,
         has_weight_zeros=word is Word.QUADS and has_weight_zeros(node, problem.weights.port),
-        alpha=1.0,
-        beta=0.0,
-        addend=NOWHERE,
-        addend_row=0,
-        addend_column=0,
-    )._replace(**extras)
+        alpha=problem.alpha,
+        beta=addend.beta,
+        has_addend=problem.addend is not None,
+        addend=addend.buffer,
+        addend_row=addend.row,
+        addend_column=addend.column,
+    )
     items = len(problem.matrices) * ceil_div(problem.rows, block_rows) * panels
     cost = len(problem.matrices) * max(problem.rows, 4) * (words + 8) * vectors // 2
-    plan.steps.append(Step(product(word), arguments, items, cost, row_sums_at + 4 * block_rows))
+    return Step(product(word), arguments, items, cost, row_sums_at + 4 * block_rows)
 
 
 def _segments(runs: Sequence[tuple[int, int, int, int]], block: int) -> Array:

@@ -24,21 +24,18 @@ from opwright.cpu.vector.arithmetic import (
     trunc,
     where,
 )
-from opwright.cpu.vector.bridge import inline, inline_across_rows
+from opwright.cpu.vector.bridge import inline
 from opwright.cpu.vector.control import choose, fold
 from opwright.cpu.vector.lanes import (
-    any_lane,
     join,
     pick,
     reduce_lanes,
-    repeat_rows,
-    row_at,
-    row_numbers,
     split,
     transpose_squares,
 )
 from opwright.cpu.vector.memory import (
     first_lanes,
+    keep_order,
     load,
     load_float32,
     load_strided,
@@ -48,15 +45,13 @@ from opwright.cpu.vector.memory import (
     store,
 )
 from opwright.cpu.vector.system import address_in, call_at, stack_words
-from opwright.cpu.vector.values import Pointer, Rows, Value, constant
+from opwright.cpu.vector.values import Pointer, Value, constant
 
 __all__ = [
     "Pointer",
-    "Rows",
     "Value",
     "absolute",
     "address_in",
-    "any_lane",
     "at_least",
     "at_most",
     "bitcast",
@@ -72,8 +67,8 @@ __all__ = [
     "fold",
     "full_like",
     "inline",
-    "inline_across_rows",
     "join",
+    "keep_order",
     "lane_numbers",
     "load",
     "load_float32",
@@ -85,11 +80,8 @@ __all__ = [
     "quotient",
     "reduce_lanes",
     "reinterpret",
-    "repeat_rows",
     "rint",
     "round_to_int32",
-    "row_at",
-    "row_numbers",
     "splat",
     "split",
     "sqrt",

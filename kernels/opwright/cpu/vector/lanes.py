@@ -1,13 +1,8 @@
-"""Operations across the lanes of a vector, and across the rows of a tile."""
+"""Operations across the lanes of a vector."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
-from llvmlite import ir
-
-from opwright.core.dtypes import DType
-from opwright.cpu.vector.bridge import inline, inline_across_rows
-from opwright.cpu.vector.values import I32, Pointer, Rows, Value, as_value, builder, shuffled
+from opwright.cpu.vector.values import I32, Value, builder, shuffled
 
 
 def pick(x: Value, indices: Sequence[int]) -> Value:
@@ -36,12 +31,6 @@ def reduce_lanes(x: Value, combine: Callable[[Value, Value], Value]) -> Value:
     return Value(x.dtype, None, builder().extract_element(x.ir, I32(0)))
 
 
-@inline
-def any_lane(mask: Value) -> Value:
-    bits = builder().bitcast(mask.ir, ir.IntType(mask.lanes))
-    return Value(DType.BOOL, None, builder().icmp_unsigned("!=", bits, bits.type(0)))
-
-
 def transpose_squares(rows: Sequence[Value]) -> list[Value]:
     """Transposes each square of len(rows) lanes on its own. Squares of 16 bytes need only the cheapest shuffles."""
     side, lanes = len(rows), rows[0].lanes
@@ -54,19 +43,3 @@ def transpose_squares(rows: Sequence[Value]) -> list[Value]:
     for _ in range(side.bit_length() - 1):
         rows = [zipped(rows[row // 2], rows[row // 2 + side // 2], row % 2) for row in range(side)]
     return list(rows)
-
-
-@inline_across_rows
-def row_numbers(count: int) -> Rows:
-    """0, 1, ... as rows: adding them, scaled, to a pointer gives a tile's pointers."""
-    return Rows(as_value(row) for row in range(count))
-
-
-@inline_across_rows
-def repeat_rows(value: Value | Pointer, count: int) -> Rows:
-    return Rows([value] * count)
-
-
-@inline_across_rows
-def row_at(rows: Rows, index: int) -> Any:
-    return rows[index]

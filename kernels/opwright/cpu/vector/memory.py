@@ -46,11 +46,16 @@ def stack_buffer(dtype: DType, count: int) -> Pointer:
     return Pointer(dtype, slot)
 
 
+def keep_order() -> None:
+    """No instruction, but LLVM moves no load or store across it."""
+    builder().asm(ir.FunctionType(ir.VoidType(), []), "", "~{memory}", [], True)
+
+
 def _copy_elements(to: Pointer, source: Pointer, count: Any) -> None:
     def copy(index: Value, _: None) -> None:
         to[index] = source[index]
         # Keeps LLVM from turning the loop into a call to memcpy, which would spill every vector register.
-        builder().asm(ir.FunctionType(ir.VoidType(), []), "", "~{memory}", [], True)
+        keep_order()
 
     fold(count, None, copy)
 

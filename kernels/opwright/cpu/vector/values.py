@@ -138,10 +138,6 @@ class Pointer:
         return builder().bitcast(self.ir, element_type(self.dtype, lanes).as_pointer())
 
 
-class Rows(tuple[Any, ...]):
-    """Several values of one type that go through the same operations: the rows of a register tile."""
-
-
 def constant(dtype: DType, number: Any, lanes: int | None = None) -> Value:
     """`number` in every lane, or one number for each lane."""
     element = element_type(dtype)
