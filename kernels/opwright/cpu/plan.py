@@ -29,7 +29,7 @@ NOWHERE = Buffer("<nowhere>")
 
 @dataclass(frozen=True)
 class Layer(Node[P]):
-    """A convolution or product in a model. With an ADDEND among its inputs, it gives activation(sums * scale + addend)."""
+    """A convolution or product in a model. With an ADDEND as input, it gives activation(sums * scale + addend)."""
 
     is_inner: bool
     """Whether its weights are constants, and its output is not asked for."""

@@ -63,7 +63,8 @@ def product(word: Word) -> KernelFunction:
     def tile(block: Any, s: Strip, vectors: int, number: Any, rows: list[Any]) -> None:
         """Adds the strip's words of K to registers for these rows. `number` counts the strip's tiles."""
         a = unpack(block)
-        starts, ahead = [s.lines + row * a.line_words for row in rows], s.ahead + number * s.words * a.fetch_step
+        starts = [vec.in_register(s.lines + row * a.line_words) for row in rows]
+        ahead = s.ahead + number * s.words * a.fetch_step
         counts = [*[None] * (vectors - 1), s.columns - (vectors - 1) * LANES]
 
         def registers(start: Any, counts: Sequence[Any] = (None,) * vectors) -> tuple[vec.Value, ...]:
@@ -81,8 +82,6 @@ def product(word: Word) -> KernelFunction:
             for k in range(_UNROLL):
                 vec.prefetch(ahead + (index * _UNROLL + k) * a.fetch_step, 2)
                 totals = step(index * _UNROLL + k, totals)
-                # Or each row's next value is loaded together with this one, and there is no register for it.
-                vec.keep_order()
             return totals
 
         def combined(combine: Any, others: Any) -> Any:
@@ -133,7 +132,13 @@ def product(word: Word) -> KernelFunction:
 
             def short_tile(number: Any) -> None:
                 first = tall * TILE_ROWS + number * _SHORT_ROWS
-                tile(block, s, vectors, tall + number, [vec.at_most(first + row, s.rows - 1) for row in range(_SHORT_ROWS)])
+                tile(
+                    block,
+                    s,
+                    vectors,
+                    tall + number,
+                    [vec.at_most(first + row, s.rows - 1) for row in range(_SHORT_ROWS)],
+                )
 
             def these() -> None:
                 for_range(0, tall, tall_tile)
@@ -183,7 +188,10 @@ def product(word: Word) -> KernelFunction:
                         line, bias, sums = lines + row * a.line_words, a.bias + (matrix[4] + column), a.sums + sums_at
                         first = first_word == 0
                         multiply_strip(
-                            block, Strip(height, columns, words, first, last, line, weights, ahead, bias, sums, target, addend)
+                            block,
+                            Strip(
+                                height, columns, words, first, last, line, weights, ahead, bias, sums, target, addend
+                            ),
                         )
                         if last and a.finish:
                             job[FIRST_ROW], job[ROW_COUNT], job[BLOCK_ROW] = first_row + row, height, row

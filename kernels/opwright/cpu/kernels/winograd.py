@@ -83,7 +83,9 @@ def _for_patches(a: WinogradArgs, first: Any, count: Any, step: Callable[[Any, A
 def _transform_input(a: WinogradArgs, index: Any, item: Any, y: Any, x: Any) -> None:
     def pixel(high: Any, wide: Any) -> Any:
         inside = (vec.bitcast(high, DType.UINT64) < a.height.size) & (vec.bitcast(wide, DType.UINT64) < a.width.size)
-        return vec.where(inside, a.source + ((item * a.height.size + high) * a.width.size + wide) * a.channels, a.padding)
+        return vec.where(
+            inside, a.source + ((item * a.height.size + high) * a.width.size + wide) * a.channels, a.padding
+        )
 
     def vector(channel: Any) -> None:
         cells = [[vec.load(start + channel, LANES) for start in row] for row in pixels]

@@ -106,7 +106,11 @@ def _supports_gemm(node: Node[GemmParams]) -> bool:
 
 KERNELS = [
     Kernel(
-        "product_tiles", ("fully_connected",), tiling.can_multiply, with_table_pass(_plan_fully_connected), adds_same_shape
+        "product_tiles",
+        ("fully_connected",),
+        tiling.can_multiply,
+        with_table_pass(_plan_fully_connected),
+        adds_same_shape,
     ),
     Kernel("product_tiles", ("matmul",), _supports_matmul, with_table_pass(_plan_matmul), _has_no_vector),
     Kernel("product_tiles", ("gemm",), _supports_gemm, _plan_gemm),

@@ -57,7 +57,9 @@ def plan_winograd(node: Node[Any], plan: Plan) -> None:
     room = _CACHED_BYTES // (4 * POSITIONS) - channels * columns
     most = max(room // (channels + columns), _LEAST_PATCHES) if room > 0 else _MOST_BLOCK_PATCHES
     threads = settings().threads if patches >= 2 * _LEAST_PATCHES else 1
-    block = tiling.even_blocks(patches, min(most, _MOST_BLOCK_PATCHES, ceil_div(patches, threads) + 5), TILE_ROWS, threads)
+    block = tiling.even_blocks(
+        patches, min(most, _MOST_BLOCK_PATCHES, ceil_div(patches, threads) + 5), TILE_ROWS, threads
+    )
 
     # Each matrix starts an odd number of cache lines after the last, so that the sixteen do not compete for one set.
     line, row = (ceil_div(count, LANES) * LANES for count in (channels, columns))

@@ -35,7 +35,7 @@ from opwright.cpu.vector.lanes import (
 )
 from opwright.cpu.vector.memory import (
     first_lanes,
-    keep_order,
+    in_register,
     load,
     load_float32,
     load_strided,
@@ -66,9 +66,9 @@ __all__ = [
     "fma",
     "fold",
     "full_like",
+    "in_register",
     "inline",
     "join",
-    "keep_order",
     "lane_numbers",
     "load",
     "load_float32",

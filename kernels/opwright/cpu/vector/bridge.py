@@ -6,6 +6,7 @@ result's type, and once to emit its instructions in place. So it costs no call, 
 
 import operator
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any, TypeVar
 
 from llvmlite import ir
@@ -75,6 +76,12 @@ def _from_native(kind: Any, native: Any) -> Any:
 
 
 def _expose(key: Callable[..., Any], *patterns: tuple[Any, ...]) -> None:
+    @cache
+    def typed_for(kinds: tuple[Any, ...]) -> Any:
+        scratch = ir.Function(ir.Module(), ir.FunctionType(ir.VoidType(), []), "typing")
+        with emitting(ir.IRBuilder(scratch.append_basic_block())):
+            return signature(_numba_type(key(*[_from_native(kind, None) for kind in kinds])), *kinds)
+
     class Template(AbstractTemplate):  # type: ignore[misc]
         # Integers known when compiling reach the function as Python integers, so they can be lane counts.
         prefer_literal = True
@@ -82,9 +89,7 @@ def _expose(key: Callable[..., Any], *patterns: tuple[Any, ...]) -> None:
         def generic(self, kinds: Sequence[Any], keywords: Any) -> Any:
             if keywords or (key.__module__ == "_operator" and not any(isinstance(k, KernelType) for k in kinds)):
                 return None
-            scratch = ir.Function(ir.Module(), ir.FunctionType(ir.VoidType(), []), "typing")
-            with emitting(ir.IRBuilder(scratch.append_basic_block())):
-                return signature(_numba_type(key(*[_from_native(kind, None) for kind in kinds])), *kinds)
+            return typed_for(tuple(kinds))
 
     def lower(context: Any, native_builder: Any, typed: Any, natives: Sequence[Any]) -> Any:
         with emitting(native_builder):

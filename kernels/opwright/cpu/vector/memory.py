@@ -46,16 +46,11 @@ def stack_buffer(dtype: DType, count: int) -> Pointer:
     return Pointer(dtype, slot)
 
 
-def keep_order() -> None:
-    """No instruction, but LLVM moves no load or store across it."""
-    builder().asm(ir.FunctionType(ir.VoidType(), []), "", "~{memory}", [], True)
-
-
 def _copy_elements(to: Pointer, source: Pointer, count: Any) -> None:
     def copy(index: Value, _: None) -> None:
         to[index] = source[index]
         # Keeps LLVM from turning the loop into a call to memcpy, which would spill every vector register.
-        keep_order()
+        builder().asm(ir.FunctionType(ir.VoidType(), []), "", "~{memory}", [], True)
 
     fold(count, None, copy)
 
@@ -123,6 +118,12 @@ def store(to: Pointer, value: Value, count: Any = None) -> None:
 def prefetch(source: Pointer, level: int = 1) -> None:
     """Asks for a cache line in the first or second level. Any address is safe."""
     call_llvm("llvm.prefetch.p0", ir.VoidType(), source.ir, I32(0), I32(4 - level), I32(1))
+
+
+def in_register(pointer: Pointer) -> Pointer:
+    """Hides how an address was found. LLVM would find it again in every turn of a loop, and spill vectors for that."""
+    kind = ir.FunctionType(pointer.ir.type, [pointer.ir.type])
+    return Pointer(pointer.dtype, builder().asm(kind, "", "=r,0", [pointer.ir], False))
 
 
 def reinterpret(pointer: Pointer, dtype: DType) -> Pointer:
