@@ -1,15 +1,19 @@
 """What a real server does with a connection, before any route sees a request."""
 
 import http.client
+import io
+import itertools
 import json
 import socket
 import subprocess
 import sys
 from contextlib import ExitStack, closing
 
+import numpy as np
 import pytest
 
 from benchmarks.servers import service
+from tests.service.helpers import npy
 
 BODY = b'{"shape": [3], "dtype": "int16"}'
 HEAD = b"POST /v1/tensors/describe HTTP/1.1\r\nhost: localhost\r\ncontent-length: %d\r\n" % len(BODY)
@@ -82,6 +86,17 @@ def test_a_body_does_not_count_as_headers(impatient):
     with impatient.http() as client:
         for _ in range(2):
             assert client.post("/v1/tensors/describe", content=BODY.ljust(600_000)).status_code == 200
+
+
+def test_large_and_small_chunks_arrive_whole_and_in_order(server):
+    values = np.arange(400_000, dtype=np.int32)
+    file = io.BytesIO(npy(values))
+    chunks = itertools.takewhile(bool, map(file.read, itertools.cycle((70_000, 1, 300, 300_000))))
+    call = json.dumps({"params": {"shape": [-1]}})
+    with server.http() as client:
+        assert client.post("/v1/operators/reshape/compute", params={"call": call}, content=chunks).content == npy(
+            values
+        )
 
 
 def test_the_service_listens_before_it_imports_numba(tmp_path):

@@ -2,16 +2,22 @@ import errno
 import fcntl
 import io
 import json
+import math
 import os
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 from starlette.testclient import TestClient
 
 from benchmarks.servers import adding_model
+from opwright import OpwrightError
 from opwright.core.quota import usable_cores, usable_memory
 from opwright.core.settings import Settings
+from opwright.graph.model import Model
+from opwright.graph.options import ModelOptions
 from opwright_service import settings as service_settings
+from opwright_service.models import shelf
 from opwright_service.models.store import Store
 from opwright_service.settings import ServiceSettings
 from opwright_service.web.app import App
@@ -85,3 +91,16 @@ def test_the_holes_of_an_output_show_no_earlier_request(server):
         for call, given in [({"params": params}, x)] * 3 + [(padded, x * 0)] * 3:
             answer = http.post("/v1/operators/pool2d/compute", params={"call": json.dumps(call)}, content=npy(given))
             assert (np.load(io.BytesIO(answer.content)) == given.flat[0]).all()
+
+
+@pytest.mark.parametrize(("owner", "step"), [(Store, "read"), (Model, "describe")])
+def test_a_load_that_failed_is_tried_again_later(tmp_path, monkeypatch, owner, step):
+    (store := Store(tmp_path)).write("adding", memoryview(adding_model(1)), ModelOptions(backend="reference"))
+    models = shelf.Shelf(store, None)
+    with monkeypatch.context() as failing:
+        failing.setattr(owner, step, Mock(side_effect=MemoryError))
+        models.warm()
+    with pytest.raises(OpwrightError, match="cannot be loaded"):
+        models.get("adding")
+    monkeypatch.setattr(shelf, "time", Mock(monotonic=lambda: math.inf))
+    assert list(models.get("adding").inputs) == ["x"]

@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from collections.abc import Callable, Hashable
 from pathlib import Path
 from typing import NamedTuple
@@ -19,6 +20,8 @@ from opwright_service.models.store import Store, check_name
 log = logging.getLogger("opwright")
 _READ_ONLY = "read-only"
 """The stamp of a model in the read-only folder, which is read once."""
+_RETRY_SECONDS = 30
+"""The cause of a failed load may pass, as when memory was short or a file server was away."""
 
 
 class ModelEntry(ModelDescription):
@@ -41,6 +44,10 @@ class ModelList(Answer):
 class _Loaded(NamedTuple):
     stamp: Hashable
     model: Model | Status
+    retry_at: float = 0
+
+    def stands_for(self, stamp: Hashable) -> bool:
+        return self.stamp == stamp and (isinstance(self.model, Model) or time.monotonic() < self.retry_at)
 
 
 class Shelf:
@@ -70,12 +77,12 @@ class Shelf:
             self._loaded.pop(name, None)
             raise self._not_found(name)
         loaded = self._loaded.get(name)
-        if loaded is None or loaded.stamp != stamp:
+        if loaded is None or not loaded.stands_for(stamp):
             with self._locks.setdefault(name, threading.Lock()):
                 loaded = self._loaded.get(name)
-                if loaded is None or loaded.stamp != stamp:
+                if loaded is None or not loaded.stands_for(stamp):
                     self._forget_removed()
-                    loaded = self._loaded[name] = _Loaded(stamp, self._load(name))
+                    loaded = self._loaded[name] = _Loaded(stamp, self._load(name), time.monotonic() + _RETRY_SECONDS)
         if isinstance(loaded.model, Status):
             if name not in self._files and self._store.stamp(name) is None:
                 raise self._not_found(name)
@@ -109,6 +116,7 @@ class Shelf:
         try:
             model = self._open_file(name) if name in self._files else open_model(*self._store.read(name))
             model.warm()
+            model.describe()
         except OpwrightError as error:
             return OpwrightError.of(error.status.violations, error.status.code, f"{name} cannot be loaded").status
         except Exception:

@@ -4,6 +4,7 @@ import asyncio
 from typing import Any, ClassVar
 
 import httptools
+from uvicorn.protocols.http.flow_control import HIGH_WATER_LIMIT
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
 from opwright.core.status import Code, OpwrightError, refusal
@@ -54,6 +55,18 @@ class Connection(HttpToolsProtocol):
         self._head_bytes = None
         if not self.parser.should_upgrade():
             super().on_headers_complete()
+
+    def on_body(self, body: bytes) -> None:
+        """A large piece is handed on as it is. Uvicorn would copy it into a bytearray, and out again."""
+        cycle: Any = self.cycle
+        if len(body) > HIGH_WATER_LIMIT and not (cycle.body or cycle.response_complete):
+            cycle.body = body
+            self.flow.pause_reading()
+            cycle.message_event.set()
+            return
+        if type(cycle.body) is bytes:
+            cycle.body = bytearray(cycle.body)
+        super().on_body(body)
 
     def on_message_complete(self) -> None:
         self._head_bytes = 0
