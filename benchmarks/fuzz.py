@@ -43,6 +43,10 @@ def fuzz(name: str, seconds: int, folder: Path) -> None:
                 path.write_bytes(data)
 
     flags = [f"-max_total_time={seconds}", "-timeout=30", "-print_final_stats=1", f"-artifact_prefix={folder}/found-"]
+    if words := TARGETS[name].words.split():
+        escaped = ("".join(f"\\x{byte:02x}" for byte in word.encode()) for word in words)
+        (folder / "words").write_text("".join(f'"{word}"\n' for word in escaped))
+        flags.append(f"-dict={folder / 'words'}")
     atheris.Setup([sys.argv[0], str(corpus), *flags], attempt)
     atheris.Fuzz()
 

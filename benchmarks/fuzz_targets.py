@@ -1,8 +1,10 @@
 """What is fuzzed. Each target takes bytes, and raises only if Opwright fails otherwise than with a Status."""
 
 import asyncio
+import atexit
 import contextlib
 import gzip
+import io
 import json
 import logging
 import tempfile
@@ -31,6 +33,8 @@ _LARGEST_RUN = 1 << 20
 class Target(NamedTuple):
     run: Callable[[bytes], None]
     seeds: Callable[[], list[bytes]]
+    words: str = ""
+    """Parted by spaces. Random bytes would seldom spell them."""
 
 
 def load_model(data: bytes) -> None:
@@ -89,18 +93,25 @@ class _Raising(logging.Handler):
         self.cause = record.exc_info[1] if record.exc_info else None
 
 
+async def _at_once(function: Callable[[], Any]) -> Any:
+    """A thread for each input would cost more than the input does."""
+    return function()
+
+
 @cache
-def _service() -> tuple[App, _Raising, Any]:
+def _service() -> tuple[App, _Raising, asyncio.Runner, Any]:
     folder = tempfile.TemporaryDirectory()
     app, handler = App(ServiceSettings(data_dir=Path(folder.name), models=None)), _Raising()
+    app.service.work = _at_once
     app.service.shelf.put("adding", memoryview(adding_model(1)), _OPTIONS)
     logging.getLogger("opwright").addHandler(handler)
     logging.getLogger("python_multipart").setLevel(logging.ERROR)
-    return app, handler, folder
+    atexit.register((runner := asyncio.Runner(loop_factory=asyncio.new_event_loop)).close)
+    return app, handler, runner, folder
 
 
 def _post(path: str, headers: dict[bytes, bytes], body: bytes, piece: int) -> None:
-    (app, handler, _), sent = _service(), []
+    (app, handler, runner, _), sent = _service(), []
     pieces = [body[start : start + piece] for start in range(0, len(body), piece)][::-1] or [b""]
 
     async def receive() -> dict[str, Any]:
@@ -111,7 +122,7 @@ def _post(path: str, headers: dict[bytes, bytes], body: bytes, piece: int) -> No
 
     headers = {b"content-length": b"%d" % len(body), **headers}
     scope = {"type": "http", "method": "POST", "path": path, "query_string": b"", "headers": list(headers.items())}
-    asyncio.run(app(scope, receive, send))
+    runner.get_loop().run_until_complete(app(scope, receive, send))
     if (status := sent[0]["status"]) >= 500:
         raise handler.cause or AssertionError(status)
     if status != 200:
@@ -149,13 +160,30 @@ def multipart_seeds() -> list[bytes]:
         return b"".join(head % (name.encode(), content) for name, content in parts.items()) + b"--edge--\r\n"
 
     raw = json.dumps({"inputs": {"x": {"encoding": "raw", "shape": [2, 1], "byte_order": "big"}}}).encode()
-    bodies = [form(x=npy_bytes(np.ones((2, 1), np.float32))), form(call=raw, x=bytes(8))]
+    strided = {"shape": [2, 1], "strides_in_bytes": [8, 4], "offset_in_bytes": 4, "encoding": "raw"}
+    laid_out = json.dumps({"inputs": {"x": strided}, "outputs": {"y": {"encoding": "hex", "word_bytes": 4}}}).encode()
+    np.savez(npz := io.BytesIO(), x=(x := np.ones((2, 1), np.float32)))
+    bodies = [
+        form(x=npy_bytes(x)),
+        form(call=raw, x=bytes(8)),
+        form(call=laid_out, x=bytes(16)),
+        form(x=npz.getvalue()),
+    ]
     return [choice + body for choice in (b"\x03", b"\xfe") for body in bodies]
 
 
+_JSON_WORDS = "null true false [] {} [[ ]] -1 0, 1e999 NaN 0.5 9223372036854775807 4294967296 \\ud800 "
+_INFER_WORDS = (
+    'BOOL INT8 UINT64 INT64 FP16 BF16 FP64 BYTES "id": "data": "shape": "outputs": "parameters": "classification": '
+    '"binary_data": "binary_data_output": "binary_data_size": "shared_memory_region": "*" "#0" "weights"'
+)
+_FORM_WORDS = (
+    '--edge --edge-- name="call" name="x" filename*= Content-Type: %22 <f2 >f4 |b1 <i8 |V2 True "outputs": "y": '
+    '"dtype": "layout": "NHWC" "file_layout": "hex" "word_bytes": "strides_in_bytes": "offset_in_bytes": "data": "npy":'
+)
 TARGETS = {
     "tflite": Target(load_model, tflite_seeds),
     "onnx": Target(load_model, onnx_seeds),
-    "infer": Target(infer, infer_seeds),
-    "multipart": Target(multipart, multipart_seeds),
+    "infer": Target(infer, infer_seeds, _JSON_WORDS + _INFER_WORDS),
+    "multipart": Target(multipart, multipart_seeds, _JSON_WORDS + _FORM_WORDS),
 }

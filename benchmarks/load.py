@@ -25,6 +25,7 @@ from opwright.core.npy import npy_bytes
 CALL = {"convention": "tflite", "params": {"kind": "max", "window": 3, "strides": 2, "padding": "same_upper"}}
 SHARES = {(1, 8, 8, 16): 80, (1, 40, 40, 16): 14, (1, 56, 56, 48): 5, (1, 112, 112, 64): 0.8, (8, 112, 112, 64): 0.2}
 """4 KB, 100 KB, 600 KB, 3.2 MB and 25.7 MB, in per cent of the requests."""
+QUOTA = 2 * 10**9
 _INPUTS_A_SHAPE = 3
 
 
@@ -78,7 +79,7 @@ def main() -> None:
     parser.add_argument("--requests", type=int, default=100_000)
     parser.add_argument("--clients", type=int, default=200)
     arguments, cases, samples = parser.parse_args(), make_cases(SHARES), []
-    with tempfile.TemporaryDirectory() as folder, service(Path(folder), memory_bytes=2 * 10**9) as server:
+    with tempfile.TemporaryDirectory() as folder, service(Path(folder), memory_bytes=QUOTA) as server:
 
         def watch(sent: int) -> None:
             if sent % max(arguments.requests // 100, 1) == 0:
@@ -91,7 +92,7 @@ def main() -> None:
     print_row(["requests", "answers", "a second", "resident MB, median of each fifth", "peak MB"], header=True)
     answers = ", ".join(f"{count} {verdict}" for verdict, count in counts.items())
     print_row([arguments.requests, answers, round(rate), fifths, round(peak / 1e6)])
-    if counts["right"] != arguments.requests:
+    if counts["right"] != arguments.requests or peak > QUOTA:
         raise SystemExit(1)
 
 
