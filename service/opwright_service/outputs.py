@@ -23,6 +23,7 @@ from opwright_service.documents import json_bytes, plain
 from opwright_service.payloads import Document, stated_inputs
 
 _LONGEST_ZIP_COMMENT = 0xFFFF
+_LISTED_AT_ONCE = 1 << 14
 
 
 class Computed(Answer):
@@ -133,14 +134,23 @@ def json_outputs(outputs: Outputs, form: JsonForm) -> Document:
     return documents
 
 
+def _lists(array: Array) -> Any:
+    """`tolist`, in steps between which other threads get Python's lock."""
+    if array.size <= _LISTED_AT_ONCE:
+        return array.tolist()
+    if not (step := _LISTED_AT_ONCE * len(array) // array.size):
+        return [_lists(part) for part in array]
+    return [item for start in range(0, len(array), step) for item in array[start : start + step].tolist()]
+
+
 def _numbers(array: Array, info: TensorInfo) -> Any:
     if not info.dtype.is_float:
-        return array.tolist()
+        return _lists(array)
     with np.errstate(invalid="ignore"):
         wide = array.astype(np.float64)
     if np.isfinite(wide).all():
-        return wide.tolist()
+        return _lists(wide)
     cells = wide.astype(object)
     for spelling, where in (("NaN", np.isnan(wide)), ("Infinity", wide == np.inf), ("-Infinity", wide == -np.inf)):
         cells[where] = spelling
-    return cells.tolist()
+    return _lists(cells)

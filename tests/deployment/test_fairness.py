@@ -11,9 +11,10 @@ import pytest
 from starlette.testclient import TestClient
 
 from benchmarks.servers import adding_model, wait_until
-from opwright import OpwrightError
+from opwright import OpwrightError, TensorInfo
 from opwright_service.documents import json_bytes, long_json_bytes, read_json
 from opwright_service.monitoring.metrics import WORKING_BYTES, Metrics
+from opwright_service.outputs import JsonForm, Outputs, json_outputs
 from opwright_service.settings import ServiceSettings
 from opwright_service.web.app import App
 from opwright_service.web.headers import compute_seconds
@@ -101,6 +102,12 @@ def test_long_json_is_the_same_text(shape):
     data = np.random.default_rng(0).standard_normal(shape).tolist()
     document = {"outputs": [{"name": 'é"', "data": []}, {"data": data}], "by name": {"a": {"data": data}, "b": {}}}
     assert long_json_bytes(document) == json_bytes(document)
+
+
+@pytest.mark.parametrize("shape", [(40_000,), (7000, 3), (2, 1, 20_000)])
+def test_a_long_tensor_is_listed_whole(shape):
+    x = np.random.default_rng(0).standard_normal(shape)
+    assert json_outputs(Outputs({"y": x}, {"y": TensorInfo.of(x)}), JsonForm(base64=False))["y"]["data"] == x.tolist()
 
 
 def test_the_kernel_time_of_a_device_is_the_whole_computation():

@@ -89,8 +89,11 @@ def _arrays_key(inputs: Mapping[str, Any]) -> tuple[Any, ...] | None:
     return key
 
 
-def plan_call(operator: str, call: CallLike, payloads: Arrays) -> tuple[PlannedCall, Arrays]:
-    """The plan, remembered by metadata, and the payloads to run it on, with those that the call itself carries."""
+def plan_call(operator: str, call: CallLike, payloads: Arrays, call_bytes: int = 0) -> tuple[PlannedCall, Arrays]:
+    """The plan, remembered by metadata, and the payloads to run it on, with those that the call itself carries.
+
+    `call_bytes` is the length of its JSON, if known, which spares writing out a call that is too long to remember.
+    """
     declared = find_operator(operator)
 
     def plan() -> tuple[PlannedCall, Arrays]:
@@ -100,7 +103,7 @@ def plan_call(operator: str, call: CallLike, payloads: Arrays) -> tuple[PlannedC
             array.flags.writeable = False
         return PlannedCall(declared, parsed, _merged(inline, payloads)), inline
 
-    if (text := _call_key(call)) is None:
+    if call_bytes > _LONGEST_CACHED_CALL or (text := _call_key(call)) is None:
         planned, inline = plan()
     else:
         planned, inline = _plans().get((operator, text, signature(bound_ports(declared), payloads)), plan)

@@ -26,8 +26,8 @@ _REFERENCE_BYTES_A_VALUE = 24
 
 
 class Job:
-    def __init__(self, operator: Operator[Any], call: Document, payloads: Arrays) -> None:
-        self.planned, merged = plan_call(operator.name, call, payloads)
+    def __init__(self, operator: Operator[Any], call: Document, payloads: Arrays, call_bytes: int = 0) -> None:
+        self.planned, merged = plan_call(operator.name, call, payloads, call_bytes)
         self._carried = {name: array for name, array in merged.items() if name not in payloads}
         self._bounded = operator.bounded_outputs
         self._headers = compute_headers(self.planned.kernel, self.planned.outputs, self.planned.warnings)

@@ -100,7 +100,7 @@ async def compute_json(service: Service, request: Request) -> Reply:
     def answer() -> Reply:
         document = read_json(body, "call")
         form, (call, payloads) = JsonForm.of(document), operator_payloads(operator, document, Files())
-        job = Job(operator, call, payloads)
+        job = Job(operator, call, payloads, 0 if payloads else len(body))  # Base64 is no longer in the call.
         check_json_size(service, form.size(job.planned.outputs))
         started = perf_counter()
         outputs, headers = job.run(payloads, service.buffers, service.workroom)
