@@ -9,7 +9,7 @@ import importlib
 import json
 import re
 import sys
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from typing import Any
@@ -37,18 +37,19 @@ def variants_for(cpu: str, features: str = "") -> dict[str, Any]:
 
 def innermost_loops(assembly: str) -> Iterator[list[str]]:
     """The instructions of each cycle of basic blocks that holds no other."""
-    blocks: dict[str, list[str]] = {"": []}
-    successors: dict[str, set[str]] = {"": set()}
+    blocks: dict[str, list[str]] = defaultdict(list)
+    successors: dict[str, set[str]] = defaultdict(set)
     current = ""
-    for line in (" ".join(line.split()) for line in assembly.splitlines()):
+    for number, line in enumerate(" ".join(line.split()) for line in assembly.splitlines()):
         if line.startswith(".LBB"):
-            if not (blocks[current] and blocks[current][-1].split()[0] in ("jmp", "b", "ret", "retq")):
-                successors[current].add(line[:-1])
+            successors[current].add(line[:-1])
             current = line[:-1]
-            blocks[current], successors[current] = [], set()
         elif line and line[0] != "." and line[-1] != ":":
             blocks[current].append(line)
-            successors[current].update(_JUMP.findall(line))
+            jumps, ends = _JUMP.findall(line), line.split()[0] in ("jmp", "jmpq", "b", "br", "ret", "retq")
+            if jumps or ends:
+                successors[current].update(jumps, [] if ends else [str(number)])
+                current = str(number)
 
     def cycles(nodes: set[str]) -> Iterator[set[str]]:
         reached = {node: _reachable(node, successors, nodes) for node in nodes}
@@ -56,7 +57,7 @@ def innermost_loops(assembly: str) -> Iterator[list[str]]:
             entries = {it for node in successors.keys() - loop for it in successors[node]} & loop
             yield from list(cycles(set(loop - entries))) or [set(loop)]
 
-    for loop in sorted(cycles(set(blocks)), key=min):
+    for loop in sorted(cycles({*blocks, *successors}), key=min):
         yield [line for name in blocks if name in loop for line in blocks[name]]
 
 
@@ -76,7 +77,7 @@ def summary(loop: list[str], frame_pointer: bool) -> dict[str, Any]:
         "length": len(loop),
         "vector_stack": vectors,
         "scalar_stack": len(stack) - vectors,
-        "instructions": dict(Counter(line.split()[0] for line in loop).most_common()),
+        "instructions": dict(Counter(line.removeprefix("{vex} ").split()[0] for line in loop).most_common()),
     }
 
 

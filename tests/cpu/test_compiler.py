@@ -3,7 +3,6 @@
 import json
 import os
 import platform
-import re
 import subprocess
 import sys
 
@@ -29,11 +28,6 @@ from opwright.cpu.compiler import compile_seconds
 from opwright.cpu.kernels.quantizing import span_ranges
 assert span_ranges().address
 print(compile_seconds)
-"""
-ASSEMBLY = """
-from opwright.cpu.kernels.product import Word, product
-from opwright.cpu.planners.tiling import INTEGER_WORD
-print(product(INTEGER_WORD).assembly())
 """
 on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="the targets are x86's")
 
@@ -87,19 +81,6 @@ def test_an_edit_to_a_helper_changes_the_key(monkeypatch, helper):
     before = compiler._source_hash(kernel)
     monkeypatch.setattr(compiler, "_source", lambda name: (read(name)[0] + b"#" * (name == helper), read(name)[1]))
     assert compiler._source_hash.__wrapped__(kernel) != before
-
-
-@on_x86
-@pytest.mark.parametrize(
-    ("cpu", "features", "instruction"),
-    [
-        ("cascadelake", "", r"vpdpbusd.*zmm"),
-        ("haswell", "+avxvnni", r"vpdpbusd.*ymm"),
-        ("znver3", "", r"vpmaddwd.*ymm"),
-    ],
-)
-def test_integer_products_use_the_targets_own_instruction(cpu, features, instruction):
-    assert re.search(instruction, python("-c", ASSEMBLY, NUMBA_CPU_NAME=cpu, NUMBA_CPU_FEATURES=features))
 
 
 @on_x86

@@ -1,0 +1,54 @@
+"""The innermost loops for CPUs that this machine need not be."""
+
+import json
+import subprocess
+import sys
+from fnmatch import fnmatchcase
+
+import pytest
+
+from tests.support import ROOT
+from tools.cross import innermost_loops, summary
+
+FLOATS, QUADS, PAIRS = (f"product(<Word.{word}:*" for word in ("FLOAT", "QUADS", "PAIRS"))
+HALVES = "depthwise_3x3(<DType.FLOAT16:*function=None)*"
+BYTES = "depthwise_3x3(<DType.UINT8:*HIGH_HALF*"
+
+
+@pytest.mark.parametrize(
+    ("target", "kernels"),
+    [
+        (["neoverse-n1"], {FLOATS: "fmla", QUADS: "sdot", HALVES: "fmla fcvtl fcvtn", BYTES: "fmla"}),
+        (["cascadelake"], {QUADS: "vpdpbusd", HALVES: "vfmadd231ps vcvtph2ps vcvtps2ph"}),
+        (["haswell", "--features=+avxvnni"], {QUADS: "vpdpbusd"}),
+        (["znver3"], {PAIRS: "vpmaddwd"}),
+    ],
+    ids=["neon", "avx512-vnni", "avx2-vnni", "avx2"],
+)
+def test_hot_loops_use_the_targets_instructions_and_spill_no_vector(target, kernels):
+    printed = subprocess.check_output([sys.executable, "-m", "tools.cross", *target, *kernels], cwd=ROOT, text=True)
+    loops = [json.loads(line) for line in printed.splitlines()]
+    for pattern, instructions in kernels.items():
+        multiply, *others = instructions.split()
+        own = [loop for loop in loops if fnmatchcase(loop["kernel"], pattern)]
+        hot = [loop for loop in own if loop["instructions"].get(multiply, 0) >= 4]
+        assert hot, pattern
+        assert not [loop for loop in hot if loop["vector_stack"]]
+        assert all(other in loop["instructions"] for loop in hot for other in others)
+
+
+def test_a_spill_is_seen_in_the_inner_loop_alone():
+    assembly = """
+    .LBB0_1:
+        str q1, [sp, #32]
+    .LBB0_2:
+        ldr q0, [sp, #16]
+        fmla v2.4s, v0.4s, v1.4s
+        b.ne .LBB0_2
+        ldr x8, [sp]
+        cbnz x8, .LBB0_1
+        ret
+    """
+    (loop,) = innermost_loops(assembly)
+    counts = {"length": 3, "vector_stack": 1, "scalar_stack": 0, "instructions": {"ldr": 1, "fmla": 1, "b.ne": 1}}
+    assert summary(loop, frame_pointer=False) == counts
