@@ -27,14 +27,16 @@ def every_variant() -> dict[str, Variant]:
 
 def compile_into(folder: Path, variants: Sequence[Variant], processes: int) -> Iterator[Variant]:
     """Yields each variant once it is stored. Raises OSError if it cannot be."""
+    # A pool for each batch, since `max_tasks_per_child` can hang once a process has had its share.
+    batch = processes * _KERNELS_PER_PROCESS
+    for start in range(0, len(variants), batch):
+        yield from _compile_batch(folder, variants[start : start + batch], processes)
+
+
+def _compile_batch(folder: Path, variants: Sequence[Variant], processes: int) -> Iterator[Variant]:
     # Processes, since Numba compiles one function at a time in each. Ctrl-C is for this one to handle.
-    pool = ProcessPoolExecutor(
-        processes,
-        multiprocessing.get_context("spawn"),
-        signal.signal,
-        (signal.SIGINT, signal.SIG_IGN),
-        max_tasks_per_child=_KERNELS_PER_PROCESS,
-    )
+    context, ignore_interrupts = multiprocessing.get_context("spawn"), (signal.SIGINT, signal.SIG_IGN)
+    pool = ProcessPoolExecutor(processes, context, signal.signal, ignore_interrupts)
     try:
         jobs = {pool.submit(_compile, variant.name): variant for variant in variants}
         for job in as_completed(jobs):
