@@ -1,5 +1,7 @@
 """Which axis of a tensor is which."""
 
+from functools import cache
+
 from opwright.core.schema import Choice
 
 
@@ -31,8 +33,7 @@ class Layout(Choice):
 
     def axes(self, rank: int) -> dict[str, int]:
         """The map from dimension to index, for the dimensions that a tensor of this rank has."""
-        extra = max(rank - len(self.value), 0)
-        return {letter: extra + index for index, letter in enumerate(self.dimensions(rank))}
+        return _axes(self, rank).copy()
 
     def acl_axes(self, rank: int) -> dict[str, int]:
         """The same in ACL's numbering, which starts from the innermost axis."""
@@ -41,3 +42,9 @@ class Layout(Choice):
     def order_to(self, other: "Layout") -> tuple[int, ...]:
         """The `transpose` order that takes a full-rank tensor from this layout to the other."""
         return tuple(self.value.index(letter) for letter in other.value)
+
+
+@cache
+def _axes(layout: Layout, rank: int) -> dict[str, int]:
+    extra = max(rank - len(layout), 0)
+    return {letter: extra + index for index, letter in enumerate(layout.dimensions(rank))}

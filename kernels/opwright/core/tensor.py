@@ -67,7 +67,7 @@ class Quantization(Schema):
     @property
     def zero_points(self) -> Array:
         """As many as there are scales."""
-        return np.broadcast_to(np.array(self.zero_point, np.int64), len(self.scale))
+        return np.full(len(self.scale), self.zero_point, np.int64)
 
     def along(self, rank: int) -> tuple[Array, Array]:
         """Scales and zero points, shaped to broadcast against a tensor of this rank."""
@@ -75,7 +75,8 @@ class Quantization(Schema):
         return self.scales.reshape(shape), self.zero_points.reshape(shape)
 
     def same_as(self, other: "Quantization", rank: int) -> bool:
-        return all(np.array_equal(ours, theirs) for ours, theirs in zip(self.along(rank), other.along(rank)))
+        pairs = () if self is other else zip(self.along(rank), other.along(rank))
+        return all(np.array_equal(ours, theirs) for ours, theirs in pairs)
 
 
 UNIT_QUANTIZATION = Quantization.model_construct(scale=(1.0,), zero_point=(0,))
@@ -255,9 +256,7 @@ class TensorInfo(TensorFields):
 
     def dense(self) -> "TensorInfo":
         """The meaning alone, without anything about buffers and files. This is what operators and kernels see."""
-        return TensorInfo.model_construct(
-            shape=self.shape, dtype=self.dtype, layout=self.layout, quantization=self.quantization
-        )
+        return _DENSE.replace(shape=self.shape, dtype=self.dtype, layout=self.layout, quantization=self.quantization)
 
     @property
     def file_order(self) -> tuple[int, ...]:
@@ -315,6 +314,8 @@ class TensorInfo(TensorFields):
     @property
     def total_size(self) -> int:
         """The bytes of the whole buffer, holes included."""
+        if not (self.is_strided or self.file_layout):
+            return self.nbytes
         if self.padding:
             return math.prod(self._padded_shape()) * self._cell_bytes
         # The last row has its padding too, unless the offset already stands for that.
@@ -336,6 +337,9 @@ class TensorInfo(TensorFields):
         elif not -self.rank <= axis < self.rank:
             raise ValueError(f"axis {axis} is outside a tensor of rank {self.rank}")
         return self.dense_axes < bool(self.lanes) + (self.rank - axis if axis >= 0 else -axis)
+
+
+_DENSE = TensorInfo.model_construct(shape=(), dtype=DType.FLOAT32, layout=None, quantization=None)
 
 
 def dense_strides(shape: tuple[int, ...], itemsize: int = 1) -> tuple[int, ...]:

@@ -134,13 +134,13 @@ def _check_output(rules: Rules, name: str, inferred: TensorInfo) -> TensorInfo:
         rules.require(
             None in (ours, theirs) or ours is theirs, f"output_{part}", f"{field}.{part}", message, ours, theirs
         )
-    if wanted := stated.quantization:
+    wanted = stated.quantization
+    if wanted and not (inferred.quantization and inferred.quantization.same_as(wanted, inferred.rank)):
         ours_text = inferred.quantization.model_dump_json(exclude_none=True) if inferred.quantization else "none"
         message = (
             f"the quantization of {name} is {ours_text[:200]}, not {wanted.model_dump_json(exclude_none=True)[:200]}"
         )
-        same = inferred.quantization is not None and inferred.quantization.same_as(wanted, inferred.rank)
-        rules.require(same, "output_quantization", f"{field}.quantization", message)
+        rules.require(False, "output_quantization", f"{field}.quantization", message)
     if len(rules.violations) > before:
         return inferred
     try:
