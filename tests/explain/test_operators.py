@@ -1,5 +1,7 @@
 """explain on one operator: its verdicts, its causes and its report."""
 
+from importlib import import_module
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -161,3 +163,54 @@ def test_raw_dumps():
 def test_assert_matches_fails_with_the_diagnosis():
     with pytest.raises(AssertionError, match="explained: the input's channels were reversed"):
         assert_matches("pool2d", POOL, actual=POOLED[..., ::-1], budget=60, input=X)
+
+
+@pytest.mark.parametrize("tolerance", [None, {"rel": 1e-3}])
+def test_changes_that_cancel_explain_nothing(tolerance):
+    call, actual = {"params": {"kind": "avg", "window": 1}, "tolerance": tolerance}, X.copy()
+    # With its bytes swapped, a float's exponent lies in the last places.
+    actual.view(np.uint32)[0, 3, 3, :4] ^= 1 << 24
+    assert explain_pool(actual, call, budget=4).verdict == "unexplained"
+
+
+def quantized_convolution(scale=0.9, zero_point=3):
+    return {
+        "params": {"padding": 1},
+        "inputs": {
+            "input": {"layout": "NHWC", "quantization": {"scale": [0.05], "zero_point": [zero_point]}},
+            "weights": {"quantization": {"scale": [0.07]}},
+        },
+        "outputs": {"output": {"quantization": {"scale": [scale], "zero_point": [-5]}}},
+    }
+
+
+INTEGERS = {"input": (X * 30).astype(np.int8), "weights": (X[0, :6, :3, None].repeat(3, 2) * 30).astype(np.int8)}
+
+
+@pytest.mark.parametrize("wrong", [{"scale": 0.7391}, {"scale": 0.9043}, {"zero_point": 40}])
+def test_any_scale_or_zero_point_is_fitted(wrong):
+    actual = reference("conv2d", quantized_convolution(**wrong), **INTEGERS)
+    cause = opwright.explain("conv2d", quantized_convolution(), actual=actual, budget=60, **INTEGERS).causes[0]
+    assert (cause.kinds, len(cause.changes)) == (["quantization"], 1)
+    np.testing.assert_array_equal(reference("conv2d", cause.call, **INTEGERS), actual)
+
+
+def test_a_tolerance_does_not_make_a_cause_of_one_stray_value():
+    call = quantized_convolution() | {"tolerance": {"abs": 1}}
+    actual = reference("conv2d", call, **INTEGERS)
+    actual.flat[np.abs(actual.astype(int)).argmin()] += 2
+    assert opwright.explain("conv2d", call, actual=actual, budget=2, **INTEGERS).verdict == "unexplained"
+
+
+def test_padded_rows_of_an_input():
+    padded = np.pad(X, [(0, 0)] * 3 + [(0, 5)]).ravel()[: X.size].reshape(X.shape)
+    [cause] = explain_pool(reference("pool2d", POOL, input=padded)).causes
+    assert "rows were padded with zeros from 11 to 16 values" in cause.description
+
+
+def test_likely_pairs_do_not_depend_on_the_time_for_unlikely_ones(monkeypatch):
+    monkeypatch.setattr(import_module("opwright.explain.budget"), "_SHARE_OF_UNLIKELY", 0)
+    actual = reference("conv2d", quantized_convolution(scale=1.8), **INTEGERS | {"input": INTEGERS["input"][..., ::-1]})
+    diagnosis = opwright.explain("conv2d", quantized_convolution(), actual=actual, budget=60, **INTEGERS)
+    assert set(diagnosis.causes[0].kinds) == {"channel_order", "quantization"}
+    assert diagnosis.search.unlikely_left

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from opwright.core.call import Call, Convention
 from opwright.core.schema import quote, suggest
 from opwright.core.status import refusal
+from opwright.explain.budget import Budget
 from opwright.explain.causes import Asked
 from opwright.explain.comparison import compare
 from opwright.explain.diagnosing import diagnose
@@ -16,7 +17,6 @@ from opwright.explain.diagnosis import Diagnosis
 from opwright.explain.dumps import Dump
 from opwright.explain.expectation import expect
 from opwright.explain.models import explain_model
-from opwright.explain.search import Budget
 from opwright.explain.trials import Trial
 from opwright.explain.wording import with_summary
 from opwright.graph.model import Model

@@ -3,12 +3,13 @@
 from collections.abc import Callable, Mapping
 
 from opwright.core.dtypes import Array
+from opwright.explain.budget import Budget
 from opwright.explain.causes import Asked, causes_of
 from opwright.explain.comparison import LEAST_EVIDENCE, Compared
 from opwright.explain.diagnosis import Comparison, Diagnosis, TraceStep, Verdict
 from opwright.explain.dumps import Dump
 from opwright.explain.expectation import Expectation
-from opwright.explain.search import Budget, Search
+from opwright.explain.search import Search
 from opwright.explain.trials import Trial
 
 

@@ -88,6 +88,8 @@ class SearchRecord(Answer):
     seconds: float = 0
     cut_short: bool = False
     """Whether the time budget ran out before every candidate was tried."""
+    unlikely_left: bool = False
+    """Whether candidates that the dump speaks against were left out. They get an eighth of the budget."""
 
 
 class LayerReport(Answer):

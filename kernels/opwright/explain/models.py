@@ -9,13 +9,14 @@ from pydantic_core import to_jsonable_python
 from opwright.core.call import Call, Convention, TensorSpec
 from opwright.core.schema import quote, suggest
 from opwright.core.status import refusal
+from opwright.explain.budget import Budget
 from opwright.explain.causes import Asked, cause_of
 from opwright.explain.diagnosing import diagnose
 from opwright.explain.diagnosis import Cause, Diagnosis, LayerReport, Verdict
 from opwright.explain.dumps import Dump
 from opwright.explain.expectation import Expectation, expect
 from opwright.explain.layers import BY_SHAPE, Checked, Layers
-from opwright.explain.search import Budget, Fit
+from opwright.explain.search import Fit
 from opwright.explain.slips import alternatives
 from opwright.explain.trials import MISFITS, Trial
 from opwright.explain.walking import Walker, operands, traced
@@ -199,7 +200,10 @@ def _earlier_causes(layers: Layers, name: str, earlier: list[Operation], budget:
             except MISFITS:
                 continue
             expectation = final and (final[port].widened(step.drift[port]) if port in step.drift else final[port])
-            if expectation and not (expectation.is_vague() or expectation.differs(plain[0], layers.tolerance).any()):
+            if not expectation or expectation.is_vague() or expectation.differs(plain[0], layers.tolerance).any():
+                continue
+            # A change that the right answer fits as well has only swallowed the fault in its room.
+            if expectation.differs(step.expected[port].values, layers.tolerance).any():
                 cause, index = cause_of(Fit(trial, ()), asked, "output"), operation.sources[0]
                 where = f"in node {index} ({trace.graph.nodes[index].operator}), {cause.description}"
                 # Its Call would give that node's output, which is not what was dumped.

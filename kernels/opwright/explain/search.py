@@ -1,43 +1,30 @@
 """The search for one change, or two, that reproduces a dump."""
 
 import math
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from time import perf_counter
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from opwright.core.call import Tolerance
-from opwright.core.dtypes import Array
-from opwright.explain.diagnosis import SearchRecord
+from opwright.core.dtypes import Array, DType
+from opwright.explain.budget import Budget
 from opwright.explain.dumps import Dump, Misreading, Reading
 from opwright.explain.expectation import Expectation
-from opwright.explain.slips import alternatives, moved_zero_point
+from opwright.explain.fitting import fitted_scales, fitted_zero_points
+from opwright.explain.pairing import Lead, Probe, is_likely, lead_of
+from opwright.explain.slips import alternatives
 from opwright.explain.trials import MISFITS, Trial
 from opwright.ops.alternatives import Alternative
 
 MOST_CHANGES = 2
 _SAMPLES = 256
+_FEW = 1e-3
+"""A narrow running sum makes a larger share of the values wrong than this."""
 # As `distance` measures: rounding stays below the first, and a narrow running sum mostly below the second.
 _ROUNDING, _NEAR = 0.02, 0.1
-
-
-class Budget:
-    def __init__(self, seconds: float) -> None:
-        self._seconds, self._began = seconds, perf_counter()
-        self.candidates, self.cut_short = 0, False
-        self.pairs = True
-        """Whether it may be spent on pairs of changes yet."""
-
-    def allows(self) -> bool:
-        """Asked only when there is more to try."""
-        self.cut_short = self.cut_short or perf_counter() - self._began >= self._seconds
-        return not self.cut_short
-
-    def record(self) -> SearchRecord:
-        seconds = round(perf_counter() - self._began, 3)
-        return SearchRecord(candidates=self.candidates, seconds=seconds, cut_short=self.cut_short)
 
 
 class Fit(NamedTuple):
@@ -73,90 +60,141 @@ class Search:
     drift: Mapping[str, Array] = field(default_factory=dict)
     """More slack, for inputs that are themselves only near the other side's."""
     _seen: set[Hashable] = field(default_factory=set)
+    _asked: set[str] = field(default_factory=set)
+    """Calls as they were spelt, which spares resolving one twice."""
     _pairs: set[tuple[str, str]] = field(default_factory=set)
     _fits: list[Fit] = field(default_factory=list)
 
     def run(self) -> list[Fit]:
         """All fits with the fewest changes."""
         self._seen.add(self.start.key)
-        as_called = self._try(self.start)
-        firsts: list[tuple[float, Trial]] = []
-        for change in sorted(alternatives(self.start.node), key=lambda change: change.slow):
-            if change.slow and as_called > _NEAR and self._fewest == 1:
+        as_called, own = self._try(self.start), alternatives(self.start.node)
+        firsts = self._alone(change for change in own if not change.slow)
+        # A narrow running sum that is far off has overflowed or stalled, and mostly keeps the pattern even so.
+        slow = [change for change in own if change.slow]
+        near = as_called.gap <= _NEAR or (self._fewest > 1 and as_called.follows(as_called.nearest))
+        if slow and near and not self._is_mostly_right():
+            self._alone(slow)
+            slow = []
+        if self._fewest > 1:
+            firsts += self._alone(self._fitted())
+        unlikely = self._pair(firsts, own, as_called) if self._fewest > 1 and self.budget.pairs else []
+        for first, change in [*((self.start, it) for it in slow), *unlikely] if not self._fits else ():
+            if self._fewest <= len(first.changes) or not self.budget.allows_unlikely():
                 break
-            if trial := self._extended(self.start, change):
-                firsts.append((self._try(trial), trial))
-        for change in self._fitted_zero_points() if self._fewest > 1 else ():
-            if trial := self._extended(self.start, change):
-                firsts.append((self._try(trial), trial))
-        for gap, first in sorted(firsts, key=lambda it: it[0]) if self._fewest > 1 and self.budget.pairs else ():
-            if not self.budget.allows():
-                break
-            if not first.changes[0].slow:
-                self._pair(first, with_slow=gap <= _NEAR and gap < as_called / 2)
+            self._try_with(first, change)
         return [fit for fit in self._fits if len(fit.changes) == self._fewest]
+
+    def _alone(self, changes: Iterable[Alternative]) -> list[tuple[Trial, Probe]]:
+        return [(trial, self._try(trial)) for change in changes if (trial := self._extended(self.start, change))]
+
+    def _is_mostly_right(self) -> bool:
+        port, dump = next(iter(self.dumps.items()))
+        expected = self.expected[port]
+        plain = [it.tensor for it in dump.readings(self.start.node.outputs[port]) if not it.changes]
+        if self.tolerance or self.drift or not plain or plain[0].shape != expected.values.shape:
+            return False
+        return bool(expected.differs(plain[0]).mean() < _FEW)
+
+    def _fitted(self) -> Iterator[Alternative]:
+        node, (port, dump) = self.start.node, next(iter(self.dumps.items()))
+        plain = [it.tensor for it in dump.readings(node.outputs[port]) if not it.changes]
+        for fit in (fitted_zero_points, fitted_scales) if plain and not node.operator.bounded_outputs else ():
+            if self._fewest > 1:
+                yield from fit(self.start, port, self.expected[port].values, plain[0], self.budget.allows)
 
     @property
     def _fewest(self) -> int:
         return min((len(fit.changes) for fit in self._fits), default=MOST_CHANGES)
 
-    def _pair(self, first: Trial, with_slow: bool) -> None:
-        [made] = first.changes
-        for change in alternatives(first.node):
-            if change.name == made.name or (change.slow and not with_slow):
+    def _pair(
+        self, firsts: list[tuple[Trial, Probe]], own: list[Alternative], as_called: Probe
+    ) -> list[tuple[Trial, Alternative]]:
+        """Tries the likely pairs, and gives the others."""
+        leads = {trial.changes[0].description: lead_of(trial.changes[0], it, as_called) for trial, it in firsts}
+        unlikely = []
+        for first, probe in sorted(firsts, key=lambda it: it[1].gap):
+            if not self.budget.allows():
+                break
+            [made], lead = first.changes, leads[first.changes[0].description]
+            if (lead.strays or (self._fits and not lead.related)) and not self.budget.allows_unlikely():
                 continue
+            with_slow = probe.gap <= _NEAR and probe.gap < as_called.gap / 2
+            for change in own if first.node is self.start.node else alternatives(first.node):
+                # Edited values alone cannot mend a shape.
+                keeps_node = not (change.params or change.inputs or change.outputs)
+                unmended = keeps_node and probe.info is not None and probe.plain is None
+                if change.name == made.name or (change.slow and not with_slow) or unmended:
+                    continue
+                other: Lead = leads.get(change.description) or lead_of(change, None, as_called)
+                if is_likely((made, change), lead, other, as_called):
+                    self._try_with(first, change)
+                else:
+                    unlikely.append((first, change))
+        return unlikely
+
+    def _try_with(self, first: Trial, change: Alternative) -> None:
+        for made in first.changes:
             # The order of two changes counts only if both edit one tensor.
             if made.edits.keys().isdisjoint(change.edits) and (change.description, made.description) in self._pairs:
-                continue
-            if trial := self._extended(first, change):
-                self._pairs.add((made.description, change.description))
-                self._try(trial)
+                return
+        if trial := self._extended(first, change):
+            self._pairs |= {(made.description, change.description) for made in first.changes}
+            self._try(trial)
 
     def _extended(self, trial: Trial, change: Alternative) -> Trial | None:
+        if all(it.params and not (it.inputs or it.outputs or it.edits) for it in (*trial.changes, change)):
+            if (spelt := repr(sorted({**trial.params, **change.params}.items()))) in self._asked:
+                return None
+            self._asked.add(spelt)
         if not self.budget.allows() or not (changed := trial.changed(change)):
             return None
         count = len(self._seen)
         self._seen.add(changed.key)
         return changed if len(self._seen) > count else None
 
-    def _try(self, trial: Trial) -> float:
-        """Records any fit, and gives the least distance from the dump."""
+    def _try(self, trial: Trial) -> Probe:
+        """Records any fit."""
         self.budget.candidates += 1
         try:
             return self._probe(trial)
         except MISFITS:
-            return math.inf
+            return Probe()
 
-    def _probe(self, trial: Trial) -> float:
+    def _probe(self, trial: Trial) -> Probe:
         node, (port, dump) = trial.node, next(iter(self.dumps.items()))
         if not self.dumps.keys() <= node.outputs.keys():
-            return math.inf
+            return Probe()
         whole = self.expected if trial is self.start else None
         if node.operator.bounded_outputs:
             whole = whole or trial.expectations()
         info = node.outputs[port].replace(shape=whole[port].values.shape) if whole else node.outputs[port]
         readings = [it for it in dump.readings(info) if len(it.changes) + len(trial.changes) <= self._fewest]
         if not readings:
-            return math.inf
+            return Probe(info=info)
         focus = tuple(min(at, size - 1) for at, size in zip((*self.focus, *[0] * info.rank), info.shape))
         part = node.operator.part(node, focus) if len(node.outputs) == 1 else None
+        # For a slow trial the sum is the cost, and its bound comes almost free.
+        piece = trial.expectations(part)[port] if part and any(it.slow for it in trial.changes) else None
         if part:
-            where, values = part.output, trial.results(part)[port]
+            where, values = part.output, piece.values if piece else trial.results(part)[port]
         else:
             where = _samples(info.shape, focus)
             values = (whole[port].values if whole else trial.results()[port])[where]
-        gaps = [distance(values, reading.tensor[where]) for reading in readings]
+        theirs = [reading.tensor[where] for reading in readings]
+        gaps = [distance(values, it) for it in theirs]
         exact = self.tolerance is None and not self.drift
         close = [it for it, gap in zip(readings, gaps) if not exact or gap <= _ROUNDING * info.dtype.is_float]
         if close and part and not self.drift:
-            piece = trial.expectations(part)[port]
+            piece = piece or trial.expectations(part)[port]
             close = [it for it in close if not piece.differs(it.tensor[where], self.tolerance).any()]
         for reading in close:
             if len(reading.changes) + len(trial.changes) <= self._fewest and (whole or self.budget.allows()):
                 whole = whole or self._widened(trial.expectations())
-                if self._reproduces(trial, whole, reading):
+                if self._reproduces(trial, whole, reading) and not self._fits_right_answer(whole, reading):
                     self._fits.append(Fit(trial, reading.changes))
-        return min(gaps)
+        plain = None if readings[0].changes else theirs[0]
+        return Probe(min(gaps), info, part and where, values, plain, theirs[gaps.index(min(gaps))])
 
     def _widened(self, whole: dict[str, Expectation]) -> dict[str, Expectation]:
         fitting = {port: more for port, more in self.drift.items() if more.shape == whole[port].values.shape}
@@ -175,23 +213,26 @@ class Search:
                 return False
         return True
 
-    def _fitted_zero_points(self) -> Iterator[Alternative]:
-        """Results are linear in a zero point until they saturate, so one step shows how many are missing."""
-        node, (port, dump) = self.start.node, next(iter(self.dumps.items()))
-        plain = [it.tensor for it in dump.readings(node.outputs[port]) if not it.changes]
-        ours = self.expected[port].values.astype(np.float64)
-        tensors = [(side, name, info) for side in ("outputs", "inputs") for name, info in getattr(node, side).items()]
-        for side, name, info in tensors if plain and not node.operator.bounded_outputs else ():
-            if not info.quantization or not self.budget.allows():
-                continue
-            step = -8 if info.zero_point > sum(info.dtype.limits) / 2 else 8
-            if not (trial := self.start.changed(moved_zero_point(node, side, name, step))):
-                continue
-            moved, wanted = trial.results()[port].astype(np.float64) - ours, plain[0].astype(np.float64) - ours
-            telling = (moved != 0) & (wanted != 0) & np.isfinite(wanted)
-            if telling.any():
-                guess = round(float(np.median(wanted[telling] / moved[telling]).clip(-1e4, 1e4)) * step)
-                yield from (moved_zero_point(node, side, name, guess + near) for near in (0, -1, 1) if abs(guess) > 1)
+    @cached_property
+    def _right_answer(self) -> Dump:
+        port, dump = next(iter(self.dumps.items()))
+        return Dump.of(self.expected[port].values, None, dump.channels_last)
+
+    def _fits_right_answer(self, whole: Mapping[str, Expectation], reading: Reading) -> bool:
+        """If the right answer would pass for this cause too, its room swallowed the fault, and it explains nothing.
+
+        That happens when two changes cancel, as bytes swapped twice do, and a tolerance is met in between.
+        """
+        port, dump = next(iter(self.dumps.items()))
+        info, values = self.start.node.outputs[port], whole[port].values
+        if all(it.changes for it in dump.readings(info.replace(shape=self.expected[port].values.shape))):
+            return False
+        names = [change.description for change in reading.changes]
+        return any(
+            [change.description for change in it.changes] == names
+            and not whole[port].differs(it.tensor, self.tolerance).any()
+            for it in self._right_answer.readings(info.replace(shape=values.shape, dtype=DType.of(values.dtype)))
+        )
 
 
 def _samples(shape: tuple[int, ...], focus: tuple[int, ...]) -> Any:

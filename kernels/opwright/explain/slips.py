@@ -1,5 +1,6 @@
 """The alternatives for a node: the operator's own, then those that any tensor invites."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -14,6 +15,7 @@ from opwright.explain.dumps import channel_axes, other_half, other_orders, other
 from opwright.ops.alternatives import Alternative, CauseKind, editing, from_parameters
 from opwright.ops.contract import Node
 
+_ROW_ALIGNMENTS, _MOST_ROW_GROWTH = (2, 4, 8, 16, 32, 64), 6
 _OPERANDS = 2
 """How many of the first inputs may have been misread. Later ones are biases, scales and the like."""
 
@@ -30,6 +32,7 @@ def alternatives(node: Node[Any]) -> list[Alternative]:
             found += _order_slips(port, node.inputs[port])
         elif node.inputs[port].rank > 1:
             found += [it for it in _order_slips(port, node.inputs[port].replace(layout=None)) if "Fortran" in it.name]
+        found += _pitch_slips(port, node.inputs[port]) if port == ports[0] else ()
         found += _element_slips(node, port, node.inputs[port])
     return found
 
@@ -106,6 +109,35 @@ def _order_slips(port: str, info: TensorInfo) -> Iterator[Alternative]:
     for axis in channel_axes(info):
         phrase = f"{_owner(port)} channels were reversed"
         yield editing(CauseKind.CHANNEL_ORDER, phrase, port, partial(np.flip, axis=axis))
+
+
+def _lay_padded(length: int, pitch: int, values: Array) -> Array:
+    rows = np.zeros((values.size // length, pitch), values.dtype)
+    rows[:, :length] = values.reshape(-1, length)
+    return rows.reshape(-1)[: values.size].reshape(values.shape)
+
+
+def _read_padded(length: int, pitch: int, values: Array) -> Array:
+    buffer = np.zeros(values.size // length * pitch, values.dtype)
+    buffer[: values.size] = values.reshape(-1)
+    return buffer.reshape(-1, pitch)[:, :length].reshape(values.shape)
+
+
+def _pitch_slips(port: str, info: TensorInfo) -> Iterator[Alternative]:
+    """A row is the last axis or, with channels last, a row of pixels. What the call does not hold is taken as 0."""
+    pixels = info.layout is not None and info.layout.channels_last
+    lengths = {math.prod(info.shape[-inner:]) for inner in range(1, min(info.rank, 2 + pixels))} if info.size else ()
+    name = f"{_owner(port)} rows were padded on one side only"
+    for length in sorted(set(lengths) - {info.size}):
+        for pitch in sorted({-(-length // step) * step for step in _ROW_ALIGNMENTS} - {length}):
+            if pitch > _MOST_ROW_GROWTH * length:
+                break
+            for edit, how in (
+                (_lay_padded, f"were padded with zeros from {length} to {pitch} values, but read as dense"),
+                (_read_padded, f"of {length} values were read {pitch} apart, with zeros after the last"),
+            ):
+                edits = {port: partial(edit, length, pitch)}
+                yield Alternative(CauseKind.LAYOUT, name, f"{_owner(port)} rows {how}", edits=edits, rare=True)
 
 
 def _element_slips(node: Node[Any], port: str, info: TensorInfo) -> Iterator[Alternative]:

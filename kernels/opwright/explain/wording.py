@@ -43,7 +43,8 @@ def _lines(diagnosis: Diagnosis) -> Iterator[str]:
     if search.cut_short:
         yield f"The search was cut short after {search.candidates:,} candidates and {search.seconds:.1f} s."
     elif search.candidates and not causes:
-        yield f"None of {search.candidates:,} candidates reproduces it."
+        more = " A larger budget would also try the unlikely ones." * search.unlikely_left
+        yield f"None of {search.candidates:,} candidates reproduces it.{more}"
 
 
 def _statistics(comparison: Comparison) -> Iterator[str]:

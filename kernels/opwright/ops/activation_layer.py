@@ -13,8 +13,9 @@ from opwright.ops.activations import Activation, ActivationFunction
 from opwright.ops.alternatives import Alternative, CauseKind, setting
 from opwright.ops.bounds import Band, Bands, activated
 from opwright.ops.contract import Arrays, Example, Infos, Node, Operator, by_convention
+from opwright.ops.numbers import nearest_values, real_values
 from opwright.ops.parts import Part, across
-from opwright.ops.quantized import Arithmetic, every_stored_value, quantized_output, real_values, stored_values
+from opwright.ops.quantized import Arithmetic, every_stored_value, quantized_output
 from opwright.ops.registry import register
 from opwright.ops.rules import Rules
 from opwright.ops.tflite_activations import tflite_activation
@@ -45,7 +46,7 @@ def activation_table(
     with np.errstate(all="ignore"):
         if arithmetic is Arithmetic.TFLITE:
             return tflite_activation(activation, stored, source, output)
-        return stored_values(activation.apply(real_values(stored, source)), output)
+        return nearest_values(activation.apply(real_values(stored, source)), output)
 
 
 def look_up(table: Array, stored: Array) -> Array:
@@ -75,7 +76,7 @@ class ActivationLayer(Operator[ActivationParams]):
     def reference(self, node: Node[ActivationParams], inputs: Arrays) -> Arrays:
         stored, params, dtype = inputs["input"], node.params, node.input.dtype
         if dtype.is_float:
-            return {"output": stored_values(params.apply(real_values(stored, node.input)), node.output)}
+            return {"output": nearest_values(params.apply(real_values(stored, node.input)), node.output)}
         if dtype in _TABULATED:
             return {"output": look_up(activation_table(params, node.input, node.output, params.arithmetic), stored)}
         lowest, highest = dtype.limits

@@ -66,6 +66,8 @@ class Alternative:
     """Arithmetic that no parameter names. It must be met exactly."""
     slow: bool = False
     """Whether it is costly and changes little, so that it is paired only with a change that comes close."""
+    rare: bool = False
+    """Whether it is one of many guesses at a number, so that pairs with it are tried last."""
     conventional: bool = False
     """Whether it is some framework's default, and so likelier than a slip."""
 

@@ -7,9 +7,9 @@ import numpy as np
 from pydantic import BeforeValidator, WithJsonSchema
 
 from opwright.core.dtypes import FLOATS, INTEGERS, Array, DType
-from opwright.core.rounding import round_to_float
+from opwright.core.rounding import Rounding, round_to_float, round_to_integer
 from opwright.core.schema import Int, broken
-from opwright.core.tensor import TensorInfo
+from opwright.core.tensor import UNIT_QUANTIZATION, TensorInfo
 from opwright.ops.rules import Rules
 
 NUMERIC = FLOATS + INTEGERS
@@ -38,17 +38,25 @@ OneInt = Annotated[Int, BeforeValidator(_single)]
 
 
 def real_values(stored: Array, info: TensorInfo) -> Array:
-    """In float64. The tensor has at most one scale."""
-    wide = stored.astype(np.float64)
-    return np.asarray((wide - info.zero_point) * info.scale) if info.quantization else wide
+    """In float64."""
+    if not info.quantization:
+        return stored.astype(np.float64)
+    scales, zero_points = info.quantization.along(stored.ndim)
+    return np.asarray((stored.astype(np.float64) - zero_points) * scales)
+
+
+def nearest_values(real: Array, info: TensorInfo, rounding: Rounding = Rounding.HALF_EVEN) -> Array:
+    """Rounded once. Plain integers count as having a scale of 1. Integers saturate, and NaN becomes a real 0."""
+    real = np.asarray(real)
+    if info.dtype.is_float:
+        return round_to_float(real, info.dtype)
+    scales, zero_points = (info.quantization or UNIT_QUANTIZATION).along(real.ndim)
+    return converted(round_to_integer(np.nan_to_num(real / scales), rounding) + zero_points, info.dtype)
 
 
 def stored_values(real: Array, info: TensorInfo) -> Array:
-    """Rounded once: to nearest and even, but plain integers truncate. Integers saturate, and NaN becomes a real 0."""
-    if info.quantization:
-        steps = np.rint(real / info.scale)
-        return converted(np.where(np.isnan(steps), 0, steps) + info.zero_point, info.dtype)
-    return converted(real, info.dtype)
+    """As `nearest_values`, but plain integers truncate, as a cast does."""
+    return nearest_values(real, info) if info.quantization else converted(real, info.dtype)
 
 
 def converted(values: Array, dtype: DType) -> Array:

@@ -27,8 +27,8 @@ from opwright.ops.contract import (
     by_convention,
 )
 from opwright.ops.fixed_point import split_multiplier
+from opwright.ops.numbers import real_values
 from opwright.ops.parts import Part, across
-from opwright.ops.quantized import real_values
 from opwright.ops.registry import register
 from opwright.ops.requantization import Requantization, make_requantizer
 from opwright.ops.rules import Rules

@@ -1,11 +1,10 @@
-"""Between stored integers and the real numbers that they stand for, in float64."""
+"""What operators with quantised forms share: their arithmetic, their tables and their outputs."""
 
 import numpy as np
 
 from opwright.core.dtypes import Array, DType
-from opwright.core.rounding import Rounding, round_to_float, round_to_integer, saturate
 from opwright.core.schema import Choice
-from opwright.core.tensor import UNIT_QUANTIZATION, Quantization, TensorInfo
+from opwright.core.tensor import Quantization, TensorInfo
 from opwright.ops.rules import Rules
 
 
@@ -15,21 +14,6 @@ class Arithmetic(Choice):
 
     EXACT = "exact"
     TFLITE = "tflite"
-
-
-def real_values(stored: Array, info: TensorInfo) -> Array:
-    if not info.quantization:
-        return stored.astype(np.float64)
-    scales, zero_points = info.quantization.along(stored.ndim)
-    return np.asarray((stored.astype(np.float64) - zero_points) * scales)
-
-
-def stored_values(real: Array, info: TensorInfo, rounding: Rounding = Rounding.HALF_EVEN) -> Array:
-    """Rounded once into a float or quantised tensor. A quantised NaN is the zero point."""
-    if info.dtype.is_float:
-        return round_to_float(real, info.dtype)
-    scales, zero_points = (info.quantization or UNIT_QUANTIZATION).along(np.ndim(real))
-    return saturate(round_to_integer(np.nan_to_num(real / scales), rounding) + zero_points, info.dtype)
 
 
 def every_stored_value(dtype: DType) -> Array:

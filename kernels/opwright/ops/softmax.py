@@ -19,8 +19,9 @@ from opwright.ops.bounds import FUNCTION_ROUNDINGS, LEAST_NORMAL, Bands, float_b
 from opwright.ops.contract import Arrays, Example, Infos, Node, Operator, Params, by_convention
 from opwright.ops.fixed_point_functions import exp_of_negative, logarithm, reciprocal
 from opwright.ops.interpolated_tables import softmax16
+from opwright.ops.numbers import nearest_values, real_values
 from opwright.ops.parts import Part, across
-from opwright.ops.quantized import Arithmetic, quantized_output, real_values, stored_values
+from opwright.ops.quantized import Arithmetic, quantized_output
 from opwright.ops.registry import register
 from opwright.ops.rules import Rules
 
@@ -135,7 +136,7 @@ def _narrow_sums(node: Node[SoftmaxParams], exponentials: Array) -> Array:
 def _all_narrow(dtype: DType, node: Node[SoftmaxParams], inputs: Arrays) -> Arrays:
     exponentials = narrowed(np.exp(_below_maximum(node, inputs["input"])), dtype)
     sums = _narrow_sums(replace(node, params=node.params.replace(accumulator=dtype)), exponentials)
-    return {"output": stored_values(narrowed(exponentials / sums, dtype), node.output)}
+    return {"output": nearest_values(narrowed(exponentials / sums, dtype), node.output)}
 
 
 def _uses_fixed_point(node: Node[SoftmaxParams]) -> bool:
@@ -174,8 +175,8 @@ class Softmax(_Softmax):
             return {"output": saturate(steps + node.output.zero_point, node.output.dtype)}
         exponentials = np.exp(_below_maximum(node, inputs["input"]))
         if is_narrow(node.params.accumulator):
-            return {"output": stored_values(exponentials / _narrow_sums(node, exponentials), node.output)}
-        return {"output": stored_values(exponentials / exponentials.sum(node.params.axis, keepdims=True), node.output)}
+            return {"output": nearest_values(exponentials / _narrow_sums(node, exponentials), node.output)}
+        return {"output": nearest_values(exponentials / exponentials.sum(node.params.axis, keepdims=True), node.output)}
 
     def output_slack(self, exact: Array, roundings: Array) -> Array:
         # Fast exponentials stop at about the least normal number.
@@ -207,11 +208,11 @@ class LogSoftmax(_Softmax):
             return {"output": saturate(steps + node.output.zero_point, node.output.dtype)}
         below, axis = _below_maximum(node, inputs["input"]), node.params.axis
         if is_narrow(node.params.accumulator):
-            return {"output": stored_values(below - np.log(_narrow_sums(node, np.exp(below))), node.output)}
+            return {"output": nearest_values(below - np.log(_narrow_sums(node, np.exp(below))), node.output)}
         # Leaving one maximum out of the sum keeps a logarithm near 0 accurate.
         others = np.where(below == 0, 0, np.exp(below)).sum(axis, keepdims=True)
         logarithms = below - np.log1p(others + ((below == 0).sum(axis, keepdims=True) - 1))
-        return {"output": stored_values(logarithms, node.output)}
+        return {"output": nearest_values(logarithms, node.output)}
 
     def output_slack(self, exact: Array, roundings: Array) -> Array:
         return np.asarray(roundings + 2 * np.abs(exact))

@@ -46,19 +46,18 @@ def convolve(image: Array, weights: Array, slides: tuple[Slide, ...], groups: in
 def convolution_factors(
     image: Array, weights: Array, slides: tuple[Slide, ...], groups: int, order: SumOrder, transposed: bool = False
 ) -> Iterator[Factors]:
-    """The same sums, one step at a time."""
+    """The same sums as steps, tap by tap."""
     by_tap, depth = np.moveaxis(weights, 0, -2), weights.shape[-1]
     walk = list(window_taps(slides)) if image.size else []
     walk = [(taps, cells, windows) for taps, windows, cells in walk] if transposed else walk
-    if order is SumOrder.BY_TAP:
-        for taps, written, read in walk:
-            yield (*written, slice(None)), _mix_channels(image[*read, :], by_tap[taps], groups), np.ones(1)
-        return
-    steps = [(step, channel) for step in walk for channel in range(depth)]
-    for (taps, written, read), channel in sorted(steps, key=lambda it: it[1] * (order is SumOrder.CHANNELS_OUTER)):
-        cells = image[*read, channel::depth]
-        spread = cells if groups == 1 else np.repeat(cells, len(weights) // groups, -1)
-        yield (*written, slice(None)), spread, np.ascontiguousarray(by_tap[taps][:, channel])
+    for taps, written, read in walk:
+        where, cells = (*written, slice(None)), image[*read, :]
+        if order is SumOrder.BY_TAP:
+            yield Factors(where, _mix_channels(cells, by_tap[taps], groups)[None], np.ones((1,) * (cells.ndim + 1)))
+        else:
+            by_group = np.moveaxis(cells.reshape(*cells.shape[:-1], groups, depth), -1, 0)
+            filters = by_tap[taps].T.reshape(depth, *[1] * (cells.ndim - 1), groups, len(weights) // groups)
+            yield Factors(where, by_group[..., None], filters)
 
 
 def convolve_transposed(image: Array, weights: Array, slides: tuple[Slide, ...], groups: int) -> Array:

@@ -13,7 +13,8 @@ from opwright.ops.bounds import Bands, activated, estimated, sum_band
 from opwright.ops.contract import INPUT, Arity, Arrays, Example, Infos, Node, Operator, Params, Port, by_convention
 from opwright.ops.convolution.weights import depthwise_order
 from opwright.ops.normalization.channels import ChannelParams, along, channel_axis, check_vectors, find_channels
-from opwright.ops.quantized import quantized_output, real_values, stored_values
+from opwright.ops.numbers import nearest_values, real_values
+from opwright.ops.quantized import quantized_output
 from opwright.ops.registry import register
 from opwright.ops.rules import Rules
 
@@ -139,7 +140,7 @@ class NormalizePlanarYuv(Operator[ChannelParams]):
     def reference(self, node: Node[ChannelParams], inputs: Arrays) -> Arrays:
         real = {name: real_values(array, node.inputs[name]) for name, array in inputs.items()}
         mean, std = (along(real[name], channel_axis(node), node.input.rank) for name in ("mean", "std"))
-        return {"output": stored_values((real["input"] - mean) / std, node.output)}
+        return {"output": nearest_values((real["input"] - mean) / std, node.output)}
 
     def error_bound(self, node: Node[ChannelParams], inputs: Arrays) -> Bands:
         return estimated(node, inputs, 4)

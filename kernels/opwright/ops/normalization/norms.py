@@ -17,7 +17,8 @@ from opwright.ops.fixed_point import scale_rounding_twice
 from opwright.ops.fixed_point_functions import inverse_square_root
 from opwright.ops.normalization.channels import ChannelParams, channel_axis, find_channels
 from opwright.ops.normalization.given_statistics import Epsilon
-from opwright.ops.quantized import Arithmetic, quantized_output, real_values, stored_values
+from opwright.ops.numbers import nearest_values, real_values
+from opwright.ops.quantized import Arithmetic, quantized_output
 from opwright.ops.registry import register
 from opwright.ops.rules import Rules
 
@@ -59,7 +60,7 @@ class L2Normalize(Operator[L2NormalizeParams]):
         values = real_values(inputs["input"], node.input)
         least = np.power(params.epsilon, 1 / params.p) if params.epsilon_under_root else params.epsilon
         norm = np.maximum((np.abs(values) ** params.p).sum(params.axis, keepdims=True) ** (1 / params.p), least)
-        return {"output": stored_values(np.where(norm == 0, 0, values / norm), output)}
+        return {"output": nearest_values(np.where(norm == 0, 0, values / norm), output)}
 
     def matters(self, node: Node[L2NormalizeParams], parameter: str) -> bool:
         return parameter == "axis" or (parameter == "arithmetic" and node.input.dtype in EIGHT_BIT)

@@ -34,7 +34,8 @@ from opwright.ops.normalization.channels import (
     find_channels,
 )
 from opwright.ops.normalization.given_statistics import Epsilon
-from opwright.ops.quantized import quantized_output, real_values, stored_values
+from opwright.ops.numbers import nearest_values, real_values
+from opwright.ops.quantized import quantized_output
 from opwright.ops.registry import register
 from opwright.ops.rules import Rules
 
@@ -256,7 +257,7 @@ class MeanStddevNorm(Operator[MeanStddevParams]):
         values, epsilon = real_values(inputs["input"], node.input), node.params.epsilon
         mean, variance = _moments(values, node.params.axes)
         deviation = np.sqrt(variance + epsilon) if node.params.epsilon_under_root else np.sqrt(variance) + epsilon
-        return {"output": stored_values((values - mean) / deviation, node.output)}
+        return {"output": nearest_values((values - mean) / deviation, node.output)}
 
     def matters(self, node: Node[MeanStddevParams], parameter: str) -> bool:
         return parameter == "axes"

@@ -8,7 +8,7 @@ from opwright.core.dtypes import Array, DType
 from opwright.core.rounding import Rounding, saturate
 from opwright.ops.contract import Node
 from opwright.ops.fixed_point import rounding_shift_right
-from opwright.ops.quantized import real_values, stored_values
+from opwright.ops.numbers import nearest_values, real_values
 from opwright.ops.resize.params import Interpolation, ResizeParams
 from opwright.ops.resize.tables import FRACTION_BITS, axis_tables, follows_tflite, stretches_of, tflite_table
 
@@ -34,7 +34,7 @@ def resize(node: Node[ResizeParams], stored: Array, rounding: Rounding | None = 
             factor = _along(weight, axis, stored.ndim)
             sums = sums + np.where(factor == 0, 0, values.take(cells, axis) * factor)
         values = sums
-    return stored_values(values, node.output, rounding or Rounding.HALF_EVEN)
+    return nearest_values(values, node.output, rounding or Rounding.HALF_EVEN)
 
 
 def _as_tflite(node: Node[ResizeParams], stored: Array) -> Array:
