@@ -101,10 +101,14 @@ def _layer_rows(random: Random) -> Iterator[str]:
     integers = {"input": (x * 30).astype(np.int8), "weights": (weights * 30).astype(np.int8)}
     described = {"inputs": dict.fromkeys(integers, scaled), "outputs": {"output": {"quantization": {"scale": [1.0]}}}}
     pool, padded = {"kind": "avg", "window": 3, "padding": 1}, {"padding": 1}
+    floats = {"input": x.astype(np.float32), "weights": weights.astype(np.float32)}
+    depthwise = integers | {"weights": integers["weights"][:1]}
     layers = (
         ("float16 pooling", "pool2d", pool, {}, {"input": x}, {"exclude_padding": False}),
         ("float16 3x3 convolution", "conv2d", padded, {}, {"input": x, "weights": weights}, {"accumulator": "float16"}),
         ("int8 3x3 convolution", "conv2d", padded, described, integers, {"requantization": "truncate"}),
+        ("int8 3x3 depthwise", "depthwise_conv2d", padded, described, depthwise, {"requantization": "truncate"}),
+        ("float32 3x3 convolution", "conv2d", padded, {}, floats, {"accumulator": "float16"}),
     )
     for label, operator, params, more, inputs, change in layers:
         call = {"convention": "tflite", "params": params, **more}

@@ -214,3 +214,10 @@ def test_likely_pairs_do_not_depend_on_the_time_for_unlikely_ones(monkeypatch):
     diagnosis = opwright.explain("conv2d", quantized_convolution(), actual=actual, budget=60, **INTEGERS)
     assert set(diagnosis.causes[0].kinds) == {"channel_order", "quantization"}
     assert diagnosis.search.unlikely_left
+
+
+def test_a_zero_point_is_fitted_beside_another_change():
+    flipped = INTEGERS | {"input": INTEGERS["input"][..., ::-1]}
+    actual = reference("conv2d", quantized_convolution(zero_point=9), **flipped)
+    cause = opwright.explain("conv2d", quantized_convolution(), actual=actual, budget=60, **INTEGERS).causes[0]
+    assert cause.description == "the input's channels were reversed, and the input's zero point was off (9, not 3)"

@@ -28,14 +28,18 @@ class Probe(NamedTuple):
     """The dump's, read as the call says."""
     nearest: Array | None = None
 
-    def follows(self, other: Array | None, least: float = _RELATED) -> bool:
-        """Whether the two rise and fall together within each channel. True if there is no telling."""
+    def follows(self, other: Array | None) -> bool:
+        """Whether the two share a pattern. True if there is no telling."""
+        return not self.likeness(other) < _RELATED
+
+    def likeness(self, other: Array | None) -> float:
+        """The correlation within channels; NaN for values that are constant or not finite."""
         if self.info is None or self.values is None or other is None:
-            return False
+            return 0
         channels = self.info.axes.get("C", other.ndim - 1) if other.ndim == self.info.rank > 1 else None
         axes = tuple(axis for axis in range(other.ndim) if axis != channels)
         first, second = (it - it.mean(axes, keepdims=True) for it in (self.values.astype(float), other.astype(float)))
-        return not np.sum(first * second) / np.sqrt(np.sum(first * first) * np.sum(second * second)) < least
+        return float(np.sum(first * second) / np.sqrt(np.sum(first * first) * np.sum(second * second)))
 
 
 class Lead(NamedTuple):
@@ -53,23 +57,24 @@ class Lead(NamedTuple):
 
 def lead_of(change: Alternative, alone: Probe | None, as_called: Probe) -> Lead:
     mild = change.kind in _OF_VALUES
-    if alone is None:
+    if alone is None or alone.info is None or as_called.info is None:
         return Lead(mild=mild)
-    if mild and alone.values is not None and alone.info and as_called.info and alone.info.shape == as_called.info.shape:
-        mild = alone.part == as_called.part and alone.follows(as_called.values, _KEEPS_PATTERN)
-    strays = as_called.nearest is as_called.plain and min(alone.gap, 1) > _MOST_DETOUR * as_called.gap
-    reshapes = alone.info.shape != as_called.info.shape if alone.info and as_called.info else None
+    reshapes = alone.info.shape != as_called.info.shape
+    if not reshapes and alone.values is not None and as_called.values is not None:
+        likeness = alone.likeness(as_called.values) if alone.part == as_called.part else 0
+        mild = mild if math.isnan(likeness) else likeness >= _KEEPS_PATTERN
+    detour = as_called.nearest is as_called.plain and min(alone.gap, 1) > _MOST_DETOUR * as_called.gap
+    strays = as_called.plain is not None and (reshapes or detour)
     return Lead(strays, alone.follows(alone.plain), mild, reshapes)
 
 
 def is_likely(changes: tuple[Alternative, Alternative], first: Lead, second: Lead, as_called: Probe) -> bool:
-    if first.strays or second.strays or any(change.rare for change in changes):
+    if first.strays or second.strays or (as_called.plain is None and first.reshapes is second.reshapes is False):
         return False
-    if None not in (first.reshapes, second.reshapes):
-        mends = first.reshapes or second.reshapes if as_called.plain is None else first.reshapes == second.reshapes
-        if not mends:
-            return False
-    # Wrapping round does nothing to most outputs, and leaves no pattern in those that another change makes too large.
-    if any(change.kind is CauseKind.OVERFLOW for change in changes):
+    # Wrapping round does little to most outputs, but leaves no pattern in those that another change makes too large.
+    kinds = {change.kind for change in changes}
+    if CauseKind.OVERFLOW in kinds and kinds & {CauseKind.QUANTIZATION, CauseKind.DTYPE}:
         return True
+    if not (first.mild or second.mild):
+        return not any(change.rare for change in changes)
     return (first.related or not second.mild) and (second.related or not first.mild)

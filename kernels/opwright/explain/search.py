@@ -1,7 +1,8 @@
 """The search for one change, or two, that reproduces a dump."""
 
 import math
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -17,10 +18,11 @@ from opwright.explain.fitting import fitted_scales, fitted_zero_points
 from opwright.explain.pairing import Lead, Probe, is_likely, lead_of
 from opwright.explain.slips import alternatives
 from opwright.explain.trials import MISFITS, Trial
-from opwright.ops.alternatives import Alternative
+from opwright.ops.alternatives import Alternative, CauseKind
 
 MOST_CHANGES = 2
 _SAMPLES = 256
+_NEARER = 0.7
 _FEW = 1e-3
 """A narrow running sum makes a larger share of the values wrong than this."""
 # As `distance` measures: rounding stays below the first, and a narrow running sum mostly below the second.
@@ -77,8 +79,14 @@ class Search:
             self._alone(slow)
             slow = []
         if self._fewest > 1:
-            firsts += self._alone(self._fitted())
+            firsts += self._alone(self._fitted(self.start, fitted_zero_points))
         unlikely = self._pair(firsts, own, as_called) if self._fewest > 1 and self.budget.pairs else []
+        # A free number can imitate two plain changes, so it comes after them.
+        nearer = [it for it in firsts if it[1].gap < _NEARER * as_called.gap and self.budget.pairs]
+        for first in [self.start, *(it[0] for it in sorted(nearer, key=lambda it: it[1].gap)[:1])]:
+            for fit in (fitted_scales, fitted_zero_points)[: 1 + len(first.changes)]:
+                for change in list(self._fitted(first, fit)) if not self._fits else ():
+                    self._try_with(first, change)
         for first, change in [*((self.start, it) for it in slow), *unlikely] if not self._fits else ():
             if self._fewest <= len(first.changes) or not self.budget.allows_unlikely():
                 break
@@ -96,12 +104,14 @@ class Search:
             return False
         return bool(expected.differs(plain[0]).mean() < _FEW)
 
-    def _fitted(self) -> Iterator[Alternative]:
-        node, (port, dump) = self.start.node, next(iter(self.dumps.items()))
+    def _fitted(self, trial: Trial, fit: Callable[..., Iterator[Alternative]]) -> Iterator[Alternative]:
+        node, (port, dump) = trial.node, next(iter(self.dumps.items()))
         plain = [it.tensor for it in dump.readings(node.outputs[port]) if not it.changes]
-        for fit in (fitted_zero_points, fitted_scales) if plain and not node.operator.bounded_outputs else ():
-            if self._fewest > 1:
-                yield from fit(self.start, port, self.expected[port].values, plain[0], self.budget.allows)
+        quantized = any(info.quantization for info in (*node.inputs.values(), *node.outputs.values()))
+        if plain and quantized and not node.operator.bounded_outputs:
+            with suppress(*MISFITS):
+                ours = self.expected[port].values if trial is self.start else trial.results()[port]
+                yield from fit(trial, port, ours, plain[0], self.budget.allows)
 
     @property
     def _fewest(self) -> int:
@@ -117,7 +127,9 @@ class Search:
             if not self.budget.allows():
                 break
             [made], lead = first.changes, leads[first.changes[0].description]
-            if (lead.strays or (self._fits and not lead.related)) and not self.budget.allows_unlikely():
+            # A likely pair of a mild change that shows nothing alone is reached from its other change.
+            spent = not lead.related and (self._fits or lead.mild) and made.kind is not CauseKind.OVERFLOW
+            if (lead.strays or spent) and not self.budget.allows_unlikely():
                 continue
             with_slow = probe.gap <= _NEAR and probe.gap < as_called.gap / 2
             for change in own if first.node is self.start.node else alternatives(first.node):
@@ -125,6 +137,9 @@ class Search:
                 keeps_node = not (change.params or change.inputs or change.outputs)
                 unmended = keeps_node and probe.info is not None and probe.plain is None
                 if change.name == made.name or (change.slow and not with_slow) or unmended:
+                    continue
+                # On the same node, what could not be tried alone is invalid, or the same as another change.
+                if first.node is self.start.node and not (change.slow or change.description in leads):
                     continue
                 other: Lead = leads.get(change.description) or lead_of(change, None, as_called)
                 if is_likely((made, change), lead, other, as_called):

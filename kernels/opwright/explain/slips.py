@@ -97,9 +97,11 @@ def _order_slips(port: str, info: TensorInfo) -> Iterator[Alternative]:
             CauseKind.LAYOUT, f"{_owner(port)} bytes were read in {words}", port, partial(_read_as, order)
         )
         fields = {"shape": info.shape, "dtype": info.dtype, "strides_in_bytes": strides_for(info, order)}
-        yield replace(misread, read_with={port: fields})
+        turned = bool(info.layout) and "WH" in words
+        yield replace(misread, read_with={port: fields}, rare=turned)
         phrase = f"the {port} lay in {words}, and went unconverted"
-        yield editing(CauseKind.LAYOUT, phrase, port, partial(_written_as, order))
+        unconverted = editing(CauseKind.LAYOUT, phrase, port, partial(_written_as, order))
+        yield replace(unconverted, rare=turned or "Fortran" in words)
     if info.layout:
         other = Layout.of(len(info.layout.spatial), channels_last=not info.layout.channels_last)
         phrase = f"{_owner(port)} shape was taken as {other}, not {info.layout}"

@@ -67,7 +67,7 @@ class Alternative:
     slow: bool = False
     """Whether it is costly and changes little, so that it is paired only with a change that comes close."""
     rare: bool = False
-    """Whether it is one of many guesses at a number, so that pairs with it are tried last."""
+    """Whether it is seldom seen, so that a pair with it is tried last unless the dump speaks for it."""
     conventional: bool = False
     """Whether it is some framework's default, and so likelier than a slip."""
 

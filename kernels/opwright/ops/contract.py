@@ -6,7 +6,6 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from enum import Enum
-from functools import cache
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
@@ -48,7 +47,6 @@ def by_convention(acl: object, *, onnx: object = None, pytorch: object = None, t
     return Field(default_factory=lambda: acl, json_schema_extra={CONVENTIONS_KEY: values})
 
 
-@cache
 def convention_defaults(params: type[Params]) -> dict[str, dict[str, Any]]:
     """For each parameter declared `by_convention`, its value under each convention."""
     extras: dict[str, Any] = {name: field.json_schema_extra or {} for name, field in params.model_fields.items()}

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -35,7 +36,7 @@ def convolution_slips(node: Node[Any]) -> Iterator[Alternative]:
         yield editing(CauseKind.WEIGHTS, phrase, "weights", lambda weights: np.flip(weights, axes))
     for axis in axes if len(axes) > 1 else ():
         phrase = f"the kernel was flipped along {letters[axis]}"
-        yield editing(CauseKind.WEIGHTS, phrase, "weights", lambda weights, axis=axis: np.flip(weights, axis))  # type: ignore[misc]
+        yield Alternative(CauseKind.WEIGHTS, phrase, phrase, edits={"weights": partial(np.flip, axis=axis)}, rare=True)
     turned = letters.translate(str.maketrans("HW", "WH"))
     yield setting(node, "the kernel's height and width were swapped", weights_layout=turned)
 
@@ -55,7 +56,9 @@ def convolution_slips(node: Node[Any]) -> Iterator[Alternative]:
             yield Alternative(CauseKind.WEIGHTS, name, phrase, edits={"weights": _read_as(letters, order)})
         if order.replace(spatial, "") in ("OI", "O") or order == f"{spatial}IO":
             phrase = f"the weights were laid out as {order}, but read as {letters}"
-            yield Alternative(CauseKind.WEIGHTS, name, phrase, edits={"weights": _written_as(letters, order)})
+            yield Alternative(
+                CauseKind.WEIGHTS, name, phrase, edits={"weights": _written_as(letters, order)}, rare=True
+            )
     if isinstance(node.params, DepthwiseParams) and (node.params.depth_multiplier or 1) > 1 and "O" in letters:
         channels = node.input.extent("C")
         order_of = np.arange(sizes["O"]).reshape(-1, channels).T.reshape(-1)
