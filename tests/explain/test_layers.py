@@ -1,6 +1,7 @@
 """explain on a model's dumps."""
 
 import numpy as np
+import onnx
 import pytest
 
 import opwright
@@ -48,6 +49,26 @@ def test_a_float_model_with_few_dumps():
     name, right = list(model.run(inputs, "*").items())[8]
     assert opwright.explain(model, actual={name: right}, **inputs)
     assert not opwright.explain(model, actual={name: right * np.float32(1.001)}, budget=0, **inputs)
+
+
+def test_a_model_whose_shapes_depend_on_its_data(tmp_path):
+    text = """<ir_version: 8, opset_import: ["": 17]> found(float[1, 6, 4] x, float[1, 1, 6] s) => (float[n, 3] y) {
+        most = Constant<value = int64[1] {6}>()
+        where = NonMaxSuppression(x, s, most)
+        cast = Cast<to = 1>(where)
+        y = Softmax<axis = 0>(cast)
+    }"""
+    onnx.save(onnx.parser.parse_model(text), tmp_path / "found.onnx")
+    model = opwright.load_model(tmp_path / "found.onnx", backend="reference")
+    boxes = np.float32([[[at, at, at + 1, at + 1] for at in (0, 0, 2, 4, 4, 6)]])
+    inputs = {"x": boxes, "s": np.float32([[[1, 2, 3, 4, 5, 6]]])}
+    layers = {name: it for name, it in model.run(inputs, "*").items() if name != "most"}
+    assert len(layers["where"]) == 4
+    assert opwright.explain(model, actual=layers, **inputs)
+    other = np.exp(layers["cast"]) / np.exp(layers["cast"]).sum(1, keepdims=True)
+    assert "axis=1" in opwright.explain(model, actual=layers | {"y": other}, budget=60, **inputs).causes[0].description
+    short = opwright.explain(model, actual={name: it[1:] for name, it in layers.items()}, budget=0, **inputs)
+    assert (short.verdict, short.layer.tensor) == ("unexplained", "where")
 
 
 def test_an_unknown_rounding_is_refused():

@@ -216,8 +216,8 @@ def test_likely_pairs_do_not_depend_on_the_time_for_unlikely_ones(monkeypatch):
     assert diagnosis.search.unlikely_left
 
 
-def test_a_zero_point_is_fitted_beside_another_change():
+def test_a_scale_is_fitted_beside_another_change():
     flipped = INTEGERS | {"input": INTEGERS["input"][..., ::-1]}
-    actual = reference("conv2d", quantized_convolution(zero_point=9), **flipped)
+    actual = reference("conv2d", quantized_convolution(scale=0.7391), **flipped)
     cause = opwright.explain("conv2d", quantized_convolution(), actual=actual, budget=60, **INTEGERS).causes[0]
-    assert cause.description == "the input's channels were reversed, and the input's zero point was off (9, not 3)"
+    assert cause.changes == ["the input's channels were reversed", "the output's scale was off"]

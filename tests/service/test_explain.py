@@ -1,5 +1,8 @@
+import io
 import json
+import zipfile
 
+import httpx
 import numpy as np
 import pytest
 from typer.testing import CliRunner
@@ -31,6 +34,28 @@ def test_a_model(client):
     first = next(iter(layers))
     assert client.explain_model("explained", inputs, {"#0": layers[first] + 1}, budget=0).layer.matched_by == "index"
     client.delete_model("explained")
+
+
+def test_a_zip_of_hex_dumps_of_a_model(client, url):
+    entry = client.put_model("dumped", model_zip(), backend="reference")
+    inputs = {name: np.ones(info.shape, info.dtype.numpy) for name, info in entry.inputs.items()}
+    first = next(iter(client.run("dumped", inputs, "*").values()))
+
+    def explained(values):
+        words = [f"{word:0{2 * values.itemsize}X}\r\n" for word in values.ravel().view(f"u{values.itemsize}")]
+        archive, files = io.BytesIO(), {}
+        with zipfile.ZipFile(archive, "w") as dumps:
+            dumps.writestr("dumps/#0.hex", "".join(words))
+        for name, array in inputs.items():
+            np.save(buffer := io.BytesIO(), array)
+            files[name] = (f"{name}.npy", buffer.getvalue())
+        call = json.dumps({"outputs": {"*": {"encoding": "hex"}}})
+        files |= {"actual": ("dumps.zip", archive.getvalue()), "call": (None, call)}
+        return httpx.post(f"{url}/v1/models/dumped/explain", params={"budget": 0}, files=files, timeout=60).json()
+
+    assert (answer := explained(first)).get("verdict") == "match", answer
+    assert explained(first + 1)["layer"]["differing"] == first.size
+    client.delete_model("dumped")
 
 
 @pytest.mark.parametrize("remote", [False, True])
