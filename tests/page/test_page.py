@@ -248,9 +248,10 @@ def test_dumps_are_drawn_as_the_tensors_that_they_hold(page, look, tmp_path):
         walk(figure(page, viewer), "Down")
         expect(figure(page, viewer).locator(".readout")).to_have_text(f"[0, 1, 0, 0] = {value}")
     expect(page.get_by_role("button", name="Download output.hex")).to_be_visible()
+    assert copied(page, "curl").endswith("-o output.hex")
 
 
-def test_models_journey(page, look, tmp_path):
+def test_models_journey(page, look, tmp_path, monkeypatch):
     document = json.dumps(graph()).replace('"scaled"', json.dumps(MARKUP))
     model, labels = zipped({"graph.json": document, "scales.npy": npy(SCALES)}), ["red", MARKUP, "blue"]
     page.goto("/#/models")
@@ -283,6 +284,9 @@ def test_models_journey(page, look, tmp_path):
     expect(figure(page, "actual")).to_contain_text(f"[0, 1] = {best['score'] * 16:g}")
     look("models")
     assert json.loads(run_shell(copied(page, "curl", 1), tmp_path))["layer"]["tensor"] == "scores"
+    monkeypatch.chdir(tmp_path)
+    exec(copied(page, "Python", 1), {"print": (printed := []).append})
+    assert printed[0].layer.tensor == "scores"
     page.reload()
     expect(page.get_by_text(f"Drop an input to see {MARKUP}")).to_be_visible()
     page.once("dialog", lambda dialog: dialog.accept())

@@ -60,18 +60,24 @@ export function form(parts) {
   return body;
 }
 
+/** Of the file that holds outputs with these TensorInfos. */
+export function suffixFor(infos) {
+  const [only, ...others] = Object.values(infos);
+  return others.length ? "npz" : ({ raw: "bin", hex: "hex" }[only?.encoding] ?? "npy");
+}
+
 export async function compute(path, parts) {
   const answer = await request("POST", path, form(parts));
   const header = (name) => answer.getResponseHeader(name);
   const infos = JSON.parse(header("Opwright-Outputs"));
-  const [only, ...others] = Object.keys(infos);
-  const bare = !others.length && { raw: "bin", hex: "hex" }[infos[only]?.encoding];
+  const [only] = Object.keys(infos);
+  const bare = ["bin", "hex"].includes(suffixFor(infos));
   const tensors = bare ? { [only]: await readTensor(answer.response) } : await readTensors(answer.response, only);
   for (const [name, tensor] of Object.entries(tensors)) tensor.info = infos[name] ?? tensor.info;
   return {
     tensors,
     file: answer.response,
-    suffix: bare || (Object.keys(tensors).length > 1 ? "npz" : "npy"),
+    suffix: Object.keys(tensors).length > 1 ? "npz" : suffixFor(infos),
     kernel: header("Opwright-Kernel"),
     milliseconds: /compute;dur=([\d.]+)/.exec(header("Server-Timing"))?.[1],
   };

@@ -8,7 +8,7 @@ import { button, card, dropZone, el, empty, fill, stage } from "./dom.js";
 import { dumpForm, noteEncoding } from "./dumps.js";
 import { copying, curl, literal, pathOf, pathsOf, python } from "./snippets.js";
 
-/** `view` is the model's screen. Gives its `form`, the area for its `results`, and `explain()`. */
+/** `view` is the model's screen. Gives the `elements` to show, and `explain()`. */
 export function checking(view) {
   const { name } = view.entry;
   const [results, fields] = [el("div.stack"), el("div")];
@@ -19,10 +19,10 @@ export function checking(view) {
   let actual;
   const call = () => ({ outputs: { "*": spec } });
 
-  async function viewers({ layer, comparisons }) {
+  async function viewers({ layer }) {
     const { tensors } = await view.compute(layer.tensor);
     const [expected] = Object.values(tensors);
-    return sideBySide(expected, await dumpIn(actual, layer.dump, -1, spec, expected), comparisons[0]?.first);
+    return sideBySide(expected, await dumpIn(actual, layer.dump, -1, spec, expected));
   }
 
   async function explained() {
@@ -68,5 +68,5 @@ export function checking(view) {
   fill(fields, dumpForm(spec, change));
   const zone = dropZone("Layer dumps", "Drop an npz with the outputs that your own code gave for any layers.", take);
   const form = card("Explain your dumps", zone, fields, el("div.row", again, copy.buttons));
-  return { form: [form, copy.panel], results, explain };
+  return { elements: [form, copy.panel, results], explain };
 }

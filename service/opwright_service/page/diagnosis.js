@@ -31,21 +31,23 @@ export async function dumpIn(file, name, place, spec, expected) {
   return dump ? unpacked(dump, whole) : Tensor.unreadable("it is missing");
 }
 
-export async function sideBySide(expected, actual, first) {
+/** Opens on the plane with the largest difference. */
+export async function sideBySide(expected, actual) {
   const isAlike = String(actual.shape) === String(expected.shape);
   actual.info = isAlike ? expected.info : {};
   const [ours, theirs] = [await expected.statistics(), await actual.statistics()];
   const range = { low: Math.min(ours.low, theirs.low), high: Math.max(ours.high, theirs.high) };
+  const gaps = await difference(expected, actual);
   const viewers = [
     new Viewer("expected", expected, { range }),
     new Viewer("actual", actual, { range }),
-    new Viewer("difference", await difference(expected, actual), { signed: true }),
+    new Viewer("difference", gaps, { signed: true }),
   ];
   if (isAlike) {
     sharePlane(viewers);
     for (const viewer of viewers) {
       viewer.onPoint = (index) => viewers.forEach((other) => other.show(index));
-      if (first?.index.length === expected.shape.length) viewer.select(first.index);
+      if (gaps.worst) viewer.select(gaps.worst);
     }
   }
   return el(
@@ -63,11 +65,11 @@ export function diagnosisView(diagnosis, viewers, actionOf) {
   const regions = findings.map((finding) => el("p", finding.description));
   return [
     notice(...VERDICTS[verdict], headline(diagnosis)),
-    warnings(diagnosis.warnings),
-    search?.cut_short && !causes.length && warnings([CUT_SHORT]),
     causes.length > 0 && card("Causes", causes.map(row)),
     viewers,
     regions.length > 0 && card("Where the differences lie", regions),
+    search?.cut_short && !causes.length && warnings([CUT_SHORT]),
+    warnings(diagnosis.warnings),
     el("section.card", el("details", el("summary", "The whole diagnosis"), el("pre", diagnosis.summary))),
   ];
 }

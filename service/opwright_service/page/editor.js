@@ -33,6 +33,8 @@ export class Editor {
   element = el("div.stack");
   verdict = el("div.stack", { role: "status", ariaLabel: "Verdict" });
   onChange = () => {};
+  /** As the latest verdict inferred them. */
+  outputs = {};
   #edits = 0;
   #unfolded = new Set();
 
@@ -188,6 +190,7 @@ export class Editor {
       if (here.length) element.closest("details")?.setAttribute("open", "");
       if (ok && path.startsWith("params.")) element.suggest(params[path.slice("params.".length)]);
     }
+    this.outputs = outputs;
     const inferred = Object.entries(outputs).map(([name, info]) => `${name}: ${summary(info)}`);
     fill(
       this.verdict,

@@ -18,14 +18,17 @@ async function explained(session, apply) {
   const name = comparison?.output ?? Object.keys(tensors)[0];
   const expected = await unpacked(tensors[name], tensors[name].info, convention);
   const dump = await dumpIn(actual, name, Object.keys(tensors).indexOf(name), outputs?.[name] ?? {}, expected);
-  const viewers = await sideBySide(expected, dump, comparison?.first);
+  const viewers = await sideBySide(expected, dump);
   return diagnosisView(diagnosis, viewers, (call) => button("Apply to the call", () => apply(call)));
 }
 
 function workOn(editor) {
   const { session } = editor;
   const advice = ["A whole model's dumps go on its page under ", el("a", { href: "#/models" }, "Models"), "."];
-  const results = el("div.stack", empty(["Describe the call, then drop what your own code gave for it. ", advice]));
+  const results = el(
+    "div.stack.diagnosis",
+    empty(["Describe the call, then drop what your own code gave for it. ", advice]),
+  );
   const fields = el("div");
   const [{ name: port, arity }] = session.entry.outputs;
   const output = arity === "variadic" ? `${port}_0` : port;
@@ -75,7 +78,7 @@ function workOn(editor) {
     followCall();
   };
   followCall();
-  return [zone, fields, el("div.row", again, copy.buttons), copy.panel, results, editor.verdict];
+  return [zone, fields, el("div.row", again, copy.buttons), copy.panel, editor.verdict, results];
 }
 
 export const explainScreen = (address) => callScreen("explain", address, workOn);

@@ -9,6 +9,9 @@ const LONGEST_NAME = 48;
 const duration = (seconds) =>
   seconds < 1e-3 ? `${(seconds * 1e6).toFixed(1)} µs` : `${(seconds * 1e3).toFixed(2)} ms`;
 
+/** Lets a long name wrap between its words. */
+const wrappable = (name) => name.split(/(?<=[_/+;])/).map((word) => [word, el("wbr")]);
+
 export class Layers {
   #cells = new Map();
   #total = el("span.muted");
@@ -25,7 +28,7 @@ export class Layers {
   }
 
   #row({ index, name, operator, outputs, kernel }, onOpen) {
-    const cells = { kernel: el("div.muted", kernel), time: el("div.time"), verdict: el("span.verdict") };
+    const cells = { kernel: el("div.muted", wrappable(kernel)), time: el("div.time"), verdict: el("span.verdict") };
     this.#cells.set(index, cells);
     const opener = ([tensor, info]) =>
       Object.assign(
@@ -37,7 +40,7 @@ export class Layers {
     return el(
       "tr",
       el("td.muted", index),
-      el("td", el("div", { title: name }, short), el("span.muted", operator), cells.verdict),
+      el("td", el("div", { title: name }, wrappable(short)), el("span.muted", operator), cells.verdict),
       el("td", Object.entries(outputs).map(opener)),
       el("td", cells.time, cells.kernel),
     );
@@ -51,7 +54,7 @@ export class Layers {
     const longest = profile.reduce((most, row) => Math.max(most, row.seconds), 0);
     for (const { index, kernel, seconds } of profile) {
       const cells = this.#cells.get(index);
-      cells.kernel.textContent = kernel;
+      fill(cells.kernel, wrappable(kernel));
       fill(cells.time, seconds > 0 && [el("span", duration(seconds)), el("div", bar(seconds / longest))]);
     }
     this.#total.textContent = `${duration(profile.reduce((sum, row) => sum + row.seconds, 0))} in all`;

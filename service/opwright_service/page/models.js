@@ -146,10 +146,10 @@ class ModelView {
       copy.panel,
       el(
         "div.columns",
-        el("div.stack", card("Run", Object.entries(inputs).map(input), this.results), this.inner, this.checking.form),
+        el("div.stack", card("Run", Object.entries(inputs).map(input), this.results), this.inner),
         this.layers.element,
       ),
-      this.checking.results,
+      this.checking.elements,
     ];
   }
 }

@@ -73,7 +73,7 @@ function workOn(editor) {
       curl(`${session.path}/compute`, {
         documents: { call: session.call },
         files: session.fileNames(),
-        output: "output.npy",
+        output: `output.${api.suffixFor(editor.outputs)}`,
       }),
     Python: () =>
       python(

@@ -4,7 +4,7 @@ import { DTYPES, readNpy, sizeOf } from "./npy.js";
 import { isZip, unzip } from "./zip.js";
 
 /** Long scans stop after this many values, to let the page draw and take input. */
-const BETWEEN_PAUSES = 1 << 19;
+export const BETWEEN_PAUSES = 1 << 19;
 const LARGEST_EXAMPLE = 1 << 23;
 const TENSOR_FILE = /^(?!__MACOSX).*\.(npy|bin|raw|hex|mem)$/i;
 export const BINS = 48;
@@ -19,9 +19,11 @@ const WIDENED = {
   }),
 };
 
+export const pause = () => new Promise((resume) => setTimeout(resume));
+
 async function scan(count, visit) {
   for (let begin = 0; begin < count; begin += BETWEEN_PAUSES) {
-    if (begin) await new Promise((resume) => setTimeout(resume));
+    if (begin) await pause();
     visit(begin, Math.min(count, begin + BETWEEN_PAUSES));
   }
 }
@@ -126,11 +128,12 @@ export async function readTensors(file, name = "output") {
   return Object.fromEntries(tensors);
 }
 
-/** actual - expected. Equal infinities, and NaN against NaN, are no difference. */
+/** actual - expected. Equal infinities, and NaN against NaN, are no difference. `worst` is the largest's index. */
 export async function difference(expected, actual) {
   if (actual.problem) return Tensor.unreadable("actual was not read");
   if (String(expected.shape) !== String(actual.shape)) return Tensor.unreadable("the shapes differ");
   const stored = new Float64Array(expected.stored.length);
+  let [worst, largest] = [-1, 0];
   await scan(stored.length, (begin, end) => {
     for (let flat = begin; flat < end; flat++) {
       const ours = expected.offsetInOrder(flat);
@@ -138,10 +141,13 @@ export async function difference(expected, actual) {
       if (typeof expected.stored[ours] === "bigint" && typeof actual.stored[theirs] === "bigint") {
         stored[flat] = Number(actual.stored[theirs] - expected.stored[ours]);
       } else if (!Object.is(actual.at(theirs), expected.at(ours))) stored[flat] = actual.at(theirs) - expected.at(ours);
+      const size = Number.isNaN(stored[flat]) ? Infinity : Math.abs(stored[flat]);
+      if (size > largest) [worst, largest] = [flat, size];
     }
   });
   const tensor = new Tensor({ shape: expected.shape, dtype: "float64", stored });
-  return Object.assign(tensor, { info: { ...expected.info, quantization: undefined } });
+  const index = tensor.strides.map((stride, axis) => Math.floor(worst / stride) % tensor.shape[axis]);
+  return Object.assign(tensor, { worst: worst >= 0 && index, info: { ...expected.info, quantization: undefined } });
 }
 
 function storedExample(dtype, fraction) {

@@ -2,12 +2,14 @@
 
 import { NON_FINITE, css, palette } from "./colours.js";
 import { el, fill } from "./dom.js";
-import { BINS, brief, summary } from "./tensor.js";
+import { BETWEEN_PAUSES, BINS, brief, pause, summary } from "./tensor.js";
 
 const SVG = "http://www.w3.org/2000/svg";
 const AXIS_NAMES = { N: "Batch", D: "Depth", C: "Channel", O: "Filter", I: "Channel" };
 const STEPS = { ArrowUp: [-1, 0], ArrowDown: [1, 0], ArrowLeft: [0, -1], ArrowRight: [0, 1] };
 const MOST_PIXELS = 512;
+/** Colouring a pixel takes about as long as reading this many values. */
+const PIXEL_COST = 8;
 const MOST_MARKS = 1024;
 const TALLEST = 340;
 const LONGEST_ROW = 64;
@@ -19,6 +21,7 @@ export class Viewer {
   onPoint = () => {};
   /** Called with the index when a selector moves. */
   onSelect = () => {};
+  #drawings = 0;
 
   /** `range` replaces the tensor's own in the colours, so that two tensors can be compared by eye. */
   constructor(name, tensor, { layout = tensor.info.layout, signed = false, range, action } = {}) {
@@ -40,11 +43,10 @@ export class Viewer {
     this.element.firstChild.append(el("p.muted.mono", summary({ ...tensor, layout: this.letters })));
     this.#chooseAxes();
     this.#build(name);
-    tensor.statistics().then((statistics) => {
+    tensor.statistics().then(async (statistics) => {
       this.colourOf = palette(range ?? statistics, signed);
       this.stands = statistics.nan + statistics.above + statistics.below ? "nonFinite" : signed && "largest";
-      this.#draw();
-      if (!this.marks.firstChild) this.show(null);
+      await this.#draw();
       this.#describe(statistics);
     });
   }
@@ -161,7 +163,7 @@ export class Viewer {
   }
 
   /** Where a pixel covers many cells it shows the first, unless one is not finite or, in a difference, larger. */
-  #draw() {
+  async #draw() {
     if (!this.colourOf) return;
     const { tensor, rows, columns, stands } = this;
     const { width, height } = this.canvas;
@@ -170,8 +172,13 @@ export class Viewer {
     const columnStride = tensor.strides[this.columnAxis] ?? 0;
     const rowStride = tensor.strides[this.rowAxis] ?? columns * columnStride;
     const cells = this.isFolded ? this.length : Infinity;
-    this.isFlat = rows * columns > 1 && width === columns && height === rows;
+    const turn = ++this.#drawings;
+    const between = Math.ceil(BETWEEN_PAUSES / (width * PIXEL_COST + (stands ? (rows * columns) / height : 0)));
+    let isFlat = rows * columns > 1 && width === columns && height === rows;
+    this.isFlat = false;
     for (let y = 0; y < height; y++) {
+      if (y && y % between === 0) await pause();
+      if (turn !== this.#drawings) return;
       const [top, bottom] = [y, y + 1].map((edge) => Math.floor((edge * rows) / height));
       for (let x = 0; x < width; x++) {
         const left = Math.floor((x * columns) / width);
@@ -184,12 +191,14 @@ export class Viewer {
             if (!Number.isFinite(value) || (stands === "largest" && Math.abs(value) > Math.abs(shown))) shown = value;
           }
         }
-        this.isFlat &&= tensor.stored[origin + top * rowStride + left * columnStride] === tensor.stored[origin];
+        isFlat &&= tensor.stored[origin + top * rowStride + left * columnStride] === tensor.stored[origin];
         image.data.set(this.colourOf(shown), (y * width + x) * 4);
         image.data[(y * width + x) * 4 + 3] = 255;
       }
     }
     this.canvas.getContext("2d").putImageData(image, 0, 0);
+    this.isFlat = isFlat;
+    if (!this.marks.firstChild) this.show(null);
   }
 
   #describe(statistics) {
