@@ -2,7 +2,8 @@
 
 A fenced block that opens with `python test` or `sh test` is run. A page's blocks run in order, in an empty folder with
 a copy of examples/. Its Python blocks share their names, and 127.0.0.1:8000 stands for a live service.
-`sh test exit=1` must end with that status, and a `text output` block is what the block before it prints.
+`sh test exit=1` must end with that status, a `text output` block is what the block before it prints, and a
+`json file=NAME` block is saved under that name.
 """
 
 import os
@@ -17,7 +18,7 @@ from tests.service.helpers import serving
 from tests.support import ROOT, program
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("[deo]*/*.md"))]
-BLOCK = re.compile(r"^```(\w+) (?:test|output)(?: exit=(\d))?\n(.*?)^```", re.MULTILINE | re.DOTALL)
+BLOCK = re.compile(r"^```(\w+) (?:test|output|file)(?:(?: exit)?=(\S+))?\n(.*?)^```", re.MULTILINE | re.DOTALL)
 RUNNABLE = [page for page in PAGES if BLOCK.search(page.read_text(encoding="utf-8"))]
 
 
@@ -45,21 +46,32 @@ def test_examples_run(page, url, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     names, printed = {"__name__": "__main__"}, ""
     text = page.read_text(encoding="utf-8").replace("127.0.0.1:8000", url.removeprefix("http://"))
-    for language, exit_status, code in BLOCK.findall(text):
+    for language, argument, code in BLOCK.findall(text):
         if language == "text":
             assert printed.split() == code.split()
+        elif language == "json":
+            (tmp_path / argument).write_text(code)
         elif language == "sh":
-            printed = run_shell(code, int(exit_status or 0))
+            printed = run_shell(code, int(argument or 0))
         else:
             exec(compile(code, page.name, "exec"), names)
             printed = capsys.readouterr().out
 
 
+def prose_of(page):
+    return re.sub(r"```.*?```", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
+
+
+def anchors_of(page):
+    headings = re.findall(r"^#+ (.*)", prose_of(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
 def test_links_lead_somewhere():
     broken = []
     for page in PAGES:
-        prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
-        for path in re.findall(r"\]\((?!https?:)([^)#]+)", prose):
-            if not (page.parent / path).exists():
-                broken.append(f"{page.name}: {path}")
+        for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)", re.sub(r"`[^`\n]*`", "", prose_of(page))):
+            target = page.parent / path if path else page
+            if not target.exists() or (anchor and anchor not in anchors_of(target)):
+                broken.append(f"{page.name}: {path}#{anchor}")
     assert broken == []
