@@ -210,8 +210,8 @@ def test_explain_journey(page, look, tmp_path, monkeypatch):
     expect(page.get_by_text("84 of 192 values differ").first).to_be_visible()
     expect(page.locator(".cause").first).to_contain_text("exclude_padding")
     walk(figure(page, "difference"), "Right")
-    expect(figure(page, "actual")).to_contain_text(f"[0, 0, 1, 0] = {theirs[0, 0, 1, 0]!s}")
-    expect(figure(page, "difference")).to_contain_text("[0, 0, 1, 0] = 1.25")
+    expect(figure(page, "actual")).to_contain_text(f"[0, 0, 1, 2] = {theirs[0, 0, 1, 2]!s}")
+    expect(figure(page, "difference")).to_contain_text("[0, 0, 1, 2] = 1.41666")
     look("explain")
 
     np.save(tmp_path / "x.npy", RAMP)
