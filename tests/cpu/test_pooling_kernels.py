@@ -1,10 +1,13 @@
 """The pooling kernels against the reference."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
 import opwright
 from opwright.core.dtypes import DType
+from opwright.cpu.planners import pooling
 from tests.cpu.harness import run_guarded
 from tests.support import random_array, reference
 
@@ -115,7 +118,9 @@ def test_quirks(kind, dtype, quirk):
         ([1, 1, 9001, 1], "NCHW", {"window": [4, 1], "strides": 3}, "pool_separable"),
         ([1, 3, 700, 24], "NHWC", {"window": 3, "padding": 1}, "pool_separable"),
         ([2, 19, 7, 2051], "NHWC", {"window": "global"}, "pool_separable"),
-        ([1, 5, 21, 1500], "NHWC", {"window": 3, "strides": 2, "padding": 1}, "pool_separable"),
+        ([1, 5, 21, 1500], "NHWC", {"window": 4, "strides": 2, "padding": 1}, "pool_separable"),
+        ([1, 5, 21, 1500], "NHWC", {"window": 3, "strides": 2, "padding": 1}, "pool_pixels"),
+        ([2, 6, 7, 40], "NHWC", {"window": 2, "strides": 2, "rounding": "ceil"}, "pool_pixels"),
         ([2, 19, 50, 451], "NCHW", {"window": "global"}, "pool_planes"),
         ([1, 2, 3, 3], "NCHW", {"window": 10**9, "strides": 10**9, "padding": 10**9}, "pool_general"),
     ],
@@ -123,6 +128,17 @@ def test_quirks(kind, dtype, quirk):
 def test_shapes_that_are_cut_into_segments_and_tiles(kind, dtype, shape, layout, params, kernel):
     call = {"params": {"kind": kind, "exclude_padding": True, **params}, "inputs": {"input": {"layout": layout}}}
     check("pool2d", call, random_array(np.random.default_rng(4), shape, dtype), kernel)
+
+
+@pytest.mark.parametrize(
+    ("kind", "dtype"), [("max", "uint8"), ("avg", "float32"), ("l2", "float32"), ("avg", "float16")]
+)
+@pytest.mark.parametrize("shape", [(1, 75, 77, 101), (1, 1, 7919, 70), (2, 96, 96, 33)])
+@pytest.mark.parametrize("l2_mean", [False, True])
+def test_a_global_window_is_shared_between_threads(kind, dtype, shape, l2_mean, monkeypatch):
+    monkeypatch.setattr(pooling, "settings", lambda: SimpleNamespace(threads=3))
+    call = {"params": {"kind": kind, "window": "global", "l2_mean": l2_mean}, "inputs": {"input": {"layout": "NHWC"}}}
+    check("pool2d", call, random_array(np.random.default_rng(6), shape, dtype), "pool_separable")
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])

@@ -121,15 +121,19 @@ def test_transposed_convolution(dtype):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16", "uint8", "int8"])
-@pytest.mark.parametrize("kernel", ["depthwise_3x3", None])
+@pytest.mark.parametrize("kernel", ["depthwise_3x3", "depthwise_5x5", None])
 def test_depthwise(dtype, kernel):
     def trial(rng):
-        channels, multiplier = pick(rng, CHANNELS[4:] if kernel else CHANNELS), pick(rng, [1, 1, 1, 2, 3])
+        channels, multiplier = (
+            pick(rng, CHANNELS[{"depthwise_3x3": 4, "depthwise_5x5": 6}.get(kernel, 0) :]),
+            pick(rng, [1, 1, 1, 2, 3]),
+        )
         layout, shape = image(rng, channels, 2)
-        window = [3, 3] if kernel else rng.integers(1, 6, 2).tolist()
+        window = [int(kernel[-1])] * 2 if kernel else rng.integers(1, 6, 2).tolist()
         params = {"depth_multiplier": multiplier, "weights_layout": "HWO", **geometry(rng, 2)}
         if kernel:
             params["strides"][1], params["dilations"][1] = pick(rng, [1, 2]), 1
+            params["padding"] = (np.array(params["padding"]) + (window[0] - 3) // 2).tolist()
         shapes = {"input": shape, "weights": [*window, channels * multiplier]}
         return check(
             rng, "depthwise_conv2d", dtype, params, shapes, channels * multiplier, 2, np.prod(window), layout, kernel

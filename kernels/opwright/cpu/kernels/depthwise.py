@@ -52,9 +52,13 @@ def _parts(dtype: DType, stage: Stage, lanes: int) -> tuple[Any, Any, Any]:
     return unpacker(DepthwiseArgs, **types, **STAGE_TYPES), channel_terms, store
 
 
-@family(SUMMED, STAGES, (LANES, LANES // 2), where=lambda dtype, stage, lanes: follows(dtype, stage) and lanes >= 4)
-def depthwise_3x3(dtype: DType, stage: Stage, lanes: int) -> KernelFunction:
-    """For a horizontal stride of 1 or 2 and at least `lanes` channels.
+def _slides(dtype: DType, stage: Stage, lanes: int, window: int) -> bool:
+    return follows(dtype, stage) and lanes >= (4 if window == 3 else LANES)
+
+
+@family(SUMMED, STAGES, (LANES, LANES // 2), (3, 5), where=_slides)
+def depthwise_sliding(dtype: DType, stage: Stage, lanes: int, window: int) -> KernelFunction:
+    """For a square window, a horizontal stride of 1 or 2, and at least `lanes` channels.
 
     The weights stay in registers while the window slides. Each column of the input is loaded once, and added to all
     the sums that are under way.
@@ -64,50 +68,45 @@ def depthwise_3x3(dtype: DType, stage: Stage, lanes: int) -> KernelFunction:
     @vec.inline
     def slide(a: DepthwiseArgs, item: Any, y: Any, channel: Any) -> None:
         terms = channel_terms(a, channel)
-        start = terms[0]
-        weights = [vec.load(a.weights + tap * a.channels + channel, lanes) for tap in range(9)]
+        weights = [vec.load(a.weights + tap * a.channels + channel, lanes) for tap in range(window * window)]
         target = a.target + (item * a.height.windows + y) * a.width.windows * a.channels + channel
         zeros = vec.load_float32(a.padding, lanes)
         lines = []
-        for tap in range(3):
+        for tap in range(window):
             high = y * a.height.stride - a.height.before + tap * a.height.dilation
             inside = (high >= 0) & (high < a.height.size)
             line = a.source + (item * a.height.size + high) * a.width.size * a.channels + channel
             lines.append((vec.where(inside, line, a.padding), vec.where(inside, a.channels, 0)))
 
-        def column(index: Any) -> Any:
-            x = index - a.width.before
+        def column(x: Any) -> Any:
             return vec.choose(
                 vec.bitcast(x, DType.UINT64) < a.width.size,
                 lambda: tuple(vec.load_float32(line + x * step, lanes) for line, step in lines),
-                lambda: (zeros,) * 3,
+                lambda: (zeros,) * window,
                 rare=True,
             )
 
-        def add(total: Any, cells: Any, tap: int) -> Any:
-            for row, cell in enumerate(cells):
-                total = vec.fma(cell, weights[3 * row + tap], total)
-            return total
+        def by(stride: int) -> None:
+            def with_columns(open_sums: Any, x: Any, columns: range) -> tuple[Any, ...]:
+                """Adds these columns of window x to its sum, and to those of the windows after it."""
+                sums = list(open_sums)
+                for number in columns:
+                    cells = column(x * stride + number - a.width.before)
+                    sums += [terms[0]] * (number % stride == 0)
+                    for later, total in enumerate(sums):
+                        for row, cell in enumerate(cells):
+                            total = vec.fma(cell, weights[window * row + number - later * stride], total)
+                        sums[later] = total
+                return tuple(sums)
 
-        def step_of_one(x: Any, open_sums: Any) -> Any:
-            cells = column(x + 2)
-            store(a, terms, target + x * a.channels, add(open_sums[0], cells, 2), None)
-            return add(open_sums[1], cells, 1), add(start, cells, 0)
+            def step(x: Any, open_sums: Any) -> Any:
+                done, *rest = with_columns(open_sums, x, range(window - stride, window))
+                store(a, terms, target + x * a.channels, done, None)
+                return tuple(rest)
 
-        def step_of_two(x: Any, open_sum: Any) -> Any:
-            middle, shared = column(2 * x + 1), column(2 * x + 2)
-            store(a, terms, target + x * a.channels, add(add(open_sum, middle, 1), shared, 2), None)
-            return add(start, shared, 0)
+            vec.fold(a.width.windows, with_columns((), 0, range(window - stride)), step)
 
-        def by_one() -> None:
-            second = column(1)
-            vec.fold(a.width.windows, (add(first, second, 1), add(start, second, 0)), step_of_one)
-
-        def by_two() -> None:
-            vec.fold(a.width.windows, first, step_of_two)
-
-        first = add(start, column(0), 0)
-        vec.choose(a.width.stride == 1, by_one, by_two)
+        vec.choose(a.width.stride == 1, lambda: by(1), lambda: by(2))
 
     def kernel(block: int, begin: int, end: int) -> None:
         a = unpack(block)

@@ -12,7 +12,7 @@ import numpy as np
 from opwright.core.dtypes import Array, DType
 from opwright.core.settings import settings
 from opwright.core.tensor import TensorInfo
-from opwright.cpu.kernels.depthwise import MOST_EXACT_TAPS, DepthwiseArgs, depthwise_3x3, depthwise_any
+from opwright.cpu.kernels.depthwise import MOST_EXACT_TAPS, DepthwiseArgs, depthwise_any, depthwise_sliding
 from opwright.cpu.kernels.product_args import TILE_COLUMNS, Image
 from opwright.cpu.plan import INPUT, OUTPUT, Buffer, HostStep, Kernel, Packing, Plan, Step
 from opwright.cpu.planners import tiling, winograd
@@ -163,10 +163,10 @@ def _is_depthwise(node: Node[Any]) -> bool:
     return _supports(node) and groups_of(node) == node.input.extent("C") and thin and exact and fixed_zeros
 
 
-def _is_depthwise_3x3(node: Node[Any]) -> bool:
+def _is_sliding(window: int, least_channels: int, node: Node[Any]) -> bool:
     width = slides_of(node)[-1]
-    slides_along = window_of(node) == (3, 3) and width.stride <= 2 and width.dilation == 1
-    return _is_depthwise(node) and slides_along and node.output.extent("C") >= max(LANES // 2, 4)
+    slides_along = window_of(node) == (window, window) and width.stride <= 2 and width.dilation == 1
+    return _is_depthwise(node) and slides_along and node.output.extent("C") >= least_channels
 
 
 def _pack_depthwise(node: Node[Any], plan: Plan) -> tuple[Buffer, Buffer]:
@@ -196,10 +196,10 @@ def _pack_depthwise(node: Node[Any], plan: Plan) -> tuple[Buffer, Buffer]:
 def _plan_depthwise(node: Node[Any], plan: Plan) -> None:
     dtype, channels, (height, width) = node.input.dtype, node.output.extent("C"), slides_of(node)
     stage, stage_arguments = plan_stage(node, plan, channels)
-    if plan.kernel == "depthwise_3x3":
-        code = depthwise_3x3(dtype, stage, LANES if channels >= LANES else LANES // 2)
-    else:
+    if plan.kernel == "depthwise_any":
         code = depthwise_any(dtype, stage)
+    else:
+        code = depthwise_sliding(dtype, stage, LANES if channels >= LANES else LANES // 2, width.window)
     source = _source(node, plan, repeats=channels // node.input.extent("C"))
     padding = plan.table(np.full(LANES, node.input.zero_point).astype(dtype.numpy))
     with _target(node, plan) as target:
@@ -212,7 +212,8 @@ def _plan_depthwise(node: Node[Any], plan: Plan) -> None:
 
 _PLANAR = ("conv2d", "depthwise_conv2d")
 KERNELS = [
-    Kernel("depthwise_3x3", _PLANAR, _is_depthwise_3x3, with_table_pass(_plan_depthwise)),
+    Kernel("depthwise_3x3", _PLANAR, partial(_is_sliding, 3, max(LANES // 2, 4)), with_table_pass(_plan_depthwise)),
+    Kernel("depthwise_5x5", _PLANAR, partial(_is_sliding, 5, LANES), with_table_pass(_plan_depthwise)),
     Kernel("depthwise_any", _PLANAR, _is_depthwise, with_table_pass(_plan_depthwise)),
     Kernel("convolution_winograd", ("conv2d",), winograd.suits, winograd.plan_winograd, _takes_addend),
     Kernel("convolution_tiles", (*_PLANAR, "conv3d"), _supports, with_table_pass(_plan_tiles), _takes_addend),

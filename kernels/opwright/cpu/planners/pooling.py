@@ -7,8 +7,10 @@ import numpy as np
 
 from opwright.core.dtypes import Array, DType
 from opwright.core.rounding import Rounding
+from opwright.core.settings import settings
 from opwright.cpu.kernels.pool_general import GeneralArgs, GeneralAxis, pool_general
 from opwright.cpu.kernels.pool_methods import SHORT_SUM_CELLS, Method, Requantization, arithmetic
+from opwright.cpu.kernels.pool_pixels import PIXEL_METHODS, PixelArgs, chunks_of, pool_pixels
 from opwright.cpu.kernels.pool_planes import PlaneArgs, pool_planes
 from opwright.cpu.kernels.pool_separable import (
     ANY_STRIDE,
@@ -33,6 +35,7 @@ _MOST_CELLS = 1 << 23
 _AHEAD_BYTES = 2 << 10
 # A smaller input is likely to be in the second-level cache already.
 _CACHED_BYTES = 512 << 10
+_GLOBAL_ROW = 512
 _NEVER = 2.0
 _FRACTIONS = {
     Rounding.HALF_EVEN: (_NEVER, -_NEVER),
@@ -63,6 +66,20 @@ class _Geometry(NamedTuple):
     @property
     def cells(self) -> int:
         return math.prod(slide.window for slide in self.slides)
+
+    @property
+    def size(self) -> int:
+        return self.planes * self.channels * math.prod(slide.size for slide in self.slides)
+
+    @property
+    def is_global(self) -> bool:
+        return all(s.window == s.size == s.span and s.windows == 1 and not s.before for s in self.slides)
+
+    @classmethod
+    def of_whole_planes(cls, planes: int, cells: int, channels: int) -> "_Geometry":
+        """Global pooling ignores a plane's shape, so its rows are made as long as suits the buffer."""
+        width = max(count for count in range(1, max(_GLOBAL_ROW // channels, 1) + 1) if cells % count == 0)
+        return cls(planes, (Slide(), Slide(cells // width, cells // width), Slide(width, width)), channels)
 
 
 def _divides(params: PoolParams) -> bool:
@@ -107,8 +124,7 @@ def _is_ordinary(node: Pool) -> bool:
 
 def _is_whole_planes(node: Pool) -> bool:
     geometry = _Geometry.of(node)
-    whole = all(s.window == s.size == s.span and s.windows == 1 and not s.before for s in geometry.slides)
-    return whole and geometry.channels == 1 and _is_ordinary(node)
+    return geometry.is_global and geometry.channels == 1 and _is_ordinary(node)
 
 
 def _cost(node: Pool) -> int:
@@ -134,8 +150,66 @@ def _window_table(params: PoolParams, slide: Slide, step: int) -> Array:
     return np.stack([first * step, taps_before(slide.size) - taps_before(0), counted], axis=1)
 
 
-def _plan_separable(node: Pool, plan: Plan) -> None:
+def _is_by_pixel(node: Pool) -> bool:
+    geometry = _Geometry.of(node)
+    (depth, height, width), method = geometry.slides, _method(node, short=geometry.cells <= SHORT_SUM_CELLS)
+    # Overlapping windows share work in two passes, and the hardware prefetches only so many rows.
+    apart = 4 * geometry.cells <= 9 * height.stride * width.stride and max(height.window, width.window) <= ROWS_AT_ONCE
+    if not (_is_ordinary(node) and depth == Slide() and apart and method in PIXEL_METHODS):
+        return False
+    inside = all(_window_table(node.params, slide, 1)[:, 1].all() for slide in (height, width))
+    return inside and geometry.channels >= max(chunks_of(method, node.input.dtype)[-1], 4)
+
+
+def _plan_pixels(node: Pool, plan: Plan) -> None:
     params, dtype, geometry = node.params, node.input.dtype, _Geometry.of(node)
+    (_, height, width), channels, method = geometry.slides, geometry.channels, _method(node, short=True)
+    # A chunk's loops cost about as much as a register of channels does.
+    chunks, register = [it for it in chunks_of(method, dtype) if it <= channels], lanes_of(method, dtype)
+    row_step = width.size * channels
+    arguments = PixelArgs(
+        source=INPUT,
+        target=OUTPUT,
+        height_windows=plan.table(_window_table(params, height, row_step)),
+        width_windows=plan.table(_window_table(params, width, channels)),
+        item_step=height.size * row_step,
+        height_tap_step=height.dilation * row_step,
+        width_tap_step=width.dilation * channels,
+        output_height=height.windows,
+        output_width=width.windows,
+        channels=channels,
+        chunk=min(chunks, key=lambda chunk: -(-channels // chunk) * (chunk + register)),
+        ahead=_AHEAD_BYTES // dtype.itemsize + (height.stride - 1) * row_step * (row_step * dtype.itemsize < 1 << 16),
+        requantization=_requantization(node),
+    )
+    plan.steps.append(Step(pool_pixels(method, dtype), arguments, geometry.planes * height.windows, _cost(node)))
+
+
+def _bands(node: Pool, geometry: _Geometry) -> int:
+    """Into how many equal parts a global window is cut, so that every thread has one. Their results are pooled again."""
+    wanted = -(-settings().threads // geometry.planes)
+    # Those results are stored in the input's type, which must not round them more than a sum does.
+    repeats = _method(node, short=False) is Method.MAX or node.input.dtype in (DType.FLOAT32, DType.FLOAT64)
+    if not repeats or node.input.nbytes <= _CACHED_BYTES:
+        return 1
+    return next((count for count in range(wanted, 4 * wanted) if geometry.cells % count == 0), 1)
+
+
+def _plan_separable(node: Pool, plan: Plan) -> None:
+    geometry = _Geometry.of(node)
+    planes, cells, channels = geometry.planes, geometry.cells, geometry.channels
+    if not geometry.is_global:
+        _add_separable(node, plan, geometry, INPUT, OUTPUT)
+    elif (bands := _bands(node, geometry)) == 1:
+        _add_separable(node, plan, _Geometry.of_whole_planes(planes, cells, channels), INPUT, OUTPUT)
+    else:
+        parts = plan.temporary("<bands>", node.output.replace(shape=(bands * node.output.size,), layout=None))
+        _add_separable(node, plan, _Geometry.of_whole_planes(planes * bands, cells // bands, channels), INPUT, parts)
+        _add_separable(node, plan, _Geometry.of_whole_planes(planes, bands, channels), parts, OUTPUT)
+
+
+def _add_separable(node: Pool, plan: Plan, geometry: _Geometry, source: Buffer, target: Buffer) -> None:
+    params, dtype = node.params, node.input.dtype
     (depth, height, width), channels = geometry.slides, geometry.channels
     method = _method(node, short=geometry.cells <= SHORT_SUM_CELLS)
     lanes, itemsize = lanes_of(method, dtype), arithmetic(method, dtype).accumulator.itemsize
@@ -165,11 +239,11 @@ def _plan_separable(node: Pool, plan: Plan) -> None:
     heights, plane_step = _window_table(params, height, row_step), depth.size * height.size * row_step
     little_padding = max(width.before, width.reach - width.size) * channels <= lanes and width.reach > 0
     few_taps = depth == Slide() and height.window <= ROWS_AT_ONCE and heights[:, 1].all()
-    roomy_planes = max(node.input.size - 4 * lanes, 0) // plane_step
+    roomy_planes = max(geometry.size - 4 * lanes, 0) // plane_step
     arguments = SeparableArgs(
-        source=INPUT,
-        source_size=node.input.size,
-        target=OUTPUT,
+        source=source,
+        source_size=geometry.size,
+        target=target,
         buffer=SCRATCH,
         buffer_row=buffer_row,
         depth_windows=plan.table(_window_table(params, depth, height.size * row_step)),
@@ -198,7 +272,8 @@ def _plan_separable(node: Pool, plan: Plan) -> None:
     # The lanes of a last vector that are not stored still read the buffer.
     scratch = (block_rows * buffer_row + lanes * (6 + 4 * (stride if flat else 1))) * itemsize
     items = -(-rows // block_rows) * segments * tiles
-    plan.steps.append(Step(pool_separable(method, dtype, spacing), arguments, items, _cost(node), scratch))
+    cost = _cost(node) * geometry.size // node.input.size
+    plan.steps.append(Step(pool_separable(method, dtype, spacing), arguments, items, cost, scratch))
 
 
 def _plan_general(node: Pool, plan: Plan) -> None:
@@ -245,6 +320,7 @@ def _plan_general(node: Pool, plan: Plan) -> None:
 _POOLS = ("pool2d", "pool3d")
 KERNELS = [
     Kernel("pool_planes", _POOLS, _is_whole_planes, _plan_planes),
+    Kernel("pool_pixels", _POOLS, _is_by_pixel, _plan_pixels),
     Kernel("pool_separable", _POOLS, _is_ordinary, _plan_separable),
     Kernel("pool_general", _POOLS, always, _plan_general),
 ]
