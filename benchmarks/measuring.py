@@ -16,22 +16,22 @@ Call = Callable[[], Any]
 Arrays = dict[str, NDArray[Any]]
 
 
-def for_each_thread_count(module: str, measure: Callable[[int, str], None]) -> None:
+def for_each_thread_count(module: str, measure: Callable[[int, str], None], threads: Sequence[int] = ()) -> None:
     """Runs `measure(threads, only)` in a fresh process for one thread and for all, since libraries fix it at import."""
     parser = argparse.ArgumentParser(prog=f"python -m {module}")
-    parser.add_argument("--threads", type=int, nargs="+", default=sorted({1, len(os.sched_getaffinity(0))}))
+    parser.add_argument("--threads", type=int, nargs="+", default=threads or sorted({1, len(os.sched_getaffinity(0))}))
     parser.add_argument("--only", default="", help="a regular expression that picks cases by name")
     parser.add_argument("--child", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.child:
         measure(options.threads[0], options.only)
         return
-    for threads in map(str, options.threads):
+    for count in map(str, options.threads):
         environment = {name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS_")}
-        environment |= dict.fromkeys(("OPWRIGHT_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), threads)
+        environment |= dict.fromkeys(("OPWRIGHT_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), count)
         environment["ORT_DISABLE_TELEMETRY"] = "1"
-        print(f"\n### {module}, {threads} thread{'s' * (threads != '1')}\n", flush=True)
-        command = [sys.executable, "-m", module, "--child", "--threads", threads, "--only", options.only]
+        print(f"\n### {module}, {count} thread{'s' * (count != '1')}\n", flush=True)
+        command = [sys.executable, "-m", module, "--child", "--threads", count, "--only", options.only]
         subprocess.run(command, env=environment, check=True)
 
 

@@ -1,11 +1,14 @@
-"""Whole models at batch 1 beside ONNX Runtime, OpenVINO and LiteRT: `python -m benchmarks.models`.
+"""Whole models at batch 1 beside ONNX Runtime, OpenVINO, LiteRT and PyTorch: `python -m benchmarks.models`.
 
-Every engine loads the same file. The quantised MobileNets come from the outside test data (OPWRIGHT_TEST_DATA).
+LiteRT and PyTorch get the float classifiers rebuilt in their own terms; the others load the same file as we do. The
+quantised MobileNets come from the outside test data (OPWRIGHT_TEST_DATA). Under ONEDNN_MAX_CPU_ISA, which is how
+OpenVINO is held to an older instruction set, it is the only peer.
 """
 
 import os
 import re
 import time
+import warnings
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -14,7 +17,7 @@ from typing import Any
 import numpy as np
 
 import opwright
-from benchmarks import measuring, onnx_models
+from benchmarks import measuring, onnx_models, translated_peers
 from benchmarks.measuring import Arrays, Call, print_row
 from benchmarks.onnx_models import image_inputs, text_inputs
 
@@ -36,13 +39,14 @@ TFLITE = {
     "MobileNet v1 0.25/128 uint8": "mobilenet_v1_0.25_128_quant",
     "MobileNet v1 0.25/96 int8": "vww_96_int8",
 }
+PEERS = ("ONNX Runtime", "OpenVINO", "LiteRT", "PyTorch")
 
 
-def litert(path: Path, threads: int, x: Any, reference: bool = False) -> Call:
+def litert(model: bytes, threads: int, x: Any, reference: bool = False) -> Call:
     from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
     kernels = OpResolverType.BUILTIN_REF if reference else OpResolverType.AUTO
-    interpreter = Interpreter(str(path), num_threads=threads, experimental_op_resolver_type=kernels)
+    interpreter = Interpreter(model_content=model, num_threads=threads, experimental_op_resolver_type=kernels)
     interpreter.allocate_tensors()
     source, result = interpreter.get_input_details()[0]["index"], interpreter.get_output_details()[0]["index"]
 
@@ -54,46 +58,60 @@ def litert(path: Path, threads: int, x: Any, reference: bool = False) -> Call:
     return run
 
 
-def loaded(path: Path, inputs: Arrays | None) -> tuple[Call, Arrays, float]:
-    """The model's call, its inputs, and the seconds to load it and run it once when its kernels are compiled."""
-    model = opwright.load_model(path)
-    if inputs is None:
-        [(name, info)] = model.inputs.items()
-        inputs = {name: np.random.default_rng(0).integers(*info.dtype.limits, info.shape, info.dtype.numpy)}
-    model.run(inputs)
+def path_of(name: str) -> Path:
+    return ONNX[name][0]() if name in ONNX else DATA / "models" / f"{TFLITE[name]}.tflite"
+
+
+def load(name: str) -> tuple[opwright.Model, Arrays]:
+    """The model, and inputs for it."""
+    model = opwright.load_model(path_of(name))
+    if name in ONNX:
+        return model, ONNX[name][1]()
+    [(port, info)] = model.inputs.items()
+    return model, {port: np.random.default_rng(0).integers(*info.dtype.limits, info.shape, info.dtype.numpy)}
+
+
+def checked_peers(name: str, inputs: Arrays, ours: Any, threads: int) -> dict[str, Call]:
+    path = path_of(name)
+    if name in TFLITE:
+        [x] = inputs.values()
+        np.testing.assert_array_equal(ours, litert(path.read_bytes(), 1, x, reference=True)())
+        return {"LiteRT": litert(path.read_bytes(), threads, x)}
+    peers = {"ONNX Runtime": measuring.onnx_runtime(path.read_bytes(), threads, inputs)}
+    if "quantised" in name:
+        results = (ours, peers["ONNX Runtime"]())
+        first, second = (onnx_models.sentence_embeddings(it, inputs["attention_mask"]) for it in results)
+        assert (first * second).sum() >= 0.995
+        return peers
+    peers["OpenVINO"] = measuring.openvino(path.read_bytes(), threads, inputs)
+    if "ONEDNN_MAX_CPU_ISA" in os.environ:
+        del peers["ONNX Runtime"]
+    elif "input" in inputs:
+        last = np.ascontiguousarray(inputs["input"].transpose(0, 2, 3, 1))
+        peers["LiteRT"] = litert(translated_peers.tflite_model(path, last.shape), threads, last)
+        peers["PyTorch"] = translated_peers.pytorch(path, inputs["input"])
+    for peer in peers.values():
+        np.testing.assert_allclose(ours, peer(), rtol=0, atol=2e-4)
+    return peers
+
+
+def compare(name: str, threads: int) -> None:
+    model, inputs = load(name)
+    peers = checked_peers(name, inputs, next(iter(model.run(inputs).values())), threads)
     start = time.perf_counter()
-    opwright.load_model(path).run(inputs)
-    return lambda: next(iter(model.run(inputs).values())), inputs, time.perf_counter() - start
-
-
-def report(name: str, ours: Call, peers: dict[str, Call], load_seconds: float) -> None:
-    times = measuring.median_seconds({"ours": ours, **peers}, 0.05, rounds=12)
-    shown = [times[peer] * 1e3 if peer in times else "" for peer in ("ONNX Runtime", "OpenVINO", "LiteRT")]
+    opwright.load_model(path_of(name)).run(inputs)
+    load_seconds = time.perf_counter() - start
+    times = measuring.median_seconds({"ours": partial(model.run, inputs), **peers}, 0.03, rounds=20)
+    shown = [times[peer] * 1e3 if peer in times else "" for peer in PEERS]
     print_row([name, times["ours"] * 1e3, *shown, times["ours"] / min(times[peer] for peer in peers), load_seconds])
 
 
 def measure(threads: int, only: str) -> None:
-    print_row(["model", "Opwright, ms", "ONNX Runtime", "OpenVINO", "LiteRT", "time over the fastest", "load, s"], True)
-    for name, (build, make_inputs) in ONNX.items():
-        if not re.search(only, name):
-            continue
-        ours, inputs, load_seconds = loaded(build(), make_inputs())
-        peers = {"ONNX Runtime": measuring.onnx_runtime(build().read_bytes(), threads, inputs)}
-        if "quantised" in name:
-            results = (call() for call in (ours, peers["ONNX Runtime"]))
-            first, second = (onnx_models.sentence_embeddings(it, inputs["attention_mask"]) for it in results)
-            assert (first * second).sum() >= 0.995
-        else:
-            peers["OpenVINO"] = measuring.openvino(build().read_bytes(), threads, inputs)
-            for peer in peers.values():
-                np.testing.assert_allclose(ours(), peer(), rtol=0, atol=2e-4)
-        report(name, ours, peers, load_seconds)
-    for name, stem in TFLITE.items():
+    warnings.simplefilter("ignore")
+    print_row(["model", "Opwright, ms", *PEERS, "time over the fastest", "load, s"], header=True)
+    for name in (*ONNX, *TFLITE):
         if re.search(only, name):
-            ours, inputs, load_seconds = loaded(path := DATA / "models" / f"{stem}.tflite", None)
-            [x] = inputs.values()
-            np.testing.assert_array_equal(ours(), litert(path, 1, x, reference=True)())
-            report(name, ours, {"LiteRT": litert(path, threads, x)}, load_seconds)
+            compare(name, threads)
 
 
 if __name__ == "__main__":

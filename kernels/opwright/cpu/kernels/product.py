@@ -2,7 +2,7 @@
 
 import itertools
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from opwright.cpu import vector as vec
@@ -33,6 +33,11 @@ from opwright.cpu.vector.dots import dot_pairs, dot_quads
 _SHORT_ROWS = 2
 _UNROLL = 2
 _LINE_WORDS = 16
+MULTIPLY_ADD: dict[Word, Callable[..., Any]] = {
+    Word.FLOAT: lambda sums, a, b: vec.fma(a, b, sums),
+    Word.PAIRS: dot_pairs,
+    Word.QUADS: dot_quads,
+}
 
 
 class Strip(NamedTuple):
@@ -56,9 +61,7 @@ class Strip(NamedTuple):
 @family(Word)
 def product(word: Word) -> KernelFunction:
     unpack = unpacker(ProductArgs, **pointer_types(word, word.sum, word.sum))
-    multiply_add = {Word.FLOAT: lambda sums, a, b: vec.fma(a, b, sums), Word.PAIRS: dot_pairs, Word.QUADS: dot_quads}[
-        word
-    ]
+    multiply_add = MULTIPLY_ADD[word]
 
     def tile(block: Any, s: Strip, vectors: int, number: Any, rows: list[Any]) -> None:
         """Adds the strip's words of K to registers for these rows. `number` counts the strip's tiles."""

@@ -186,7 +186,7 @@ def _plan_pixels(node: Pool, plan: Plan) -> None:
 
 
 def _bands(node: Pool, geometry: _Geometry) -> int:
-    """Into how many equal parts a global window is cut, so that every thread has one. Their results are pooled again."""
+    """Into how many equal parts a global window is cut, so that each thread has one. The results are pooled again."""
     wanted = -(-settings().threads // geometry.planes)
     # Those results are stored in the input's type, which must not round them more than a sum does.
     repeats = _method(node, short=False) is Method.MAX or node.input.dtype in (DType.FLOAT32, DType.FLOAT64)
