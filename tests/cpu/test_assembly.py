@@ -11,17 +11,17 @@ from tests.support import ROOT
 from tools.cross import innermost_loops, summary
 
 FLOATS, QUADS, PAIRS = (f"product(<Word.{word}:*" for word in ("FLOAT", "QUADS", "PAIRS"))
-HALVES = "depthwise_3x3(<DType.FLOAT16:*function=None)*"
-BYTES = "depthwise_3x3(<DType.UINT8:*HIGH_HALF*"
+HALVES = "depthwise_sliding(<DType.FLOAT16:*function=None)*, 3)"
+BYTES = "depthwise_sliding(<DType.UINT8:*HIGH_HALF*, 3)"
 
 
 @pytest.mark.parametrize(
     ("target", "kernels"),
     [
         (["neoverse-n1"], {FLOATS: "fmla", QUADS: "sdot", HALVES: "fmla fcvtl fcvtn", BYTES: "fmla"}),
-        (["cascadelake"], {QUADS: "vpdpbusd", HALVES: "vfmadd231ps vcvtph2ps vcvtps2ph"}),
+        (["cascadelake"], {FLOATS: "vfmadd231ps", QUADS: "vpdpbusd", HALVES: "vfmadd231ps vcvtph2ps vcvtps2ph"}),
         (["haswell", "--features=+avxvnni"], {QUADS: "vpdpbusd"}),
-        (["znver3"], {PAIRS: "vpmaddwd"}),
+        (["znver3"], {FLOATS: "vfmadd231ps", PAIRS: "vpmaddwd"}),
     ],
     ids=["neon", "avx512-vnni", "avx2-vnni", "avx2"],
 )

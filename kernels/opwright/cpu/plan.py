@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Protocol
 from opwright.core.dtypes import Array
 from opwright.core.tensor import TensorInfo
 from opwright.ops.contract import Arrays, Node, P
+from opwright.ops.windows import Slide
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,16 @@ class Step(NamedTuple):
     """The bytes of SCRATCH that it needs."""
 
 
+class RowStep(NamedTuple):
+    """A whole plan as one step whose items are the rows of the output picture, so that it can be part of a chain."""
+
+    step: Step
+    """Its arguments begin with the INPUT and the OUTPUT."""
+    height: Slide
+    ring_rows: int
+    """How many rows of the input it must have at once, or 0 for all. If several, its arguments have a `row_mask`."""
+
+
 class HostStep(NamedTuple):
     """A NumPy function from named buffers to named buffers. It cuts the table of steps in two."""
 
@@ -78,6 +89,7 @@ class Plan:
     temporaries: dict[str, TensorInfo] = field(default_factory=dict)
     tables: dict[str, Array] = field(default_factory=dict)
     packings: dict[str, Packing] = field(default_factory=dict)
+    by_rows: RowStep | None = None
 
     def temporary(self, name: str, info: TensorInfo) -> Buffer:
         self.temporaries[name] = info

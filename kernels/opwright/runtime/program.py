@@ -1,8 +1,10 @@
 """A list of nodes for fixed shapes, made ready to run: plans chosen, weights packed, memory laid out."""
 
 import time
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections import ChainMap, Counter
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 from itertools import pairwise
 from typing import Any
 
@@ -13,6 +15,7 @@ from opwright.core.tensor import TensorInfo
 from opwright.cpu.plan import HostStep, Packing, Plan, Step
 from opwright.ops.contract import Arrays, Infos, Node
 from opwright.runtime.arena import Lifetime, pack, peak_live_bytes
+from opwright.runtime.chains import Candidate, chained, cut_into_chains
 from opwright.runtime.schedule import ARENA, FIRST_EXTERNAL, Place, Schedule, Stage
 from opwright.runtime.selection import VIEW, plan_node
 
@@ -27,6 +30,10 @@ class Task:
     node: Node[Any]
     inputs: Mapping[str, str]
     outputs: Mapping[str, str]
+
+
+def _same_rows(written: TensorInfo, read: TensorInfo) -> bool:
+    return written.layout == read.layout and bool(read.layout and read.layout.channels_last)
 
 
 class Program:
@@ -44,6 +51,7 @@ class Program:
         packed: PackedWeights | None = None,
         backend: Backend = Backend.AUTO,
         plans: Sequence[Plan] | None = None,
+        in_chains: bool = True,
     ) -> None:
         plans = plans or [plan_node(task.node, backend) for task in tasks]
         self.kernels = [plan.kernel for plan in plans]
@@ -67,12 +75,21 @@ class Program:
             name: (FIRST_EXTERNAL + index, 0) for index, name in enumerate([*inputs, *owners])
         }
 
-        lifetimes = self._lifetimes(tasks, plans)
+        chains = self._chains(tasks, plans) if in_chains else {}
+        self._apart: Callable[[], Program] | None = None
+        """The same with every task on its own, so that each can be timed."""
+        self._own_packed: PackedWeights = {}
+        if chains:
+            apart = partial(Program, tasks, inputs, outputs, constants, self._own_packed, backend, plans, False)
+            self._apart = cache(apart)
+        lifetimes = self._lifetimes(tasks, plans, chains)
         offsets, self.arena_bytes = pack(lifetimes)
         self.peak_live_bytes = peak_live_bytes(lifetimes)
         """The least that the arena could be."""
         self._places |= {key: (ARENA, offset) for key, offset in offsets.items()}
         stages = [self._stage(index, task, plan) for index, (task, plan) in enumerate(zip(tasks, plans))]
+        for chain, layers in reversed(chains.items()):
+            stages[chain.start : chain.stop] = [chained(layers, stages[chain.start : chain.stop])]
         self._schedule = Schedule(stages, self.arena_bytes, len(inputs) + len(owners))
 
     def _root(self, name: str) -> str:
@@ -81,15 +98,36 @@ class Program:
     def _is_constant(self, task: Task, packing: Packing) -> bool:
         return all(self._root(task.inputs[port]) in self._constants for port in packing.sources)
 
-    def _lifetimes(self, tasks: Sequence[Task], plans: Sequence[Plan]) -> dict[Hashable, Lifetime]:
-        lifetimes: dict[Hashable, Lifetime] = {}
+    def _chains(self, tasks: Sequence[Task], plans: Sequence[Plan]) -> dict[range, list[Candidate]]:
+        readers = Counter([*(name for task in tasks for name in task.inputs.values()), *self._outputs])
+        runs: list[dict[int, Candidate]] = []
         for index, (task, plan) in enumerate(zip(tasks, plans)):
+            packings = plan.packings.values()
+            if plan.by_rows and len(plan.steps) == 1 and all(self._is_constant(task, it) for it in packings):
+                source = task.inputs["input"]
+                fed = runs and index - 1 in runs[-1] and tasks[index - 1].outputs["output"] == source
+                if not (fed and readers[source] == 1 and _same_rows(tasks[index - 1].node.output, task.node.input)):
+                    runs.append({})
+                weight_bytes = sum(packing.info.nbytes for packing in packings)
+                runs[-1][index] = Candidate(plan.by_rows, task.node.output.nbytes, weight_bytes)
+        chains = (list(run)[cut.start : cut.stop] for run in runs for cut in cut_into_chains(list(run.values())))
+        layers = ChainMap(*runs)
+        return {range(chain[0], chain[-1] + 1): [layers[index] for index in chain] for chain in chains}
+
+    def _lifetimes(
+        self, tasks: Sequence[Task], plans: Sequence[Plan], chains: Iterable[range]
+    ) -> dict[Hashable, Lifetime]:
+        """A chain's tasks run at one moment, and the tensors between them take no room."""
+        lifetimes: dict[Hashable, Lifetime] = {}
+        moments = {index: chain[-1] for chain in chains for index in chain}
+        for index, (task, plan) in enumerate(zip(tasks, plans)):
+            moment = moments.get(index, index)
             for root in map(self._root, task.inputs.values()):
                 if root in lifetimes:
-                    lifetimes[root] = lifetimes[root]._replace(last=index)
+                    lifetimes[root] = lifetimes[root]._replace(last=moment)
             for name in task.outputs.values():
                 if name not in self._roots and name not in self._places:
-                    lifetimes[name] = Lifetime(self._infos[name].nbytes, index, index)
+                    lifetimes[name] = Lifetime(self._infos[name].nbytes * (moment == index), moment, moment)
             repacked = {name: it.info for name, it in plan.packings.items() if not self._is_constant(task, it)}
             for name, info in (plan.temporaries | repacked).items():
                 lifetimes[index, name] = Lifetime(info.nbytes, index, index)
@@ -116,7 +154,7 @@ class Program:
                     array = aligned_empty(packing.info.shape, packing.info.dtype.numpy)
                     Schedule([Stage(packing.steps, {**places, name: Place.fixed(array, packing.info)})], 0, 0).run([])
                     self._packed.setdefault(key, array)
-                places[name] = Place.fixed(self._packed[key], packing.info)
+                places[name] = Place.fixed(self._own_packed.setdefault(key, self._packed[key]), packing.info)
             else:
                 places[name] = self._place((index, name), packing.info)
                 steps += packing.steps
@@ -138,6 +176,8 @@ class Program:
 
         The caller has checked every array: C-contiguous, of the planned shape and dtype, and `out` apart from inputs.
         """
+        if seconds is not None and self._apart:
+            return self._apart().run(inputs, out, seconds)
         out = out or {}
         results = {
             name: out[name] if name in out else aligned_empty(shape, dtype) for name, shape, dtype in self._computed

@@ -4,6 +4,7 @@ import math
 import struct
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -60,7 +61,7 @@ _Segment = _Run | Callable[[Workspace, int, Sequence[Array]], None]
 class Schedule:
     def __init__(self, stages: Sequence[Stage], arena_bytes: int, externals: int) -> None:
         self._stages = stages
-        rows: list[list[int]] = []
+        rows: list[fmt.Row] = []
         self._by_stage: list[list[_Segment]] = []
         scratch = 0
         cost = sum(step.cost for stage in stages for step in stage.steps if isinstance(step, Step))
@@ -74,12 +75,12 @@ class Schedule:
                 threads = max(1, min(most_threads, step.items, step.cost // _LEAST_PIECE_COST))
                 pieces = min(_PIECES_PER_THREAD, step.items // threads, step.cost // (threads * _LEAST_PIECE_COST))
                 words = list(_words(step.arguments, stage.places))
-                rows.append(fmt.row(step.code.address, step.items, threads, max(pieces, 1), words))
+                rows.append(fmt.Row(step.code.address, step.items, threads, max(pieces, 1), words))
                 self._by_stage[-1].append(_Run(len(rows) - 1, len(rows), threads))
                 scratch = max(scratch, aligned_size(step.scratch))
         self._by_stage = [_joined(segments) for segments in self._by_stage]
         self._whole = _joined([segment for segments in self._by_stage for segment in segments])
-        self._table = np.array(rows, np.int64)
+        self._table = np.array(fmt.table(rows), np.int64)
         self._table_address = address_of(self._table)
         self._job = struct.Struct(f"{fmt.JOB_WORDS + FIRST_EXTERNAL + externals}q")
 
@@ -154,8 +155,8 @@ def _joined(segments: Sequence[_Segment]) -> list[_Segment]:
 
 def _words(arguments: tuple[Any, ...], places: Mapping[str, Place]) -> Iterator[tuple[int, int]]:
     """The argument block, as (slot, value): a kernel sees each value with that slot's base address added."""
-    annotations = type(arguments).__annotations__.values()
-    for value, annotation in zip(arguments, annotations):
+    annotations = getattr(type(arguments), "__annotations__", {}).values()
+    for value, annotation in zip_longest(arguments, annotations):
         if isinstance(value, tuple):
             yield from _words(value, places)
         elif isinstance(value, Buffer):

@@ -32,7 +32,6 @@ from opwright.runtime.table_format import (
     LINE_WORDS,
     MOST_WORDS,
     PIECES,
-    ROW_HEAD,
     ROW_WORDS,
     SCRATCH,
     SCRATCH_BYTES,
@@ -41,6 +40,7 @@ from opwright.runtime.table_format import (
     TABLE,
     THREADS,
     WORD_COUNT,
+    WORDS_AT,
 )
 
 # The words that a team shares, a cache line apart: the open job, a count of jobs so far, how many helpers are inside
@@ -70,10 +70,11 @@ def _walk(job: Any, team: Any, thread: int, threads: int) -> None:
     block = stack_words(MOST_WORDS)
     for index in range(job[FIRST_ROW], job[STOP_ROW]):
         row = words_at(job[TABLE]) + index * ROW_WORDS
+        words = words_at(job[TABLE]) + row[WORDS_AT]
         for word in range(row[WORD_COUNT]):
-            slot = row[ROW_HEAD + 2 * word]
+            slot = words[2 * word]
             own = thread * job[SCRATCH_BYTES] if slot == SCRATCH else 0
-            block[word] = job[JOB_WORDS + slot] + row[ROW_HEAD + 2 * word + 1] + own
+            block[word] = job[JOB_WORDS + slot] + words[2 * word + 1] + own
         if threads == 1:
             call_at(row[CODE], address_in(block), 0, row[ITEMS])
             continue

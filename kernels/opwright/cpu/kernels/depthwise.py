@@ -30,6 +30,8 @@ class DepthwiseArgs(NamedTuple):
     height: Slide
     width: Slide
     stage: StageArgs
+    row_mask: int = -1
+    """The source may be a ring of rows, as many as a power of two."""
 
 
 def _parts(dtype: DType, stage: Stage, lanes: int) -> tuple[Any, Any, Any]:
@@ -75,7 +77,7 @@ def depthwise_sliding(dtype: DType, stage: Stage, lanes: int, window: int) -> Ke
         for tap in range(window):
             high = y * a.height.stride - a.height.before + tap * a.height.dilation
             inside = (high >= 0) & (high < a.height.size)
-            line = a.source + (item * a.height.size + high) * a.width.size * a.channels + channel
+            line = a.source + (item * a.height.size + high & a.row_mask) * a.width.size * a.channels + channel
             lines.append((vec.where(inside, line, a.padding), vec.where(inside, a.channels, 0)))
 
         def column(x: Any) -> Any:
@@ -136,7 +138,7 @@ def depthwise_any(dtype: DType, stage: Stage) -> KernelFunction:
         def add_row(row: Any, totals: Any) -> Any:
             high = y * a.height.stride - a.height.before + row * a.height.dilation
             inside = (high >= 0) & (high < a.height.size)
-            line = a.source + (item * a.height.size + high) * a.width.size * a.channels + channel
+            line = a.source + (item * a.height.size + high & a.row_mask) * a.width.size * a.channels + channel
 
             def cell(column: Any, checked: bool) -> vec.Value:
                 if not checked:

@@ -155,12 +155,17 @@ def product(word: Word) -> KernelFunction:
         a = unpack(block)
         job = vec.stack_words(JOB_WORDS)
         panels = (a.columns + a.panel_columns - 1) // a.panel_columns
-        rest, first_panel = divmod(begin, panels)
-        index, row_block = divmod(rest, (a.rows + a.block_rows - 1) // a.block_rows)
-        first_row, item = row_block * a.block_rows, begin
+        if a.item_rows:
+            start_row, stop_row, index, first_panel = begin * a.item_rows, end * a.item_rows, 0, 0
+            first_row, item = start_row, 0
+            end = a.matrix_count * panels * ((stop_row - start_row + a.block_rows - 1) // a.block_rows)
+        else:
+            rest, first_panel = divmod(begin, panels)
+            index, row_block = divmod(rest, (a.rows + a.block_rows - 1) // a.block_rows)
+            start_row, stop_row, first_row, item = 0, a.rows, row_block * a.block_rows, begin
         while item < end:
             matrix = a.matrices + index * MATRIX_WORDS
-            rows = min(a.block_rows, a.rows - first_row)
+            rows = min(a.block_rows, stop_row - first_row)
             count = min(panels - first_panel, end - item, a.panels_at_once)
             for first_word in range(0, a.words, a.block_words):
                 words = min(a.block_words, a.words - first_word)
@@ -206,7 +211,7 @@ def product(word: Word) -> KernelFunction:
             first_panel += count
             if first_panel == panels:
                 first_panel, first_row = 0, first_row + rows
-                if first_row == a.rows:
-                    first_row, index = 0, index + 1
+                if first_row == stop_row:
+                    first_row, index = start_row, index + 1
 
     return kernel

@@ -63,6 +63,9 @@ class ProductArgs(NamedTuple):
     matrices: Address
     """For each: its offset in the source, in a line of the source, in the weights, in the target, in channels, and
     in the addend."""
+    matrix_count: int
+    item_rows: int
+    """If it is not 0, an item is instead so many rows, in every panel of every matrix."""
     rows: int
     columns: int
     words: int

@@ -16,12 +16,10 @@ from opwright.cpu.kernels.output_stage import STAGES, Stage, StageArgs, stage_fu
 from opwright.cpu.kernels.product_args import ProductArgs, Word, pointer_types
 from opwright.cpu.plan import Code
 from opwright.cpu.target import LANES
-from opwright.cpu.vector.system import words_at
 from opwright.ops.windows import Slide
 
 F32 = DType.FLOAT32
 POSITIONS = 16
-_ROWS_WORD = ProductArgs._fields.index("rows")
 
 
 class WinogradArgs(NamedTuple):
@@ -128,13 +126,10 @@ def winograd_3x3(stage: Stage) -> KernelFunction:
     @vec.inline
     def run_block(block: Any, number: Any) -> None:
         a = unpack(block)
-        first, product = number * a.block_patches, a.product
+        first = number * a.block_patches
         count = vec.at_most(a.patches - first, a.block_patches)
         _for_patches(a, first, count, lambda *patch: _transform_input(a, *patch))
-        # The last block is shorter. The argument block is this thread's own copy.
-        words_at(block)[_ROWS_WORD] = count
-        panels = (product.columns + product.panel_columns - 1) // product.panel_columns
-        vec.call_at(a.multiply, block, 0, POSITIONS * ((count + product.block_rows - 1) // product.block_rows) * panels)
+        vec.call_at(a.multiply, block, 0, count)
         _for_patches(a, first, count, lambda *patch: transform_output(a, *patch))
 
     def kernel(block: int, begin: int, end: int) -> None:

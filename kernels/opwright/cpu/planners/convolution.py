@@ -13,8 +13,8 @@ from opwright.core.dtypes import Array, DType
 from opwright.core.settings import settings
 from opwright.core.tensor import TensorInfo
 from opwright.cpu.kernels.depthwise import MOST_EXACT_TAPS, DepthwiseArgs, depthwise_any, depthwise_sliding
-from opwright.cpu.kernels.product_args import TILE_COLUMNS, Image
-from opwright.cpu.plan import INPUT, OUTPUT, Buffer, HostStep, Kernel, Packing, Plan, Step
+from opwright.cpu.kernels.product_args import TILE_COLUMNS, TILE_ROWS, Image
+from opwright.cpu.plan import INPUT, OUTPUT, Buffer, HostStep, Kernel, Packing, Plan, RowStep, Step
 from opwright.cpu.planners import tiling, winograd
 from opwright.cpu.planners.output_stage import per_channel, plan_stage, with_table_pass
 from opwright.cpu.planners.packing import pack_bias, weight_zero_points
@@ -115,7 +115,12 @@ def _plan_tiles(node: Node[Any], plan: Plan) -> None:
     taps = [range(-slide.before, slide.span - slide.before, slide.dilation) for slide in slides]
     source = _source(node, plan)
     with _target(node, plan) as target:
-        tiling.add_product(node, plan, _problem(node, "", (source, target), slides, taps, weights).in_layer(node))
+        problem = _problem(node, "", (source, target), slides, taps, weights).in_layer(node)
+        plan.steps.append(step := tiling.product_step(node, plan, problem))
+    if len(slides) == 2 and slides[1].windows >= 2 * TILE_ROWS:
+        height = slides[0]
+        row_for_row = (height.window, height.stride, height.before, height.windows) == (1, 1, 0, height.size)
+        plan.by_rows = RowStep(tiling.by_rows(step, slides[1].windows), height, int(row_for_row))
 
 
 def _takes_addend(node: Node[Any]) -> bool:
@@ -207,7 +212,8 @@ def _plan_depthwise(node: Node[Any], plan: Plan) -> None:
             source, target, *_pack_depthwise(node, plan), padding, channels, height, width, stage_arguments
         )
         cost = node.output.size * (height.window * width.window + 4) // LANES
-        plan.steps.append(Step(code, arguments, node.output.extent("N") * height.windows, cost))
+        plan.steps.append(step := Step(code, arguments, node.output.extent("N") * height.windows, cost))
+    plan.by_rows = RowStep(step, height, max(1 << (height.span - 1).bit_length(), 2))
 
 
 _PLANAR = ("conv2d", "depthwise_conv2d")

@@ -48,6 +48,12 @@ def add_product(node: Node[Any], plan: Plan, problem: Problem) -> None:
     plan.steps.append(product_step(node, plan, problem))
 
 
+def by_rows(step: Step, rows: int) -> Step:
+    """A product's step, with so many of its rows in an item."""
+    assert isinstance(step.arguments, ProductArgs)
+    return step._replace(arguments=step.arguments._replace(item_rows=rows), items=step.arguments.rows // rows)
+
+
 def product_step(node: Node[Any], plan: Plan, problem: Problem, scratch_at: int = 0) -> Step:
     """It leaves the first `scratch_at` bytes of the scratch alone."""
     source = node.inputs[problem.source_port]
@@ -94,6 +100,8 @@ def product_step(node: Node[Any], plan: Plan, problem: Problem, scratch_at: int 
         target=problem.target,
         weights=weights,
         matrices=plan.table(np.column_stack([matrices, np.broadcast_to(addend.matrices, len(matrices))])),
+        matrix_count=len(matrices),
+        item_rows=0,
         rows=problem.rows,
         columns=problem.columns,
         words=words,

@@ -76,7 +76,7 @@ def plan_winograd(node: Node[Any], plan: Plan) -> None:
     )
     operands = {port: node.inputs[port] for port in ("input", "weights")}
     bare = Node(node.operator, node.params.replace(activation=NO_ACTIVATION), operands, node.outputs)
-    product = tiling.product_step(bare, plan, problem, end)
+    product = tiling.by_rows(tiling.product_step(bare, plan, problem, end), 1)
 
     stage, stage_arguments = plan_stage(node, plan, columns)
     height, width = slides_of(node)
