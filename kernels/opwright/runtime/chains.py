@@ -83,7 +83,8 @@ def chained(layers: Sequence[Candidate], stages: Sequence[Stage]) -> Stage:
     from opwright.cpu.kernels.chain import LINK_WORDS, ChainArgs, Link, chain
 
     steps = [layer.by_rows.step for layer in layers]
-    rows, places = steps[-1].items, {}
+    places: dict[str, Place] = {}
+    rows = steps[-1].items
     arguments: list[Any] = [ChainArgs(len(layers), rows, ranges := min(settings().threads, rows))]
     scratch = aligned_size(max(step.scratch for step in steps))
     for index, (layer, stage, ring_bytes) in enumerate(zip(layers, stages, [*_ring_bytes(layers), 0])):

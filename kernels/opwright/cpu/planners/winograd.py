@@ -8,7 +8,7 @@ import numpy as np
 from opwright.core.dtypes import Array, DType
 from opwright.core.memory import aligned_size
 from opwright.core.settings import settings
-from opwright.cpu.kernels.product_args import TILE_ROWS
+from opwright.cpu.kernels.product_args import TILE_ROWS, ProductArgs
 from opwright.cpu.kernels.winograd import POSITIONS, WinogradArgs, winograd_3x3
 from opwright.cpu.plan import ADDEND, INPUT, NOWHERE, OUTPUT, SCRATCH, Layer, Plan, Step
 from opwright.cpu.planners import tiling
@@ -68,8 +68,15 @@ def plan_winograd(node: Node[Any], plan: Plan) -> None:
     end = aligned_size(target_at + 4 * POSITIONS * target_matrix)
     form = (node.params.weights_layout, "winograd")
     problem = Problem(
-        *("winograd", "input", SCRATCH, replace(SCRATCH, offset=target_at)),
-        *(plain_rows(POSITIONS * source_matrix, block, line), [(0, 0, 0, channels)], block, columns, row),
+        name="winograd",
+        source_port="input",
+        source=SCRATCH,
+        target=replace(SCRATCH, offset=target_at),
+        image=plain_rows(POSITIONS * source_matrix, block, line),
+        runs=[(0, 0, 0, channels)],
+        rows=block,
+        columns=columns,
+        target_row=row,
         matrices=np.arange(POSITIONS)[:, None] * np.array([source_matrix, 0, 1, target_matrix, 0]),
         channels=columns,
         weights=Weights("weights", POSITIONS, lambda weights: _transformed(ordered_weights(node, weights)), form),
@@ -80,8 +87,12 @@ def plan_winograd(node: Node[Any], plan: Plan) -> None:
 
     stage, stage_arguments = plan_stage(node, plan, columns)
     height, width = slides_of(node)
+    assert isinstance(product.arguments, ProductArgs)
     arguments = WinogradArgs(
-        *(product.arguments, product.code, INPUT, OUTPUT),
+        product=product.arguments,
+        multiply=product.code,
+        source=INPUT,
+        target=OUTPUT,
         addend=ADDEND if ADDEND.name in node.inputs else NOWHERE,
         has_addend=ADDEND.name in node.inputs,
         bias=pack_bias(node, plan, columns, DType.FLOAT32),
