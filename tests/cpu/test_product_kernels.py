@@ -105,6 +105,17 @@ def test_convolution(dtype):
     repeat(50, trial)
 
 
+@pytest.mark.parametrize("dtype", ["uint8-pairs", "int8-pairs", "uint8-quads"], indirect=True)
+def test_thin_outputs_share_a_vector_between_pixels(dtype):
+    def trial(rng):
+        outer, inner, window = pick(rng, [1, 2, 4, 5, 8]), pick(rng, [2, 3, 8]), rng.integers(1, 4, 2).tolist()
+        params = {"strides": pick(rng, [1, 2]), "padding": "same_upper", "weights_layout": "OHWI"}
+        shapes = {"input": [2, 3, pick(rng, [8, 12, 32]), inner], "weights": [outer, *window, inner]}
+        return check(rng, "conv2d", dtype, params, shapes, outer, 0, inner * np.prod(window), "NHWC")
+
+    repeat(25, trial)
+
+
 def test_transposed_convolution(dtype):
     def trial(rng):
         groups, window = pick(rng, [1, 1, 2]), rng.integers(1, 5, 2)

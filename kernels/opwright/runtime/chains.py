@@ -12,7 +12,7 @@ from opwright.runtime import table_format as fmt
 from opwright.runtime.schedule import Place, Stage
 
 # A thread's part of a smaller tensor stays in the second-level cache anyway.
-_LEAST_TENSOR_BYTES = 256 << 10
+_LEAST_TENSOR_BYTES = 512 << 10
 # The rings and the weights share that cache, which is 512 KB on the smallest CPUs that we tune for.
 _MOST_CHAIN_BYTES = 448 << 10
 _MOST_REPEATED_ROWS = 1 / 8

@@ -21,7 +21,7 @@ from opwright.runtime.workspace import Workspace, borrow, give_back
 __all__ = ["ARENA", "FIRST_EXTERNAL", "Place", "Schedule", "Stage"]
 
 # A piece of a step should outlast the few hundred nanoseconds that claiming it and meeting at the barrier cost.
-_LEAST_PIECE_COST = 2_000
+_LEAST_PIECE_COST = 600
 # A few pieces for each thread, so that one that falls behind is helped out.
 _PIECES_PER_THREAD = 4
 # Below this a whole run is over before a helper has joined it.

@@ -71,10 +71,14 @@ def _problem(
     slides: Sequence[Slide],
     taps: Sequence[Sequence[int]],
     weights: Weights,
+    pixels: int = 1,
 ) -> Problem:
-    """`taps` has each axis' offsets from a window's corner; of `slides`, only sizes, strides and counts are read."""
+    """`taps` has each axis' offsets from a window's corner; of `slides`, only sizes, strides and counts are read.
+
+    Each window gives `pixels` of the output.
+    """
     (depth, height, width), taps = (Slide(), *slides)[-3:], ([0], *taps)[-3:]
-    channels, outputs, groups = node.input.extent("C"), node.output.extent("C"), weights.matrix_count
+    channels, outputs, groups = node.input.extent("C"), node.output.extent("C") * pixels, weights.matrix_count
     runs: list[tuple[int, int, int, int]] = []
     for z, y, x in itertools.product(*taps):
         if runs and runs[-1][:2] == (z, y) and runs[-1][2] + runs[-1][3] == x * channels:
@@ -107,15 +111,39 @@ def _weights_view(node: Node[Any]) -> View:
     )
 
 
+def _pixels_in_a_row(node: Node[Any]) -> int:
+    """How many neighbouring pixels of a thin output share a vector. Not for floats, whose NaNs would reach further."""
+    width, count = slides_of(node)[-1], max(LANES // node.output.extent("C"), 1)
+    simple = groups_of(node) == 1 == width.dilation and "weights_zero_point" not in node.inputs
+    pays = not node.input.dtype.is_float and simple and width.stride <= width.window
+    return math.gcd(count, width.windows) if pays else 1
+
+
+def _side_by_side(node: Node[Any], count: int, weights: Array) -> Array:
+    """[O, *window, I] for `count` pixels at once: each has the window at its own place, and real zeros beside it."""
+    ordered, width = ordered_weights(node, weights), slides_of(node)[-1]
+    shape = (count, *ordered.shape[:-2], width.window + (count - 1) * width.stride, ordered.shape[-1])
+    zeros = weight_zero_points(node, "weights", {}).reshape(-1, *[1] * (ordered.ndim - 1))
+    wide = np.broadcast_to(zeros, shape).astype(ordered.dtype)
+    for pixel in range(count):
+        wide[pixel, ..., pixel * width.stride : pixel * width.stride + width.window, :] = ordered
+    return _by_group(wide.reshape(-1, *shape[2:]), 1)
+
+
 def _plan_tiles(node: Node[Any], plan: Plan) -> None:
     slides, groups, view = slides_of(node), groups_of(node), _weights_view(node)
     view = view.unflatten(0, (groups, view.shape[0] // groups)).transpose((0, *range(2, len(view.shape) + 1), 1))
     form = (node.params.weights_layout, groups)
     weights = Weights("weights", groups, lambda w: _by_group(ordered_weights(node, w), groups), form, view)
+    if (count := _pixels_in_a_row(node)) > 1:
+        *outer, width = slides
+        window, stride = width.window + (count - 1) * width.stride, width.stride * count
+        slides = (*outer, width._replace(window=window, stride=stride, windows=width.windows // count))
+        weights = Weights("weights", 1, partial(_side_by_side, node, count), (form, count, width.stride))
     taps = [range(-slide.before, slide.span - slide.before, slide.dilation) for slide in slides]
     source = _source(node, plan)
     with _target(node, plan) as target:
-        problem = _problem(node, "", (source, target), slides, taps, weights).in_layer(node)
+        problem = _problem(node, "", (source, target), slides, taps, weights, count).in_layer(node)
         plan.steps.append(step := tiling.product_step(node, plan, problem))
     if len(slides) == 2 and slides[1].windows >= 2 * TILE_ROWS:
         height = slides[0]
@@ -211,7 +239,7 @@ def _plan_depthwise(node: Node[Any], plan: Plan) -> None:
         arguments = DepthwiseArgs(
             source, target, *_pack_depthwise(node, plan), padding, channels, height, width, stage_arguments
         )
-        cost = node.output.size * (height.window * width.window + 4) // LANES
+        cost = node.output.size * (height.window * width.window + (4 if dtype.is_float else 16)) // LANES
         plan.steps.append(step := Step(code, arguments, node.output.extent("N") * height.windows, cost))
     plan.by_rows = RowStep(step, height, max(1 << (height.span - 1).bit_length(), 2))
 
