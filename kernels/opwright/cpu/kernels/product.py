@@ -31,7 +31,6 @@ from opwright.cpu.vector.dots import dot_pairs, dot_quads
 
 # The last rows of a block go two at a time, which wastes less than one more tall tile would. An odd one goes twice.
 _SHORT_ROWS = 2
-_UNROLL = 2
 _LINE_WORDS = 16
 MULTIPLY_ADD: dict[Word, Callable[..., Any]] = {
     Word.FLOAT: lambda sums, a, b: vec.fma(a, b, sums),
@@ -68,6 +67,8 @@ def product(word: Word) -> KernelFunction:
         a = unpack(block)
         starts = [vec.in_register(s.lines + row * a.line_words) for row in rows]
         ahead = s.ahead + number * s.words * a.fetch_step
+        # Only the busiest tile is worth the time to compile a longer loop. PAIRS' is twice as long already.
+        unroll = 4 if (len(rows), vectors) == (TILE_ROWS, TILE_VECTORS) and word is not Word.PAIRS else 2
         counts = [*[None] * (vectors - 1), s.columns - (vectors - 1) * LANES]
 
         def registers(start: Any, counts: Sequence[Any] = (None,) * vectors) -> tuple[vec.Value, ...]:
@@ -82,9 +83,10 @@ def product(word: Word) -> KernelFunction:
             )
 
         def steps(index: Any, totals: Any) -> Any:
-            for k in range(_UNROLL):
-                vec.prefetch(ahead + (index * _UNROLL + k) * a.fetch_step, 2)
-                totals = step(index * _UNROLL + k, totals)
+            for k in range(unroll):
+                if k % 2 == 0:
+                    vec.prefetch(ahead + (index * unroll + k) * a.fetch_step, 2)
+                totals = step(index * unroll + k, totals)
             return totals
 
         def combined(combine: Any, others: Any) -> Any:
@@ -117,8 +119,8 @@ def product(word: Word) -> KernelFunction:
         when(a.has_addend if word is Word.FLOAT else False, fetch_addend)
         # Each block of K is summed on its own, which keeps the rounding error of a long sum small.
         totals = (tuple(vec.where(s.first, value, 0) for value in registers(s.bias)),) * len(rows)
-        totals = vec.fold(s.words // _UNROLL, totals, steps)
-        totals = vec.fold(s.words & _UNROLL - 1, totals, lambda k, sofar: step((s.words & -_UNROLL) + k, sofar))
+        totals = vec.fold(s.words // unroll, totals, steps)
+        totals = vec.fold(s.words & unroll - 1, totals, lambda k, sofar: step((s.words & -unroll) + k, sofar))
         # Read again, so that the clamps take no registers from the loop above.
         a = unpack(block)
         totals = vec.choose(s.first, lambda: totals, with_earlier_blocks)
