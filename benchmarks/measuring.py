@@ -51,16 +51,20 @@ def median_seconds(
 
     With several threads, each turn first waits `settle` seconds for another engine's spinning threads to go to sleep.
     """
-    times = {name: _sample(call, 0.002, 1) for name, call in calls.items()}
+
+    def turn(name: str, seconds: float, least: int) -> list[float]:
+        if os.environ.get("OPWRIGHT_THREADS") != "1":
+            time.sleep(settle)
+        calls[name]()
+        return _sample(calls[name], seconds, least)
+
+    times = {name: turn(name, 0.002, 3) for name in calls}
     runner_up = sorted(map(min, times.values()))[:2][-1]
-    close = [name for name in calls if min(times[name]) < max(3 * runner_up, 0.002)]
+    close = [name for name in calls if min(times[name]) < max(3 * runner_up, 0.02)]
     times |= {name: [] for name in close}
     for _ in range(rounds):
         for name in close:
-            if os.environ.get("OPWRIGHT_THREADS") != "1":
-                time.sleep(settle)
-            calls[name]()
-            times[name] += _sample(calls[name], seconds, 2)
+            times[name] += turn(name, seconds, 2)
     return {name: statistics.median(samples) for name, samples in times.items()}
 
 

@@ -103,7 +103,7 @@ def compare(kind: str, window: str, x: Any, layout: str, threads: int) -> dict[s
         peer, result = pytorch(kind, window, x, layout)
         if agrees(result):
             calls["PyTorch"] = peer
-    return measuring.median_seconds(calls, 0.015)
+    return measuring.median_seconds(calls, 0.006, rounds=6)
 
 
 def measure(threads: int, only: str) -> None:

@@ -7,7 +7,7 @@ import pytest
 
 import opwright
 from opwright.core.dtypes import DType
-from opwright.cpu.planners import pooling
+from opwright.cpu.planners import pool_geometry
 from tests.cpu.harness import run_guarded
 from tests.support import random_array, reference
 
@@ -75,6 +75,34 @@ def test_random_calls(kind, dtype):
         check(*draw(rng, kind, dtype))
 
 
+@pytest.mark.parametrize(("kind", "dtype"), [("max", "float32"), ("avg", "float32"), ("l2", "float16")])
+@pytest.mark.parametrize(("side", "stride"), [(2, 2), (3, 2)])
+@pytest.mark.parametrize(("layout", "kernel"), [("NCHW", "pool_squares"), ("NHWC", None)])
+def test_small_squares(kind, dtype, side, stride, layout, kernel):
+    rng = np.random.default_rng(7)
+    for _ in range(25):
+        sizes = {
+            "N": 2,
+            "C": rng.choice([9, 17, 70]),
+            "H": rng.integers(3, 12),
+            "W": rng.choice([3, 5, 16, 33, 50, 129]),
+        }
+        params = {
+            "kind": kind,
+            "window": side,
+            "strides": [int(rng.choice([stride, stride, 3])), stride],
+            "padding": rng.choice([0, 1, 1, 4], (2, 2)).tolist(),
+            "rounding": str(rng.choice(["floor", "ceil"])),
+            **{flag: bool(rng.integers(2)) for flag in ("exclude_padding", "count_overhang", "l2_mean")},
+        }
+        x = random_array(rng, [sizes[letter] for letter in layout], dtype)
+        x.flat[rng.integers(x.size, size=3)] = [np.nan, np.inf, -np.inf]
+        call = {"params": params, "inputs": {"input": {"layout": layout, "shape": x.shape, "dtype": dtype}}}
+        if not opwright.validate("pool2d", call).ok:
+            params["padding"] = 1
+        check("pool2d", call, x, kernel)
+
+
 @pytest.mark.parametrize("dtype", ["float32", "float16", "int8"])
 def test_indices_name_the_first_maximum(dtype):
     rng = np.random.default_rng(2)
@@ -113,11 +141,11 @@ def test_quirks(kind, dtype, quirk):
 @pytest.mark.parametrize(
     ("shape", "layout", "params", "kernel"),
     [
-        ([1, 2, 3, 20011], "NCHW", {"window": 3, "strides": 2, "padding": 1}, "pool_separable"),
+        ([1, 2, 3, 20011], "NCHW", {"window": 4, "strides": 2, "padding": 1}, "pool_separable"),
         ([1, 1, 2, 20011], "NCHW", {"window": [2, 5], "padding": 2}, "pool_separable"),
         ([1, 1, 9001, 1], "NCHW", {"window": [4, 1], "strides": 3}, "pool_separable"),
         ([1, 3, 700, 24], "NHWC", {"window": 3, "padding": 1}, "pool_separable"),
-        ([2, 19, 7, 2051], "NHWC", {"window": "global"}, "pool_separable"),
+        ([2, 19, 17, 2051], "NHWC", {"window": "global"}, "pool_separable"),
         ([1, 5, 21, 1500], "NHWC", {"window": 4, "strides": 2, "padding": 1}, "pool_separable"),
         ([1, 5, 21, 1500], "NHWC", {"window": 3, "strides": 2, "padding": 1}, "pool_pixels"),
         ([2, 6, 7, 40], "NHWC", {"window": 2, "strides": 2, "rounding": "ceil"}, "pool_pixels"),
@@ -133,12 +161,12 @@ def test_shapes_that_are_cut_into_segments_and_tiles(kind, dtype, shape, layout,
 @pytest.mark.parametrize(
     ("kind", "dtype"), [("max", "uint8"), ("avg", "float32"), ("l2", "float32"), ("avg", "float16")]
 )
-@pytest.mark.parametrize("shape", [(1, 75, 77, 101), (1, 1, 7919, 70), (2, 96, 96, 33)])
+@pytest.mark.parametrize("shape", [(1, 75, 77, 101), (1, 1, 7919, 70), (2, 96, 96, 33), (1, 90, 70, 128)])
 @pytest.mark.parametrize("l2_mean", [False, True])
 def test_a_global_window_is_shared_between_threads(kind, dtype, shape, l2_mean, monkeypatch):
-    monkeypatch.setattr(pooling, "settings", lambda: SimpleNamespace(threads=3))
+    monkeypatch.setattr(pool_geometry, "settings", lambda: SimpleNamespace(threads=3))
     call = {"params": {"kind": kind, "window": "global", "l2_mean": l2_mean}, "inputs": {"input": {"layout": "NHWC"}}}
-    check("pool2d", call, random_array(np.random.default_rng(6), shape, dtype), "pool_separable")
+    check("pool2d", call, random_array(np.random.default_rng(6), shape, dtype))
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
@@ -147,8 +175,16 @@ def test_max_orders_every_16_bit_pattern(dtype):
     check("pool2d", {"params": {"kind": "max", "window": [2, 1]}}, bits.view(DType(dtype).numpy)[None, None])
 
 
-@pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
-def test_a_long_sum_does_not_drift(layout):
-    x = np.full((1, 1, 1500, 1500) if layout == "NCHW" else (1, 1000, 1000, 2), 0.1, np.float32)
+@pytest.mark.parametrize(
+    ("layout", "shape"),
+    [
+        ("NCHW", (1, 1, 1500, 1500)),
+        ("NHWC", (1, 1000, 1000, 2)),
+        ("NHWC", (1, 1000, 1000, 16)),
+        ("NHWC", (1, 1021, 1019, 16)),
+    ],
+)
+def test_a_long_sum_does_not_drift(layout, shape):
+    x = np.full(shape, 0.1, np.float32)
     call = {"params": {"kind": "avg", "window": "global"}, "inputs": {"input": {"layout": layout}}}
     np.testing.assert_allclose(opwright.compute("pool2d", call, input=x), 0.1, rtol=2e-5)

@@ -1,5 +1,9 @@
-"""Pooling with channels last and windows that hardly overlap: each pixel is reduced in registers, in one pass."""
+"""Pooling with channels last and windows that hardly overlap: each pixel is reduced in registers, in one pass.
 
+It reads a few rows straight through, which the hardware prefetches better than instructions do.
+"""
+
+from functools import reduce
 from typing import Any, NamedTuple
 
 from opwright.core.dtypes import DType
@@ -11,7 +15,7 @@ from opwright.cpu.kernels.pool_methods import POOLED, REQUANTIZATION_TYPES, Meth
 from opwright.cpu.kernels.pool_separable import WINDOW_WORDS, lanes_of
 
 PIXEL_METHODS = (Method.MAX, Method.MEAN, Method.ROOT, Method.SHORT_MEAN)
-_LINE_BYTES = 64
+ANY_SIDE, UNROLLED_SIDES = 0, (2, 3)
 
 
 class PixelArgs(NamedTuple):
@@ -30,40 +34,42 @@ class PixelArgs(NamedTuple):
     channels: int
     chunk: int
     """One of `chunks_of`, and at most `channels`. The last chunk overlaps the one before."""
-    ahead: int
-    """How far on the input is fetched."""
     requantization: Requantization
 
 
-def chunks_of(method: Method, dtype: DType) -> list[int]:
+def chunks_of(method: Method, dtype: DType, side: int) -> list[int]:
     """The numbers of channels that can be reduced together."""
-    return [lanes_of(method, dtype) * halves // 2 for halves in (8, 4, 2, 1)]
+    return [lanes_of(method, dtype) * halves // 2 for halves in (16, 8, 4, 2, 1)[side != ANY_SIDE :]]
 
 
-@family(PIXEL_METHODS, POOLED, where=applies)
-def pool_pixels(method: Method, dtype: DType) -> KernelFunction:
+@family(PIXEL_METHODS, POOLED, (ANY_SIDE, *UNROLLED_SIDES), where=lambda method, dtype, _: applies(method, dtype))
+def pool_pixels(method: Method, dtype: DType, side: int) -> KernelFunction:
+    """A square window of this `side` needs no loops where it meets no padding."""
     how = arithmetic(method, dtype)
+
+    def reduced(load: Any, first: Any, step: Any, taps: Any) -> Any:
+        if isinstance(taps, int):
+            return reduce(how.combine, (load(first + tap * step) for tap in range(taps)))
+        return vec.fold(taps - 1, load(first), lambda tap, sofar: how.combine(sofar, load(first + (tap + 1) * step)))
 
     def reduce_row(a: PixelArgs, row: Any, chunk: int) -> None:
         item, y = divided(row, a.output_height)
         high = a.height_windows + WINDOW_WORDS * y
         line, height, counted_rows = a.source + item * a.item_step + high[0], high[1], high[2]
 
-        def cell(at: Any) -> vec.Value:
-            for lane in range(0, chunk, _LINE_BYTES // dtype.itemsize):
-                vec.prefetch(at + a.ahead + lane, 2)
-            return how.enter(vec.load(at, chunk))
+        def window(corner: Any, rows: Any, columns: Any) -> Any:
+            def along(first: Any) -> Any:
+                return reduced(lambda at: how.enter(vec.load(at, chunk)), first, a.width_tap_step, columns)
 
-        def reduced(load: Any, first: Any, step: Any, taps: Any) -> Any:
-            return vec.fold(
-                taps - 1, load(first), lambda tap, sofar: how.combine(sofar, load(first + (tap + 1) * step))
-            )
+            return reduced(along, corner, a.height_tap_step, rows)
 
         def pixel(x: Any) -> None:
             def some_channels(index: Any) -> None:
                 channel = vec.at_most(index * chunk, a.channels - chunk)
-                total = reduced(
-                    lambda at: reduced(cell, at, a.width_tap_step, width), corner + channel, a.height_tap_step, height
+                total = vec.choose(
+                    (height == side) & (width == side) if side else False,
+                    lambda: window(corner + channel, side, side),
+                    lambda: window(corner + channel, height, width),
                 )
                 total = total - height * width * a.requantization.input_zero if how.centres else total
                 vec.store(target + channel, how.finish(total, divisor, inverse, a.requantization))
@@ -82,7 +88,7 @@ def pool_pixels(method: Method, dtype: DType) -> KernelFunction:
 
             vec.choose(a.chunk == chunk if smaller else True, rows, lambda: by_chunk(*smaller))
 
-        by_chunk(*chunks_of(method, dtype))
+        by_chunk(*chunks_of(method, dtype, side))
 
     tables = dict.fromkeys(("height_windows", "width_windows"), DType.INT64)
     return inline_kernel(unpacker(PixelArgs, source=dtype, target=dtype, **tables, **REQUANTIZATION_TYPES), body)

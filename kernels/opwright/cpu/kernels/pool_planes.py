@@ -37,7 +37,7 @@ def pool_planes(method: Method, dtype: DType) -> KernelFunction:
         def over(start: Any, steps: Any, width: int, total: Any) -> Any:
             def step(index: Any, sofar: Any) -> Any:
                 for line in range(0, width, 64 // dtype.itemsize):
-                    vec.prefetch(start + index * width + line + _AHEAD_BYTES // dtype.itemsize, 2)
+                    vec.prefetch(start + index * width + line + _AHEAD_BYTES // dtype.itemsize)
                 return how.combine(sofar, how.enter(vec.load(start + index * width, width)))
 
             return vec.fold(steps, total, step)

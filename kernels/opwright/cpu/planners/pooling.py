@@ -1,16 +1,16 @@
 """Plans pooling."""
 
 import math
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
-from opwright.core.dtypes import Array, DType
-from opwright.core.rounding import Rounding
-from opwright.core.settings import settings
+from opwright.core.dtypes import DType
+from opwright.core.tensor import TensorInfo
 from opwright.cpu.kernels.pool_general import GeneralArgs, GeneralAxis, pool_general
-from opwright.cpu.kernels.pool_methods import SHORT_SUM_CELLS, Method, Requantization, arithmetic
-from opwright.cpu.kernels.pool_pixels import PIXEL_METHODS, PixelArgs, chunks_of, pool_pixels
+from opwright.cpu.kernels.pool_methods import SHORT_SUM_CELLS, arithmetic
+from opwright.cpu.kernels.pool_pixels import ANY_SIDE, PIXEL_METHODS, UNROLLED_SIDES, PixelArgs, chunks_of, pool_pixels
 from opwright.cpu.kernels.pool_planes import PlaneArgs, pool_planes
 from opwright.cpu.kernels.pool_separable import (
     ANY_STRIDE,
@@ -20,158 +20,98 @@ from opwright.cpu.kernels.pool_separable import (
     lanes_of,
     pool_separable,
 )
+from opwright.cpu.kernels.pool_squares import SQUARES, STRIDE, SquareArgs, pool_squares, sums_in_float32
 from opwright.cpu.plan import INPUT, NOWHERE, OUTPUT, SCRATCH, Buffer, Kernel, Plan, Step, always
-from opwright.cpu.target import LANES, VECTOR_BYTES
-from opwright.ops.contract import Node
-from opwright.ops.pooling.params import IndexScope, PoolKind, PoolParams, counted_range, slides_of
+from opwright.cpu.planners.pool_geometry import (
+    Geometry,
+    Pool,
+    cost_of,
+    divides,
+    global_passes,
+    is_ordinary,
+    method_of,
+    requantization_of,
+    window_table,
+)
+from opwright.cpu.target import LANES
+from opwright.ops.pooling.params import IndexScope, PoolKind, counted_range, slides_of
 from opwright.ops.windows import Slide
 
-Pool = Node[PoolParams]
 # A quarter of the first-level cache, which leaves room for the rows that stream through it.
 _BUFFER_BYTES = 8 << 10
-# Up to here an int32 holds any 8-bit sum, and a float32 any divisor.
-_MOST_CELLS = 1 << 23
 # The input is fetched this far beyond the rows that the next row of windows reads.
 _AHEAD_BYTES = 2 << 10
-# A smaller input is likely to be in the second-level cache already.
-_CACHED_BYTES = 512 << 10
-_GLOBAL_ROW = 512
-_NEVER = 2.0
-_FRACTIONS = {
-    Rounding.HALF_EVEN: (_NEVER, -_NEVER),
-    Rounding.HALF_AWAY: (0.5, -0.5),
-    Rounding.HALF_UP: (0.5, math.nextafter(-0.5, -1)),
-    Rounding.TRUNCATE: (_NEVER, -_NEVER),
-    Rounding.FLOOR: (_NEVER, -1e-300),
-}
-
-
-class _Geometry(NamedTuple):
-    """The input as [planes, depth, height, width, channels]."""
-
-    planes: int
-    slides: tuple[Slide, ...]
-    channels: int
-
-    @classmethod
-    def of(cls, node: Pool) -> "_Geometry":
-        slides = [
-            slide for slide in slides_of(node) if (slide.size, slide.windows, slide.window) != (1, 1, 1) or slide.before
-        ]
-        batch, channels = node.input.extent("N"), node.input.extent("C")
-        padded = (*[Slide()] * (3 - len(slides)), *slides)
-        assert node.input.layout
-        return cls(batch, padded, channels) if node.input.layout.channels_last else cls(batch * channels, padded, 1)
-
-    @property
-    def cells(self) -> int:
-        return math.prod(slide.window for slide in self.slides)
-
-    @property
-    def size(self) -> int:
-        return self.planes * self.channels * math.prod(slide.size for slide in self.slides)
-
-    @property
-    def is_global(self) -> bool:
-        return all(s.window == s.size == s.span and s.windows == 1 and not s.before for s in self.slides)
-
-    @classmethod
-    def of_whole_planes(cls, planes: int, cells: int, channels: int) -> "_Geometry":
-        """Global pooling ignores a plane's shape, so its rows are made as long as suits the buffer."""
-        width = max(count for count in range(1, max(_GLOBAL_ROW // channels, 1) + 1) if cells % count == 0)
-        return cls(planes, (Slide(), Slide(cells // width, cells // width), Slide(width, width)), channels)
-
-
-def _divides(params: PoolParams) -> bool:
-    return params.kind is PoolKind.AVG or (params.kind is PoolKind.L2 and params.l2_mean)
-
-
-def _requantization(node: Pool) -> Requantization:
-    params, source, result = node.params, node.input, node.output
-    inside = result.zero_point if params.round_with_zero_point else 0
-    return Requantization(
-        *(source.zero_point, source.scale, result.scale, inside, result.zero_point - inside),
-        params.result_rounding is Rounding.HALF_EVEN,
-        *_FRACTIONS[params.result_rounding],
-    )
-
-
-def _method(node: Pool, short: bool) -> Method:
-    params, source, result = node.params, node.input, node.output
-    unchanged = (source.scale, source.zero_point) == (result.scale, result.zero_point)
-    if params.kind is PoolKind.MAX:
-        return Method.MAX if unchanged else Method.REQUANTIZED_MAX
-    if source.dtype.is_float:
-        return Method.MEAN if params.kind is PoolKind.AVG else Method.ROOT
-    nearest = params.result_rounding in (Rounding.HALF_EVEN, Rounding.HALF_AWAY)
-    return Method.SHORT_MEAN if short and unchanged and nearest else Method.REQUANTIZED_MEAN
-
-
-def _is_ordinary(node: Pool) -> bool:
-    """Whether the call has none of the quirks, and none of the mostly-padding windows, that need the general kernel."""
-    params, dtype = node.params, node.input.dtype
-    if params.kind is PoolKind.MAX:
-        plain = not params.indices and (params.use_inf_as_limit or not dtype.is_float)
-    else:
-        plain = params.accumulator in (DType.INT32, DType.FLOAT32) or params.accumulator is dtype is DType.FLOAT64
-        plain &= not (params.pad_with_stored_zero and node.input.zero_point)
-    geometry = _Geometry.of(node)
-    modest = all(
-        max(slide.span, slide.stride, slide.before, slide.after) <= slide.size + 64 for slide in geometry.slides
-    )
-    return plain and modest and geometry.cells <= _MOST_CELLS
+# A smaller input is likely to be in a cache, from where the hardware prefetches it well enough.
+_CACHED_BYTES = 4 << 20
+_PASSED_BYTES = 256 << 10
+_GLOBAL_ROW, _LONGEST_SUM = 512, 1024
+_BAND_BYTES = 4 << 10
 
 
 def _is_whole_planes(node: Pool) -> bool:
-    geometry = _Geometry.of(node)
-    return geometry.is_global and geometry.channels == 1 and _is_ordinary(node)
-
-
-def _cost(node: Pool) -> int:
-    return (node.input.nbytes * 2 + node.output.size * sum(slide.window for slide in slides_of(node))) // VECTOR_BYTES
+    geometry = Geometry.of(node)
+    return geometry.is_global and geometry.channels == 1 and is_ordinary(node)
 
 
 def _plan_planes(node: Pool, plan: Plan) -> None:
     planes, cells = node.output.size, node.input.size // node.output.size
-    arguments = PlaneArgs(INPUT, OUTPUT, planes, cells, cells if _divides(node.params) else 1, _requantization(node))
-    plan.steps.append(Step(pool_planes(_method(node, short=False), node.input.dtype), arguments, planes, _cost(node)))
+    arguments = PlaneArgs(INPUT, OUTPUT, planes, cells, cells if divides(node.params) else 1, requantization_of(node))
+    plan.steps.append(
+        Step(pool_planes(method_of(node, short=False), node.input.dtype), arguments, planes, cost_of(node))
+    )
 
 
-def _window_table(params: PoolParams, slide: Slide, step: int) -> Array:
-    """For each window: the offset of its first cell inside the input, how many are inside, and how many count."""
-    starts = np.arange(slide.windows, dtype=np.int64) * slide.stride - slide.before
+def _pixel_passes(node: Pool) -> list[Geometry]:
+    return global_passes(node, _GLOBAL_ROW, _LONGEST_SUM)
 
-    def taps_before(edge: int) -> Array:
-        return np.asarray((edge - starts + slide.dilation - 1) // slide.dilation).clip(0, slide.window)
 
-    low, high = counted_range(params, slide)
-    counted = np.maximum(taps_before(high) - taps_before(low), 1) if _divides(params) else np.ones_like(starts)
-    first = starts + taps_before(0) * slide.dilation
-    return np.stack([first * step, taps_before(slide.size) - taps_before(0), counted], axis=1)
+def _separable_passes(node: Pool) -> list[Geometry]:
+    return global_passes(node, _GLOBAL_ROW // node.input.extent("C"), _LONGEST_SUM * ROWS_AT_ONCE)
+
+
+def _in_passes(
+    add: Callable[[Pool, Plan, Geometry, Buffer, Buffer], None],
+    passes_of: Callable[[Pool], list[Geometry]],
+    node: Pool,
+    plan: Plan,
+) -> None:
+    geometry = Geometry.of(node)
+    *before, last = (geometry.is_global and passes_of(node)) or [geometry]
+    source = INPUT
+    for first in before:
+        source = plan.temporary("<bands>", TensorInfo(shape=(last.size,), dtype=node.input.dtype))
+        add(node, plan, first, INPUT, source)
+    add(node, plan, last, source, OUTPUT)
 
 
 def _is_by_pixel(node: Pool) -> bool:
-    geometry = _Geometry.of(node)
-    (depth, height, width), method = geometry.slides, _method(node, short=geometry.cells <= SHORT_SUM_CELLS)
+    geometry = Geometry.of(node)
+    (depth, height, width), method = geometry.slides, method_of(node, short=geometry.cells <= SHORT_SUM_CELLS)
+    chunks = chunks_of(method, node.input.dtype, ANY_SIDE)
+    if not (is_ordinary(node) and method in PIXEL_METHODS and geometry.channels >= max(chunks[-1], 4)):
+        return False
+    if geometry.is_global:
+        # Each chunk of channels is a pass over the picture, so there must be one, or the picture in the cache.
+        return bool(_pixel_passes(node)) and (
+            geometry.channels in chunks or node.input.nbytes <= geometry.planes * _PASSED_BYTES
+        )
     # Overlapping windows share work in two passes, and the hardware prefetches only so many rows.
     apart = 4 * geometry.cells <= 9 * height.stride * width.stride and max(height.window, width.window) <= ROWS_AT_ONCE
-    if not (_is_ordinary(node) and depth == Slide() and apart and method in PIXEL_METHODS):
-        return False
-    inside = all(_window_table(node.params, slide, 1)[:, 1].all() for slide in (height, width))
-    return inside and geometry.channels >= max(chunks_of(method, node.input.dtype)[-1], 4)
+    return depth == Slide() and apart and all(window_table(node.params, it, 1)[:, 1].all() for it in (height, width))
 
 
-def _plan_pixels(node: Pool, plan: Plan) -> None:
-    params, dtype, geometry = node.params, node.input.dtype, _Geometry.of(node)
-    (_, height, width), channels, method = geometry.slides, geometry.channels, _method(node, short=True)
+def _add_pixels(node: Pool, plan: Plan, geometry: Geometry, source: Buffer, target: Buffer) -> None:
+    params, dtype = node.params, node.input.dtype
+    (_, height, width), channels, method = geometry.slides, geometry.channels, method_of(node, short=True)
+    side = height.window if height.window == width.window in UNROLLED_SIDES else ANY_SIDE
     # A chunk's loops cost about as much as a register of channels does.
-    chunks, register = [it for it in chunks_of(method, dtype) if it <= channels], lanes_of(method, dtype)
+    chunks, register = [it for it in chunks_of(method, dtype, side) if it <= channels], lanes_of(method, dtype)
     row_step = width.size * channels
     arguments = PixelArgs(
-        source=INPUT,
-        target=OUTPUT,
-        height_windows=plan.table(_window_table(params, height, row_step)),
-        width_windows=plan.table(_window_table(params, width, channels)),
+        source=source,
+        target=target,
+        height_windows=plan.table(window_table(params, height, row_step)),
+        width_windows=plan.table(window_table(params, width, channels)),
         item_step=height.size * row_step,
         height_tap_step=height.dilation * row_step,
         width_tap_step=width.dilation * channels,
@@ -179,39 +119,52 @@ def _plan_pixels(node: Pool, plan: Plan) -> None:
         output_width=width.windows,
         channels=channels,
         chunk=min(chunks, key=lambda chunk: -(-channels // chunk) * (chunk + register)),
-        ahead=_AHEAD_BYTES // dtype.itemsize + (height.stride - 1) * row_step * (row_step * dtype.itemsize < 1 << 16),
-        requantization=_requantization(node),
+        requantization=requantization_of(node),
     )
-    plan.steps.append(Step(pool_pixels(method, dtype), arguments, geometry.planes * height.windows, _cost(node)))
+    cost = cost_of(node) * geometry.size // node.input.size
+    plan.steps.append(Step(pool_pixels(method, dtype, side), arguments, geometry.planes * height.windows, cost))
 
 
-def _bands(node: Pool, geometry: _Geometry) -> int:
-    """Into how many equal parts a global window is cut, so that each thread has one. The results are pooled again."""
-    wanted = -(-settings().threads // geometry.planes)
-    # Those results are stored in the input's type, which must not round them more than a sum does.
-    repeats = _method(node, short=False) is Method.MAX or node.input.dtype in (DType.FLOAT32, DType.FLOAT64)
-    if not repeats or node.input.nbytes <= _CACHED_BYTES:
-        return 1
-    return next((count for count in range(wanted, 4 * wanted) if geometry.cells % count == 0), 1)
+def _is_small_square(node: Pool) -> bool:
+    geometry = Geometry.of(node)
+    depth, height, width = geometry.slides
+    square = (
+        width.stride == STRIDE
+        and width.window in SQUARES
+        and height.span == height.window == width.span == width.window
+    )
+    plain = geometry.channels == 1 and depth == Slide() and width.size < 2**30 and is_ordinary(node)
+    return square and plain and sums_in_float32(method_of(node, short=False), node.input.dtype)
 
 
-def _plan_separable(node: Pool, plan: Plan) -> None:
-    geometry = _Geometry.of(node)
-    planes, cells, channels = geometry.planes, geometry.cells, geometry.channels
-    if not geometry.is_global:
-        _add_separable(node, plan, geometry, INPUT, OUTPUT)
-    elif (bands := _bands(node, geometry)) == 1:
-        _add_separable(node, plan, _Geometry.of_whole_planes(planes, cells, channels), INPUT, OUTPUT)
-    else:
-        parts = plan.temporary("<bands>", node.output.replace(shape=(bands * node.output.size,), layout=None))
-        _add_separable(node, plan, _Geometry.of_whole_planes(planes * bands, cells // bands, channels), INPUT, parts)
-        _add_separable(node, plan, _Geometry.of_whole_planes(planes, bands, channels), parts, OUTPUT)
+def _plan_squares(node: Pool, plan: Plan) -> None:
+    params, dtype, geometry = node.params, node.input.dtype, Geometry.of(node)
+    _, height, width = geometry.slides
+    rows, row_step = geometry.planes * height.windows, height.stride * width.size
+    band_rows = max(_BAND_BYTES // (row_step * dtype.itemsize), 4)
+    arguments = SquareArgs(
+        source=INPUT,
+        source_size=node.input.size,
+        target=OUTPUT,
+        height_windows=plan.table(window_table(params, height, width.size)),
+        plane_step=height.size * width.size,
+        output_height=height.windows,
+        width=width,
+        rows=rows,
+        band_rows=band_rows,
+        ahead=band_rows * row_step + width.size,
+        divisors=plan.table(np.pad(window_table(params, width, 1)[:, 2].astype(np.float32), (0, LANES), "edge")),
+        whole_count=height.window if divides(params) else 1,
+        requantization=requantization_of(node),
+    )
+    code = pool_squares(method_of(node, short=False), dtype, width.window)
+    plan.steps.append(Step(code, arguments, -(-rows // band_rows), cost_of(node)))
 
 
-def _add_separable(node: Pool, plan: Plan, geometry: _Geometry, source: Buffer, target: Buffer) -> None:
+def _add_separable(node: Pool, plan: Plan, geometry: Geometry, source: Buffer, target: Buffer) -> None:
     params, dtype = node.params, node.input.dtype
     (depth, height, width), channels = geometry.slides, geometry.channels
-    method = _method(node, short=geometry.cells <= SHORT_SUM_CELLS)
+    method = method_of(node, short=geometry.cells <= SHORT_SUM_CELLS)
     lanes, itemsize = lanes_of(method, dtype), arithmetic(method, dtype).accumulator.itemsize
     stride = width.stride if width.windows > 1 else 1
     room = _BUFFER_BYTES // itemsize
@@ -229,14 +182,14 @@ def _add_separable(node: Pool, plan: Plan, geometry: _Geometry, source: Buffer, 
     rows = geometry.planes * depth.windows * height.windows
     block_rows = max(1, min(room // buffer_row, MOST_BLOCK_ROWS)) if segments == tiles == 1 else 1
 
-    counted = _window_table(params, width, 1)[:, 2].astype(np.float32)
+    counted = window_table(params, width, 1)[:, 2].astype(np.float32)
     vary = bool((counted != counted[0]).any())
     flat = tiles == 1 and (channels == 1 or (stride == 1 and not (vary and channels >= 4 * LANES)))
     spacing = stride if flat and stride <= 2 else ANY_STRIDE if flat else 1
     divisors = np.pad(counted.repeat(channels if flat else 1), (0, 4 * lanes), "edge") if vary else counted[:1]
 
     row_step = width.size * channels
-    heights, plane_step = _window_table(params, height, row_step), depth.size * height.size * row_step
+    heights, plane_step = window_table(params, height, row_step), depth.size * height.size * row_step
     little_padding = max(width.before, width.reach - width.size) * channels <= lanes and width.reach > 0
     few_taps = depth == Slide() and height.window <= ROWS_AT_ONCE and heights[:, 1].all()
     roomy_planes = max(geometry.size - 4 * lanes, 0) // plane_step
@@ -246,7 +199,7 @@ def _add_separable(node: Pool, plan: Plan, geometry: _Geometry, source: Buffer, 
         target=target,
         buffer=SCRATCH,
         buffer_row=buffer_row,
-        depth_windows=plan.table(_window_table(params, depth, height.size * row_step)),
+        depth_windows=plan.table(window_table(params, depth, height.size * row_step)),
         height_windows=plan.table(heights),
         plane_step=plane_step,
         depth_tap_step=depth.dilation * height.size * row_step,
@@ -267,12 +220,12 @@ def _add_separable(node: Pool, plan: Plan, geometry: _Geometry, source: Buffer, 
         flat=flat,
         divisors=plan.table(divisors),
         divisors_vary=int(vary),
-        requantization=_requantization(node),
+        requantization=requantization_of(node),
     )
     # The lanes of a last vector that are not stored still read the buffer.
     scratch = (block_rows * buffer_row + lanes * (6 + 4 * (stride if flat else 1))) * itemsize
     items = -(-rows // block_rows) * segments * tiles
-    cost = _cost(node) * geometry.size // node.input.size
+    cost = cost_of(node) * geometry.size // node.input.size
     plan.steps.append(Step(pool_separable(method, dtype, spacing), arguments, items, cost, scratch))
 
 
@@ -306,9 +259,9 @@ def _plan_general(node: Pool, plan: Plan) -> None:
         index_per_channel=(1 if last else math.prod(sizes)) if with_channels else 0,
         lowest=-math.inf if unlimited else source.dtype.limits[0],
         squares=params.kind is PoolKind.L2,
-        divides=_divides(params),
+        divides=divides(params),
         padding_value=-source.zero_point if params.pad_with_stored_zero else 0,
-        requantization=_requantization(node),
+        requantization=requantization_of(node),
     )
     maximum = params.kind is PoolKind.MAX
     narrow = not maximum and params.accumulator in (DType.FLOAT16, DType.BFLOAT16)
@@ -320,7 +273,8 @@ def _plan_general(node: Pool, plan: Plan) -> None:
 _POOLS = ("pool2d", "pool3d")
 KERNELS = [
     Kernel("pool_planes", _POOLS, _is_whole_planes, _plan_planes),
-    Kernel("pool_pixels", _POOLS, _is_by_pixel, _plan_pixels),
-    Kernel("pool_separable", _POOLS, _is_ordinary, _plan_separable),
+    Kernel("pool_pixels", _POOLS, _is_by_pixel, partial(_in_passes, _add_pixels, _pixel_passes)),
+    Kernel("pool_squares", _POOLS, _is_small_square, _plan_squares),
+    Kernel("pool_separable", _POOLS, is_ordinary, partial(_in_passes, _add_separable, _separable_passes)),
     Kernel("pool_general", _POOLS, always, _plan_general),
 ]

@@ -1,5 +1,6 @@
 """Lane-by-lane operations beyond Python's operators, and conversions between element types."""
 
+import math
 from typing import Any
 
 from llvmlite import ir
@@ -81,11 +82,14 @@ def clamp(x: Any, low: Any, high: Any) -> Value:
 
 @inline
 def maximum(a: Any, b: Any) -> Value:
-    """Propagates NaN from either side. `llvm.maximum` also orders signed zeros, which is slow except on Arm."""
+    """Propagates NaN from either side. `llvm.maximum` also orders signed zeros, which is slow except on Arm.
+
+    Were a's own NaN chosen, LLVM would merge the two choices into twice as many instructions.
+    """
     a, b = unify(a, b)
     if not a.dtype.is_float:
         return at_least(a, b)
-    return _intrinsic("maximum", a, b) if target.ARM else where(a != a, a, at_least(b, a))
+    return _intrinsic("maximum", a, b) if target.ARM else where(a != a, math.nan, at_least(b, a))
 
 
 @inline
@@ -93,7 +97,7 @@ def minimum(a: Any, b: Any) -> Value:
     a, b = unify(a, b)
     if not a.dtype.is_float:
         return at_most(a, b)
-    return _intrinsic("minimum", a, b) if target.ARM else where(a != a, a, at_most(b, a))
+    return _intrinsic("minimum", a, b) if target.ARM else where(a != a, math.nan, at_most(b, a))
 
 
 @inline
