@@ -1,7 +1,8 @@
 """Makes functions over `Value`s callable from Numba kernels.
 
 An `@inline` function is ordinary straight-line Python. While a kernel compiles it runs twice: once to learn its
-result's type, and once to emit its instructions in place. So it costs no call, and needs no typing rule.
+result's type, unless that is declared None, and once to emit its instructions in place. So it costs no call, and
+needs no typing rule.
 """
 
 import operator
@@ -78,6 +79,8 @@ def _from_native(kind: Any, native: Any) -> Any:
 def _expose(key: Callable[..., Any], *patterns: tuple[Any, ...]) -> None:
     @cache
     def typed_for(kinds: tuple[Any, ...]) -> Any:
+        if getattr(key, "__annotations__", {}).get("return", Any) is None:
+            return signature(types.none, *kinds)
         scratch = ir.Function(ir.Module(), ir.FunctionType(ir.VoidType(), []), "typing")
         with emitting(ir.IRBuilder(scratch.append_basic_block())):
             return signature(_numba_type(key(*[_from_native(kind, None) for kind in kinds])), *kinds)
