@@ -94,6 +94,14 @@ def test_a_bottleneck_is_one_chain_and_needs_no_arena(lengths):
     assert model.memory({"x": np.zeros((2, 20, 20, 8), np.float32)}) == (0, 0)
 
 
+def test_a_long_run_of_layers_is_cut_into_chains_that_fit_the_table(lengths):
+    net, source = Net(x={"shape": [1, 12, 12, 4], "dtype": "float32", "layout": "NHWC"}), "x"
+    for _ in range(18):
+        source = add_layer(net, source, 4, 4, (1, 1), "float32")
+    same_as_apart(net.load())
+    assert lengths == [9, 9]
+
+
 def test_a_tensor_that_is_asked_for_ends_a_chain(lengths):
     net, wide, last = bottleneck()
     same_as_apart(net.load(wide, last))

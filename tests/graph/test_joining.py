@@ -50,6 +50,15 @@ def test_a_layer_that_is_asked_for_or_read_twice_is_not_joined():
     assert kernels(net, net.binary("add", layer, layer))[2] == "map_floats"
 
 
+@pytest.mark.parametrize(("rows", "depth", "dtype"), [(3, 0, "float32"), (0, 4, "float32"), (3, 4, "float64")])
+def test_a_layer_without_a_kernel_is_not_joined(rows, depth, dtype):
+    shapes = {"a": [rows, depth], "b": [depth, 5], "r": [rows, 5]}
+    net = Net(**{name: {"shape": shape, "dtype": dtype} for name, shape in shapes.items()})
+    name = net.binary("add", net.binary("matmul", "a", "b"), "r")
+    inputs = {port: np.ones(shape, dtype) for port, shape in shapes.items()}
+    np.testing.assert_array_equal(net.load().run(inputs)[name], np.full((rows, 5), depth + 1))
+
+
 def test_a_broadcast_picture_is_not_joined():
     net = Net(x=picture(2, 6, 6, 9), r=picture(2, 1, 1, 9))
     net.binary("add", conv(net, "x", 9, 9), "r")

@@ -4,14 +4,13 @@ The passes speak only of the registry's operators, so their graph suits every ba
 back end is chosen. Like a pass, they leave alone a tensor that is asked for.
 """
 
-import math
 from dataclasses import replace
 
 from opwright.cpu.plan import ADDEND, Layer, Plan
 from opwright.graph.builder import Operation
 from opwright.graph.form import Tensor
 from opwright.graph.passes.flow import Flow, is_plain
-from opwright.runtime.selection import kernels_for, plan_node
+from opwright.runtime.selection import EMPTY, REFERENCE, kernels_for, plan_node
 
 _LAYERS = ("conv2d", "conv3d", "fully_connected", "matmul")
 
@@ -31,10 +30,12 @@ def _layer_before(flow: Flow, tensor: Tensor) -> tuple[list[Operation], float] |
             return None
         between, tensor, scale = [scaling], scaling.inputs["a"], number if scaling.name == "mul" else 1 / number
     layer = flow.sole(tensor, *_LAYERS)
-    return ([layer, *between], scale) if layer and is_plain(layer) and math.isfinite(scale) else None
+    return ([layer, *between], scale) if layer and is_plain(layer) else None
 
 
-def _join_addition(flow: Flow, addition: Operation) -> tuple[Operation, list[Operation]] | None:
+def _join_addition(
+    flow: Flow, addition: Operation, planned: dict[Operation, Plan]
+) -> tuple[Operation, list[Operation]] | None:
     """A residual connection, or attention's scale and mask: the joined operation, and those that it replaces."""
     if addition.name != "add" or len({it.dtype for it in (*addition.inputs.values(), addition.output)}) > 1:
         return None
@@ -42,6 +43,8 @@ def _join_addition(flow: Flow, addition: Operation) -> tuple[Operation, list[Ope
         if ours.shape != addition.output.shape or not (found := _layer_before(flow, ours)):
             continue
         (layer, *_), scale = found
+        if planned[layer].kernel in (REFERENCE, EMPTY):
+            continue
         node = replace(
             layer.node,
             params=layer.params.replace(activation=addition.params.activation),
@@ -60,7 +63,7 @@ def join_layers(flow: Flow, plans: list[Plan]) -> dict[Operation, Plan]:
     """`plans` are those of the flow's operations, all on the CPU."""
     planned: dict[Operation, Plan] = {}
     for operation, plan in zip(flow.operations, plans):
-        if found := _join_addition(flow, operation):
+        if found := _join_addition(flow, operation, planned):
             joined, replaced = found
             for each in replaced:
                 del planned[each]
