@@ -11,7 +11,7 @@ from opwright.core.settings import settings
 from tests.graph.support import npy_bytes, refused, zipped
 from tests.support import ROOT, assert_refused
 
-DOCUMENT = json.loads(re.search(r"```json\n(.*?)```", (ROOT / "docs" / "models.md").read_text(), re.DOTALL)[1])
+DOCUMENT = json.loads(re.search(r"```json[^\n]*\n(.*?)```", (ROOT / "docs" / "models.md").read_text(), re.DOTALL)[1])
 """Version 1, as the manual shows it."""
 RNG = np.random.default_rng(0)
 WEIGHTS = RNG.standard_normal((4, 3, 3, 3)).astype(np.float32)

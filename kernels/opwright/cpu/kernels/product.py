@@ -26,7 +26,7 @@ from opwright.cpu.kernels.product_args import (
     Word,
     pointer_types,
 )
-from opwright.cpu.target import LANES
+from opwright.cpu.target import ARM, LANES
 from opwright.cpu.vector.dots import dot_pairs, dot_quads
 
 # The last rows of a block go two at a time, which wastes less than one more tall tile would. An odd one goes twice.
@@ -61,14 +61,16 @@ class Strip(NamedTuple):
 def product(word: Word) -> KernelFunction:
     unpack = unpacker(ProductArgs, **pointer_types(word, word.sum, word.sum))
     multiply_add = MULTIPLY_ADD[word]
+    # PAIRS' steps are twice as long already, and on Arm LLVM would pair the loads of two steps, and so spill.
+    busiest_unroll = 1 if ARM else 2 if word is Word.PAIRS else 4
 
     def tile(block: Any, s: Strip, vectors: int, number: Any, rows: list[Any]) -> None:
         """Adds the strip's words of K to registers for these rows. `number` counts the strip's tiles."""
         a = unpack(block)
         starts = [vec.in_register(s.lines + row * a.line_words) for row in rows]
         ahead = s.ahead + number * s.words * a.fetch_step
-        # Only the busiest tile is worth the time to compile a longer loop. PAIRS' is twice as long already.
-        unroll = 4 if (len(rows), vectors) == (TILE_ROWS, TILE_VECTORS) and word is not Word.PAIRS else 2
+        # Only the busiest tile is worth the time to compile a longer loop.
+        unroll = busiest_unroll if (len(rows), vectors) == (TILE_ROWS, TILE_VECTORS) else 2
         counts = [*[None] * (vectors - 1), s.columns - (vectors - 1) * LANES]
 
         def registers(start: Any, counts: Sequence[Any] = (None,) * vectors) -> tuple[vec.Value, ...]:
