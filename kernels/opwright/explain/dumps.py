@@ -18,6 +18,7 @@ from opwright.ops.alternatives import CauseKind
 _MEANING = ("shape", "dtype", "layout", "quantization")
 _HALVES = (DType.FLOAT16, DType.BFLOAT16)
 _LONGEST_ROW_PADDING = 256
+_FORTRAN = "Fortran order"
 
 
 class Misreading(NamedTuple):
@@ -187,13 +188,13 @@ def other_orders(info: TensorInfo) -> Iterator[tuple[str, tuple[int, ...], str |
     if info.layout and 2 < rank <= len(info.layout):
         ours, other = info.layout, Layout.of(len(info.layout.spatial), channels_last=not info.layout.channels_last)
         turned = ours.translate(str.maketrans("HW", "WH"))
-        for words, letters in ((other.value, other.value), ("Fortran order", ours[::-1]), (turned, turned)):
+        for words, letters in ((other.value, other.value), (_FORTRAN, ours[::-1]), (turned, turned)):
             orders.append((words, tuple(info.axes[letter] for letter in letters if letter in info.axes), letters))
     elif rank > 1:
         if rank > 2:
             orders.append(("channels-last order", (0, *range(2, rank), 1), ""))
             orders.append(("channels-first order", (0, rank - 1, *range(1, rank - 1)), ""))
-        orders.append(("Fortran order", tuple(range(rank))[::-1], ""))
+        orders.append((_FORTRAN, tuple(range(rank))[::-1], ""))
     seen = {tuple(axis for axis in range(rank) if info.shape[axis] > 1)}
     for words, order, letters in orders:
         if (moving := tuple(axis for axis in order if info.shape[axis] > 1)) not in seen:
@@ -211,6 +212,7 @@ def _arrangements(values: Array, info: TensorInfo, is_flat: bool) -> Iterator[Re
     shape = info.shape
     if values.size != info.size:
         yield from _padded_rows(values, info)
+        yield from _padded_rows_in_other_orders(values, info)
         return
     fits = same_but_outer_ones(values.shape, shape)
     phrase = f"the values have the shape {list(values.shape)}, not {list(shape)}"
@@ -228,15 +230,36 @@ def _arrangements(values: Array, info: TensorInfo, is_flat: bool) -> Iterator[Re
             continue
         fields: dict[str, Any] | None = {"strides_in_bytes": strides_for(info, order)} if is_flat else None
         fields = {"file_layout": letters} if letters and (shaped or (is_flat and fits)) else fields
-        phrase = f"the output lies in {words}" + (f", not {info.layout}" if letters else "")
-        change = Misreading(CauseKind.LAYOUT, f"the output lies in {words}", phrase, fields)
+        change = _lies_in(words, letters, info, fields)
         tensor = values.reshape(in_file).transpose(np.argsort(order))
         yield Reading((change,), tensor)
         yield from (Reading((change, reverse), np.flip(tensor, axis)) for axis in channel_axes(info))
+        if shaped and words != _FORTRAN:
+            phrase = f"those axes are in turn stored in {_FORTRAN}"
+            both = (
+                change._replace(fields=None),
+                Misreading(CauseKind.LAYOUT, f"the output lies in {_FORTRAN}", phrase),
+            )
+            yield Reading(both, values.reshape(in_file[::-1]).T.transpose(np.argsort(order)))
         if fits:
             phrase = f"the output was converted from {words}, in which it did not lie"
             undone = values.reshape(shape).transpose(order).reshape(shape)
             yield Reading((Misreading(CauseKind.LAYOUT, phrase, phrase),), undone)
+
+
+def _lies_in(words: str, letters: str | None, info: TensorInfo, fields: Mapping[str, Any] | None) -> Misreading:
+    name = f"the output lies in {words}"
+    return Misreading(CauseKind.LAYOUT, name, name + (f", not {info.layout}" if letters else ""), fields)
+
+
+def _padded_rows_in_other_orders(values: Array, info: TensorInfo) -> Iterator[Reading]:
+    for words, order, letters in other_orders(info):
+        in_file, back = TensorInfo(shape=tuple(info.shape[axis] for axis in order), dtype=info.dtype), np.argsort(order)
+        for (padded,), tensor in _padded_rows(values, in_file):
+            fields = padded.fields and {"strides_in_bytes": [padded.fields["strides_in_bytes"][axis] for axis in back]}
+            # The strides say both things.
+            changes = (_lies_in(words, letters, info, {}), padded._replace(fields=fields))
+            yield Reading(changes, tensor.transpose(back))
 
 
 def _padded_rows(values: Array, info: TensorInfo) -> Iterator[Reading]:
