@@ -10,7 +10,7 @@ from opwright.cpu.plan import ADDEND, Layer, Plan
 from opwright.graph.builder import Operation
 from opwright.graph.form import Tensor
 from opwright.graph.passes.flow import Flow, is_plain
-from opwright.runtime.selection import EMPTY, REFERENCE, kernels_for, plan_node
+from opwright.runtime.selection import EMPTY, REFERENCE, choose_kernel, plan_node
 
 _LAYERS = ("conv2d", "conv3d", "fully_connected", "matmul")
 
@@ -53,7 +53,7 @@ def _join_addition(
         sources = tuple(dict.fromkeys(index for it in (*found[0], addition) for index in it.sources))
         inputs = {**layer.inputs, ADDEND.name: other}
         joined = _as_layer(flow, Operation(node, inputs, addition.outputs, sources), scale=scale)
-        kernel = next((it for it in kernels_for(layer.name) if it.supports(joined.node)), None)
+        kernel = choose_kernel(joined.node)
         if kernel and kernel.takes_addend(joined.node):
             return joined, found[0]
     return None
@@ -68,8 +68,10 @@ def join_layers(flow: Flow, plans: list[Plan]) -> dict[Operation, Plan]:
             for each in replaced:
                 del planned[each]
             planned[joined] = plan_node(joined.node)
-        elif operation.name == "conv2d":
-            planned[operation] = plan_node(_as_layer(flow, operation).node)
+        elif operation.name == "conv2d" and plan.kernel not in (REFERENCE, EMPTY):
+            layer = _as_layer(flow, operation).node
+            kernel = choose_kernel(layer)
+            planned[operation] = plan_node(layer) if kernel and kernel.name != plan.kernel else plan
         else:
             planned[operation] = plan
     return planned

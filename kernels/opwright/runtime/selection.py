@@ -44,7 +44,7 @@ def check_backend(node: Node[Any], backend: Backend) -> None:
         if not (is_view or _has_empty_tensor(node) or choose(node, traits)):
             message = f"{node.operator.name}: no opencl kernel serves this call; with backend auto it runs on the CPU"
             raise refusal("backend_supports", "backend", message, actual=backend, code=Code.UNSUPPORTED)
-    if backend is Backend.CPU and not (node.operator.is_view or _has_empty_tensor(node) or _choose(node)):
+    if backend is Backend.CPU and not (node.operator.is_view or _has_empty_tensor(node) or choose_kernel(node)):
         message = f"{node.operator.name}: no cpu kernel serves this call; with backend auto it runs on the reference"
         raise refusal("backend_supports", "backend", message, actual=backend, code=Code.UNSUPPORTED)
 
@@ -53,7 +53,8 @@ def _has_empty_tensor(node: Node[Any]) -> bool:
     return not all(info.size for info in (*node.inputs.values(), *node.outputs.values()))
 
 
-def _choose(node: Node[Any]) -> Kernel | None:
+def choose_kernel(node: Node[Any]) -> Kernel | None:
+    """For a node without an empty tensor."""
     if node.operator.needs_reference(node):
         return None
     return next((kernel for kernel in kernels_for(node.operator.name) if kernel.supports(node)), None)
@@ -66,7 +67,7 @@ def plan_node(node: Node[Any], backend: Backend = Backend.AUTO) -> Plan:
             return Plan(VIEW)
         if not any(info.size for info in node.outputs.values()):
             return Plan(EMPTY)
-        if not _has_empty_tensor(node) and (kernel := _choose(node)):
+        if not _has_empty_tensor(node) and (kernel := choose_kernel(node)):
             plan = Plan(kernel.name)
             kernel.plan(node, plan)
             return plan

@@ -3,7 +3,6 @@
 It reads a few rows straight through, which the hardware prefetches better than instructions do.
 """
 
-from functools import reduce
 from typing import Any, NamedTuple
 
 from opwright.core.dtypes import DType
@@ -12,7 +11,7 @@ from opwright.cpu.compiler import Address, KernelFunction, unpacker
 from opwright.cpu.families import family
 from opwright.cpu.kernels.looping import divided, for_range, inline_kernel
 from opwright.cpu.kernels.pool_methods import POOLED, REQUANTIZATION_TYPES, Method, Requantization, applies, arithmetic
-from opwright.cpu.kernels.pool_separable import WINDOW_WORDS, lanes_of
+from opwright.cpu.kernels.pool_separable import WINDOW_WORDS, lanes_of, reduced
 
 PIXEL_METHODS = (Method.MAX, Method.MEAN, Method.ROOT, Method.SHORT_MEAN)
 ANY_SIDE, UNROLLED_SIDES = 0, (2, 3)
@@ -47,11 +46,6 @@ def pool_pixels(method: Method, dtype: DType, side: int) -> KernelFunction:
     """A square window of this `side` needs no loops where it meets no padding."""
     how = arithmetic(method, dtype)
 
-    def reduced(load: Any, first: Any, step: Any, taps: Any) -> Any:
-        if isinstance(taps, int):
-            return reduce(how.combine, (load(first + tap * step) for tap in range(taps)))
-        return vec.fold(taps - 1, load(first), lambda tap, sofar: how.combine(sofar, load(first + (tap + 1) * step)))
-
     def reduce_row(a: PixelArgs, row: Any, chunk: int) -> None:
         item, y = divided(row, a.output_height)
         high = a.height_windows + WINDOW_WORDS * y
@@ -59,9 +53,9 @@ def pool_pixels(method: Method, dtype: DType, side: int) -> KernelFunction:
 
         def window(corner: Any, rows: Any, columns: Any) -> Any:
             def along(first: Any) -> Any:
-                return reduced(lambda at: how.enter(vec.load(at, chunk)), first, a.width_tap_step, columns)
+                return reduced(how, lambda at: how.enter(vec.load(at, chunk)), first, a.width_tap_step, columns)
 
-            return reduced(along, corner, a.height_tap_step, rows)
+            return reduced(how, along, corner, a.height_tap_step, rows)
 
         def pixel(x: Any) -> None:
             def some_channels(index: Any) -> None:

@@ -5,13 +5,22 @@ The first pass is contiguous in either layout. The buffer holds the padding, so 
 """
 
 from collections.abc import Callable
+from functools import reduce
 from typing import Any, NamedTuple
 
 from opwright.core.dtypes import DType
 from opwright.cpu import vector as vec
 from opwright.cpu.compiler import Address, KernelFunction, subroutine, unpacker
 from opwright.cpu.families import family
-from opwright.cpu.kernels.pool_methods import POOLED, REQUANTIZATION_TYPES, Method, Requantization, applies, arithmetic
+from opwright.cpu.kernels.pool_methods import (
+    POOLED,
+    REQUANTIZATION_TYPES,
+    Arithmetic,
+    Method,
+    Requantization,
+    applies,
+    arithmetic,
+)
 from opwright.cpu.target import VECTOR_BYTES
 from opwright.ops.windows import Slide
 
@@ -65,6 +74,13 @@ def lanes_of(method: Method, dtype: DType) -> int:
     return VECTOR_BYTES // arithmetic(method, dtype).accumulator.itemsize
 
 
+def reduced(how: Arithmetic, load: Any, first: Any, step: Any, taps: Any) -> Any:
+    """At least one tap, combined. A count that is known when compiling needs no loop."""
+    if isinstance(taps, int):
+        return reduce(how.combine, (load(first + tap * step) for tap in range(taps)))
+    return vec.fold(taps - 1, load(first), lambda tap, total: how.combine(total, load(first + (tap + 1) * step)))
+
+
 @family(Method, POOLED, (1, 2, ANY_STRIDE), where=lambda method, dtype, _: applies(method, dtype))
 def pool_separable(method: Method, dtype: DType, spacing: int) -> KernelFunction:
     """`spacing` is how far apart the lanes of an output vector lie in the buffer: 1, 2 or ANY_STRIDE."""
@@ -86,16 +102,13 @@ def pool_separable(method: Method, dtype: DType, spacing: int) -> KernelFunction
     def identity() -> vec.Value:
         return vec.constant(how.accumulator, how.identity, lanes)
 
-    def reduced(load: Any, first: Any, step: Any, taps: Any) -> Any:
-        return vec.fold(taps - 1, load(first), lambda tap, total: how.combine(total, load(first + (tap + 1) * step)))
-
     def down(a: SeparableArgs, source: Any, taps: Any, width: int, count: Any = None) -> Any:
         def fetch(tap: Any, _: None) -> None:
             for line in range(0, width, _LINE_BYTES // dtype.itemsize):
                 vec.prefetch(source + (taps - 1 - tap) * a.height_tap_step + a.ahead + line, 2)
 
         vec.fold(vec.at_most(taps, a.fetched_taps), None, fetch)
-        total = reduced(lambda cells: how.enter(vec.load(cells, width, count)), source, a.height_tap_step, taps)
+        total = reduced(how, lambda cells: how.enter(vec.load(cells, width, count)), source, a.height_tap_step, taps)
         return total - taps * a.requantization.input_zero if how.centres else total
 
     def by_length(length: Any, widest: int, action: Callable[[int], Any]) -> None:
@@ -145,7 +158,7 @@ def pool_separable(method: Method, dtype: DType, spacing: int) -> KernelFunction
 
             def one_line(index: Any, _: None) -> None:
                 first = source[0] + index * source[1] + at * (spacing or a.width.stride)
-                total = reduced(load, first, a.width.dilation * a.tile_channels, a.width.window)
+                total = reduced(how, load, first, a.width.dilation * a.tile_channels, a.width.window)
                 total = vec.pick(total, range(0, width * spacing, spacing)) if spacing > 1 else total
                 factor = per_line[index * per_line_step]
                 result = how.finish(total, across * factor, inverse * (1.0 / factor), a.requantization)

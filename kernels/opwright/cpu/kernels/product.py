@@ -12,6 +12,7 @@ from opwright.cpu.kernels.looping import for_range, when
 from opwright.cpu.kernels.product_args import (
     BLOCK,
     BLOCK_ROW,
+    CACHE_LINE_WORDS,
     COLUMN_COUNT,
     FIRST_COLUMN,
     FIRST_ROW,
@@ -31,7 +32,6 @@ from opwright.cpu.vector.dots import dot_pairs, dot_quads
 
 # The last rows of a block go two at a time, which wastes less than one more tall tile would. An odd one goes twice.
 _SHORT_ROWS = 2
-_LINE_WORDS = 16
 MULTIPLY_ADD: dict[Word, Callable[..., Any]] = {
     Word.FLOAT: lambda sums, a, b: vec.fma(a, b, sums),
     Word.PAIRS: dot_pairs,
@@ -104,7 +104,7 @@ def product(word: Word) -> KernelFunction:
                     vec.store(at, vec.clamp(total, a.stage.low, a.stage.high), count)
 
         def fetch_addend() -> None:
-            for row, column in itertools.product(rows, range(0, vectors * LANES, _LINE_WORDS)):
+            for row, column in itertools.product(rows, range(0, vectors * LANES, CACHE_LINE_WORDS)):
                 vec.prefetch(s.addend + row * a.addend_row + column, 2)
 
         def store_results() -> None:

@@ -14,6 +14,7 @@ TILE_ROWS = 6
 TILE_VECTORS = 4 if REGISTERS == 32 else 2
 """With TILE_ROWS, it fills the registers but for a row of weights and a broadcast value."""
 TILE_COLUMNS = TILE_VECTORS * LANES
+CACHE_LINE_WORDS = 16
 
 
 class Word(Enum):

@@ -12,7 +12,7 @@ from opwright.core.settings import settings
 from opwright.cpu import target
 from opwright.cpu.kernels.output_stage import Stage
 from opwright.cpu.kernels.product import product
-from opwright.cpu.kernels.product_args import TILE_COLUMNS, TILE_ROWS, TILE_VECTORS, ProductArgs, Word
+from opwright.cpu.kernels.product_args import CACHE_LINE_WORDS, TILE_COLUMNS, TILE_ROWS, TILE_VECTORS, ProductArgs, Word
 from opwright.cpu.kernels.product_edges import finish_strip, gather_rows
 from opwright.cpu.plan import NOWHERE, SCRATCH, Buffer, Plan, Step
 from opwright.cpu.planners.output_stage import plan_stage
@@ -30,7 +30,6 @@ _ROWS_BYTES = 160 << 10
 _MOST_BLOCK_ROWS = 16 * TILE_ROWS
 _PANELS_AT_ONCE = 8
 _STRIP_BYTES = 6 << 10
-_LINE_WORDS = 16
 
 
 def can_multiply(node: Node[Any]) -> bool:
@@ -42,6 +41,11 @@ def even_blocks(size: int, most: int, unit: int, multiple: int = 1) -> int:
     count = ceil_div(size, max(most // unit, 1) * unit)
     count = ceil_div(count, multiple) * multiple if count > 1 else 1
     return ceil_div(ceil_div(size, count), unit) * unit
+
+
+def in_odd_lines(words: int) -> int:
+    """Rounded up to an odd number of cache lines, so that runs this far apart do not compete for one set."""
+    return (ceil_div(words, CACHE_LINE_WORDS) | 1) * CACHE_LINE_WORDS
 
 
 def add_product(node: Node[Any], plan: Plan, problem: Problem) -> None:
@@ -78,8 +82,7 @@ def product_step(node: Node[Any], plan: Plan, problem: Problem, scratch_at: int 
     elif whole_depth and len(problem.runs) == 1:
         line_words = words
     else:
-        # An odd number of cache lines apart, so that a tile's rows do not compete for one set of the cache.
-        line_words = (ceil_div(block_words + LANES, _LINE_WORDS) | 1) * _LINE_WORDS
+        line_words = in_odd_lines(block_words + LANES)
 
     stage, stage_arguments = plan_stage(node, plan, problem.channels)
     addend = problem.addend or Addend(NOWHERE, 0, 0)
@@ -111,7 +114,7 @@ def product_step(node: Node[Any], plan: Plan, problem: Problem, scratch_at: int 
         block_words=block_words,
         panels_at_once=panels_at_once,
         strip_rows=strip_rows,
-        fetch_step=min(ceil_div(panel_columns * TILE_ROWS, block_rows), _LINE_WORDS),
+        fetch_step=min(ceil_div(panel_columns * TILE_ROWS, block_rows), CACHE_LINE_WORDS),
         gather=0 if as_it_lies else gather_rows(word, source.dtype),
         finish=0 if direct else finish_strip(word, source.dtype if word is Word.QUADS else word.sum, stage),
         lines=replace(SCRATCH, offset=scratch_at),

@@ -61,9 +61,8 @@ def plan_winograd(node: Node[Any], plan: Plan) -> None:
         patches, min(most, _MOST_BLOCK_PATCHES, ceil_div(patches, threads) + 5), TILE_ROWS, threads
     )
 
-    # Each matrix starts an odd number of cache lines after the last, so that the sixteen do not compete for one set.
     line, row = (ceil_div(count, LANES) * LANES for count in (channels, columns))
-    source_matrix, target_matrix = ((ceil_div(block * count, 16) | 1) * 16 for count in (line, row))
+    source_matrix, target_matrix = (tiling.in_odd_lines(block * count) for count in (line, row))
     target_at = 4 * POSITIONS * source_matrix
     end = aligned_size(target_at + 4 * POSITIONS * target_matrix)
     form = (node.params.weights_layout, "winograd")
