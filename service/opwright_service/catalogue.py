@@ -43,17 +43,13 @@ def _ports(ports: tuple[Port, ...]) -> list[PortEntry]:
     return [PortEntry(name=it.name, description=it.description, arity=it.arity, binds=it.binds) for it in ports]
 
 
-def family_of(name: str) -> str:
-    return type(find_operator(name)).__module__.split(".")[2]
-
-
 @cache
 def operator_entry(name: str) -> OperatorEntry:
     operator = find_operator(name)
     kernels = [VIEW] if operator.is_view else list(dict.fromkeys(kernel.name for kernel in kernels_for(name)))
     return OperatorEntry(
         name=name,
-        family=family_of(name),
+        family=operator.family,
         description=inspect.cleandoc(operator.description),
         inputs=_ports(operator.inputs),
         outputs=_ports(operator.outputs),

@@ -107,4 +107,4 @@ class ActivationLayer(Operator[ActivationParams]):
         return across(node, index, range(node.output.rank), node.inputs)
 
 
-register(ActivationLayer())
+register("activation_layer", ActivationLayer())

@@ -57,4 +57,4 @@ class AddMulAdd(Operator[AddMulAddParams]):
         return estimated(node, inputs, 8)
 
 
-register(AddMulAdd())
+register("add_mul_add", AddMulAdd())

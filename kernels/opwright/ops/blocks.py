@@ -287,4 +287,4 @@ class SpaceToDepth(_DepthOperator):
         return _from_nhwc(x.transpose(order), node.output)
 
 
-register(BatchToSpace(), SpaceToBatch(), DepthToSpace(), SpaceToDepth())
+register("blocks", BatchToSpace(), SpaceToBatch(), DepthToSpace(), SpaceToDepth())

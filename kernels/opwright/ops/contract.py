@@ -136,6 +136,8 @@ class Operator(Generic[P]):
     """Subclass this, and `register` an instance. The docstring is the operator's description."""
 
     name: str
+    family: str
+    """Given by `register`."""
     params: type[P]
     inputs: tuple[Port, ...] = (INPUT,)
     outputs: tuple[Port, ...] = (OUTPUT,)

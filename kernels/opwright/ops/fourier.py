@@ -138,4 +138,4 @@ class Fft2d(_Fourier[Fft2dParams]):
         return _transform(node, inputs, node.params.axes, node.params.lengths)
 
 
-register(Fft(), Fft2d())
+register("fourier", Fft(), Fft2d())

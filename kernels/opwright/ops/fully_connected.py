@@ -142,4 +142,4 @@ class FullyConnected(WeightedOperator[FullyConnectedParams]):
         return first_rows(node, index, "input") if 0 < outer == node.output.rank - 1 else None
 
 
-register(FullyConnected())
+register("fully_connected", FullyConnected())

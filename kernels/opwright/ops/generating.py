@@ -171,4 +171,4 @@ class OneHot(Operator[OneHotParams]):
         return False
 
 
-register(Fill(), Range(), OneHot())
+register("generating", Fill(), Range(), OneHot())

@@ -192,4 +192,4 @@ class Gemm(Operator[GemmParams]):
             yield setting(node, "beta was ignored", beta=1.0)
 
 
-register(Matmul(), Gemm())
+register("products", Matmul(), Gemm())

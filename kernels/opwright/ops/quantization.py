@@ -324,4 +324,4 @@ class DynamicQuantize(Operator[DynamicQuantizeParams]):
         return {"output": output, "scale": scale, "zero_point": point}
 
 
-register(Quantize(), Dequantize(), DynamicQuantize())
+register("quantization", Quantize(), Dequantize(), DynamicQuantize())

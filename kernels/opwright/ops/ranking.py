@@ -118,4 +118,4 @@ class InTopK(Operator[InTopKParams]):
         return node.inputs["predictions"].dtype.is_float
 
 
-register(TopK(), InTopK())
+register("ranking", TopK(), InTopK())

@@ -225,4 +225,4 @@ class Cumsum(Operator[CumsumParams]):
         return {"output": sum_band(node, exact, sizes, node.input.shape[node.params.axis], roundings=0)}
 
 
-register(Reduce(), ArgExtreme("argmax", "largest"), ArgExtreme("argmin", "smallest"), Cumsum())
+register("reductions", Reduce(), ArgExtreme("argmax", "largest"), ArgExtreme("argmin", "smallest"), Cumsum())

@@ -14,11 +14,13 @@ from opwright.ops.contract import RESERVED_PORTS, Operator
 _registered: dict[str, Operator[Any]] = {}
 
 
-def register(*new: Operator[Any]) -> None:
+def register(family: str, *new: Operator[Any]) -> None:
+    """`family` is also the operators' OpenAPI tag, which names a module of every generated client. It never changes."""
     for operator in new:
         assert operator.name not in _registered, f"{operator.name} is registered twice"
         ports = [port.name for port in operator.inputs + operator.outputs]
         assert RESERVED_PORTS.isdisjoint(ports) and len(set(ports)) == len(ports), f"{operator.name}: port names clash"
+        operator.family = family
         _registered[operator.name] = operator
 
 

@@ -135,4 +135,4 @@ class ConvertLayout(Operator[ConvertLayoutParams]):
         return {"output": inputs["input"].transpose(layout_order(node.input, node.params.layout))}
 
 
-register(Reshape(), Permute(), ConvertLayout())
+register("reshaping", Reshape(), Permute(), ConvertLayout())

@@ -218,4 +218,4 @@ class LogSoftmax(_Softmax):
         return np.asarray(roundings + 2 * np.abs(exact))
 
 
-register(Softmax(), LogSoftmax())
+register("softmax", Softmax(), LogSoftmax())

@@ -73,4 +73,4 @@ class MaxUnpool2d(Operator[UnpoolParams]):
         return {"output": result}
 
 
-register(MaxUnpool2d())
+register("unpooling", MaxUnpool2d())

@@ -1,14 +1,11 @@
 """Which kernel runs a node."""
 
-import importlib
-import pkgutil
 from collections import defaultdict
 from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
-import opwright.cpu.planners
 from opwright.core.call import Backend
 from opwright.core.status import Code, refusal
 from opwright.cpu.plan import HostStep, Kernel, Plan
@@ -21,11 +18,12 @@ REFERENCE, VIEW, EMPTY = "reference", "view", "empty"
 
 @cache
 def _cpu_kernels() -> dict[str, list[Kernel]]:
+    from opwright.cpu.selection import KERNELS  # It imports Numba, which `import opwright` need not pay for.
+
     kernels = defaultdict(list)
-    for module in pkgutil.iter_modules(opwright.cpu.planners.__path__, "opwright.cpu.planners."):
-        for kernel in getattr(importlib.import_module(module.name), "KERNELS", ()):
-            for operator in kernel.operators:
-                kernels[operator].append(kernel)
+    for kernel in KERNELS:
+        for operator in kernel.operators:
+            kernels[operator].append(kernel)
     return dict(kernels)
 
 

@@ -8,8 +8,7 @@ from pydantic_core import to_jsonable_python
 
 from opwright.core.status import Code
 from opwright.ops.contract import Operator
-from opwright.ops.registry import operators
-from opwright_service.catalogue import family_of
+from opwright.ops.registry import find_operator, operators
 from opwright_service.models.store import NAME_PATTERN
 from opwright_service.openapi.examples import SECURITY, SECURITY_SCHEMES, with_examples
 from opwright_service.openapi.schemas import FILE, Json, all_schemas, ref, title_of, used_schemas
@@ -113,7 +112,7 @@ def _operator_paths(operator: Operator[Any] | None) -> Json:
         named = [{"name": "operator", "in": "path", "required": True, "schema": _TEXT}]
     else:
         name = path = operator.name
-        tag, call, form, named = family_of(name), f"{title_of(name)}Call", f"{title_of(name)}Form", []
+        tag, call, form, named = find_operator(name).family, f"{title_of(name)}Call", f"{title_of(name)}Form", []
         example, about = to_jsonable_python(operator.example.call()), inspect.cleandoc(operator.description)
     validate = f"Judge a call of {name} from metadata alone"
     operations = {

@@ -183,4 +183,4 @@ class DepthwiseConv2d(_Convolution[DepthwiseParams]):
         return self.slide(rules, params.replace(depth_multiplier=multiplier), image, letters)
 
 
-register(Conv2d(), Conv3d(), DepthwiseConv2d())
+register("convolution", Conv2d(), Conv3d(), DepthwiseConv2d())

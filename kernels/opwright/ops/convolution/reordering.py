@@ -55,4 +55,4 @@ class ReorderWeights(Operator[ReorderParams]):
         return {"output": round_to_float(blocked, node.output.dtype).reshape(node.output.shape)}
 
 
-register(ReorderWeights())
+register("convolution", ReorderWeights())

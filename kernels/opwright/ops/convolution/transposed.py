@@ -168,4 +168,4 @@ class ConvTranspose3d(_Transposed):
     )
 
 
-register(ConvTranspose2d(), ConvTranspose3d())
+register("convolution", ConvTranspose2d(), ConvTranspose3d())

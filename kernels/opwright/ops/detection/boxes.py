@@ -176,4 +176,4 @@ class PriorBox(Operator[PriorBoxParams]):
         return estimated(node, inputs, 8)
 
 
-register(BoundingBoxTransform(), PriorBox())
+register("detection", BoundingBoxTransform(), PriorBox())

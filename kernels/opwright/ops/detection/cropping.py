@@ -163,4 +163,4 @@ class CropResize(Operator[CropResizeParams]):
         return estimated(node, inputs, 128)
 
 
-register(Crop(), CropResize())
+register("detection", Crop(), CropResize())

@@ -181,4 +181,4 @@ class RoiPool(Operator[RoiParams]):
         return node.output.size + node.output.extent("N") * node.input.size // max(node.input.extent("N"), 1)
 
 
-register(RoiAlign(), RoiPool())
+register("detection", RoiAlign(), RoiPool())

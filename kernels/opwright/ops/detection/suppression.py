@@ -304,4 +304,4 @@ class GenerateProposals(Operator[ProposalParams]):
         return estimated(node, inputs, 16)
 
 
-register(NonMaxSuppression(), DetectionPostProcess(), GenerateProposals())
+register("detection", NonMaxSuppression(), DetectionPostProcess(), GenerateProposals())

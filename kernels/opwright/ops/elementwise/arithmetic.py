@@ -316,4 +316,17 @@ class Minimum(Arithmetic[NoParams]):
         return np.asarray(np.minimum(a, b))
 
 
-register(Add(), Sub(), Mul(), Div(), FloorDiv(), Mod(), Pow(), SquaredDifference(), Prelu(), Maximum(), Minimum())
+register(
+    "elementwise",
+    Add(),
+    Sub(),
+    Mul(),
+    Div(),
+    FloorDiv(),
+    Mod(),
+    Pow(),
+    SquaredDifference(),
+    Prelu(),
+    Maximum(),
+    Minimum(),
+)

@@ -140,4 +140,4 @@ class Select(Operator[SelectParams]):
         return {"output": stored_values(np.where(condition, x, y), output)}
 
 
-register(Clip(), Cast(), Select())
+register("elementwise", Clip(), Cast(), Select())

@@ -67,6 +67,7 @@ class Function(Unary[QuantizedParams]):
 
 
 register(
+    "elementwise",
     Function("abs", np.abs, "The absolute value. Plain integers wrap.", NUMERIC, tflite_steps.absolute),
     Function("neg", np.negative, "The negative. Plain integers wrap.", NUMERIC),
     Function("sign", np.sign, "-1, 0 or 1. NaN stays NaN.", NUMERIC),

@@ -159,6 +159,7 @@ _TRUTH = "Anything but 0 is true, and true comes out as 1."
 _LONG_SHIFT = "A count that is negative or not below the type's width shifts every bit out."
 
 register(
+    "elementwise",
     Comparison("equal", np.equal, "=="),
     Comparison("not_equal", np.not_equal, "!="),
     Comparison("greater", np.greater, ">"),

@@ -161,4 +161,4 @@ class GatherNd(_Gather[GatherNdParams]):
         return _masked(taken, inside.all(-1).reshape(batch, -1, 1), node.output)
 
 
-register(Gather(), GatherElements(), GatherNd())
+register("indexing", Gather(), GatherElements(), GatherNd())

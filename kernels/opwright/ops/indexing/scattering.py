@@ -158,4 +158,4 @@ class ScatterElements(_Scatter[ScatterElementsParams]):
         return _scattered(node, node.params, inputs, np.asarray(rows), inside, 1)
 
 
-register(Scatter(), ScatterElements())
+register("indexing", Scatter(), ScatterElements())

@@ -152,4 +152,4 @@ class Tile(Operator[TileParams]):
         return {"output": np.tile(inputs["input"], node.params.multiples)}
 
 
-register(Pad(), Expand(), Tile())
+register("movement", Pad(), Expand(), Tile())

@@ -203,4 +203,4 @@ class Unstack(Operator[UnstackParams]):
         return _numbered(list(np.moveaxis(inputs["input"], node.params.axis, 0)))
 
 
-register(Concat(), Stack(), Split(), Unstack())
+register("movement", Concat(), Stack(), Split(), Unstack())

@@ -135,4 +135,4 @@ class Col2Im(Operator[Col2ImParams]):
         return estimated(node, inputs, 16)
 
 
-register(ChannelShuffle(), Triangular(), Col2Im())
+register("movement", ChannelShuffle(), Triangular(), Col2Im())

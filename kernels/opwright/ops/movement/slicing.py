@@ -218,4 +218,4 @@ class Reverse(Slicing[ReverseParams]):
         return [_run(size, None, None, -1 if axis in flipped else 1) for axis, size in enumerate(node.input.shape)]
 
 
-register(Slice(), StridedSlice(), Reverse())
+register("movement", Slice(), StridedSlice(), Reverse())

@@ -104,4 +104,4 @@ class Copy(Operator[NoParams]):
         return {"output": inputs["input"]}
 
 
-register(Flatten(), Squeeze(), Unsqueeze(), Copy())
+register("movement", Flatten(), Squeeze(), Unsqueeze(), Copy())

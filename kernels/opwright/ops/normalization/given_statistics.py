@@ -146,4 +146,4 @@ class NormalizePlanarYuv(Operator[ChannelParams]):
         return estimated(node, inputs, 4)
 
 
-register(BatchNorm(), FuseBatchNorm(), NormalizePlanarYuv())
+register("normalization", BatchNorm(), FuseBatchNorm(), NormalizePlanarYuv())

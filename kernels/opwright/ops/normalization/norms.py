@@ -137,4 +137,4 @@ class LocalResponseNorm(Operator[LocalResponseParams]):
         return estimated(node, inputs, 32)
 
 
-register(L2Normalize(), LocalResponseNorm())
+register("normalization", L2Normalize(), LocalResponseNorm())

@@ -266,4 +266,4 @@ class MeanStddevNorm(Operator[MeanStddevParams]):
         return estimated(node, inputs, 64)
 
 
-register(InstanceNorm(), GroupNorm(), LayerNorm(), RmsNorm(), MeanStddevNorm())
+register("normalization", InstanceNorm(), GroupNorm(), LayerNorm(), RmsNorm(), MeanStddevNorm())

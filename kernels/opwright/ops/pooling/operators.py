@@ -167,4 +167,4 @@ class Pool3d(_Pool):
     )
 
 
-register(Pool2d(), Pool3d())
+register("pooling", Pool2d(), Pool3d())

@@ -191,4 +191,4 @@ class Rnn(Operator[RnnParams]):
         return estimated(node, inputs, 128)
 
 
-register(Lstm(), Rnn())
+register("recurrent", Lstm(), Rnn())

@@ -196,4 +196,4 @@ class Qlstm(LstmStep[QlstmParams]):
         return {"output": output, "cell_state": saturate(cell, DType.INT16)}
 
 
-register(LstmQuantized(), Qlstm())
+register("recurrent", LstmQuantized(), Qlstm())

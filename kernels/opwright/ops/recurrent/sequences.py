@@ -244,4 +244,4 @@ class LstmSequence(_Sequence[LstmSequenceParams]):
         return [gate("o", cell) * run.activations[2].apply(cell), cell]
 
 
-register(RnnSequence(), GruSequence(), LstmSequence())
+register("recurrent", RnnSequence(), GruSequence(), LstmSequence())

@@ -162,4 +162,4 @@ class Resize(Operator[ResizeParams]):
         return across(node, index, set(range(node.input.rank)) - set(node.params.axes or ()), ["input"])
 
 
-register(Resize())
+register("resize", Resize())
