@@ -24,7 +24,7 @@ def fuzz(name: str, seconds: int, folder: Path) -> None:
     import atheris
 
     with atheris.instrument_imports(include=_WATCHED):
-        from benchmarks.fuzz_targets import TARGETS
+        from support.fuzz_targets import TARGETS
 
         (corpus := folder / "corpus").mkdir(parents=True, exist_ok=True)
         for index, seed in enumerate(TARGETS[name].seeds()):

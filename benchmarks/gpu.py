@@ -21,9 +21,9 @@ import torch
 from torch.nn import functional
 
 import opwright
+from opwright.backends.opencl.device import chosen_device
 from opwright.core.settings import settings
-from opwright.formats.mobilenet import _STRIDES, _shapes
-from opwright.opencl.device import chosen_device
+from opwright.importers.mobilenet import _STRIDES, _shapes
 from opwright.runtime.calls import plan_call
 from opwright.runtime.device_times import times_since
 

@@ -17,9 +17,10 @@ from typing import Any
 import numpy as np
 
 import opwright
-from benchmarks import measuring, onnx_models, translated_peers
+from benchmarks import measuring, translated_peers
 from benchmarks.measuring import Arrays, Call, print_row
-from benchmarks.onnx_models import image_inputs, text_inputs
+from support import onnx_models
+from support.onnx_models import image_inputs, text_inputs
 
 DATA = Path(os.environ.get("OPWRIGHT_TEST_DATA") or Path(__file__).resolve().parents[2] / "shared" / "data")
 ONNX: dict[str, tuple[Callable[[], Path], Callable[[], Arrays]]] = {

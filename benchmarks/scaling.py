@@ -9,9 +9,10 @@ import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
 import opwright
-from benchmarks import measuring, onnx_models
+from benchmarks import measuring
 from benchmarks.measuring import Call, print_row
 from opwright.runtime import workspace
+from support import onnx_models
 
 RANDOM = np.random.default_rng(0)
 WEIGHTS = RANDOM.standard_normal((16, 16, 1, 1), np.float32)

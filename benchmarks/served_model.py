@@ -19,12 +19,12 @@ import numpy as np
 
 import opwright
 from benchmarks.measuring import onnx_runtime, print_row
-from benchmarks.onnx_models import image_inputs, mobilenet_v1
-from benchmarks.servers import Server, free_port, service
 from benchmarks.service import Connection
 from opwright.core.dtypes import Array
-from opwright.core.npy import npy_bytes
 from opwright.core.settings import settings
+from opwright.files.npy import npy_bytes
+from support.onnx_models import image_inputs, mobilenet_v1
+from support.servers import Server, free_port, service
 
 CLIENTS = 8
 

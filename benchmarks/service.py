@@ -25,7 +25,7 @@ import numpy as np
 
 import opwright
 from opwright.core.dtypes import Array
-from opwright.core.npy import npy_bytes
+from opwright.files.npy import npy_bytes
 
 ROOT = Path(__file__).resolve().parent.parent
 CALL = {"convention": "tflite", "params": {"kind": "max", "window": 3, "strides": 2, "padding": "same_upper"}}

@@ -9,7 +9,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from benchmarks.measuring import Call
-from tests.formats import tflite_files
+from support.oracles import tflite_files
 
 
 class Layer(NamedTuple):

@@ -1,4 +1,4 @@
-from tests.support import ROOT
+from support.prerequisites import ROOT
 from tools.generate import generated_files, leftovers
 
 

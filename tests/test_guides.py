@@ -14,8 +14,8 @@ import sys
 
 import pytest
 
+from support.prerequisites import ROOT, program
 from tests.service.helpers import serving
-from tests.support import ROOT, program
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("[deo]*/*.md"))]
 BLOCK = re.compile(r"^```(\w+) (?:test|output|file)(?:(?: exit)?=(\S+))?\n(.*?)^```", re.MULTILINE | re.DOTALL)

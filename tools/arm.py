@@ -35,7 +35,7 @@ def install(home: Path) -> None:
 
 def pytest_configure(config: Any) -> None:
     """This file is also a plugin of the emulated pytest, from where qemu can start native programs."""
-    from opwright.cpu import compiler, target
+    from opwright.backends.cpu import compiler, target
 
     assert target.ARM
     command = [os.environ["NATIVE_PYTHON"], "-m", "tools.cross", target.CPU_NAME, "--serve"]

@@ -25,13 +25,13 @@ _VECTOR_REGISTER = re.compile(r"%[xyz]mm\d|\b[qvds]\d+\b")
 
 def variants_for(cpu: str, features: str = "") -> dict[str, Any]:
     """Only once in a process, before it imports opwright. Numba itself goes on compiling for this machine."""
-    assert "opwright.cpu.target" not in sys.modules
+    assert "opwright.backends.cpu.target" not in sys.modules
     triple = f"{'aarch64' if cpu.startswith(ARM_CPUS) else 'x86_64'}-unknown-linux-gnu"
     with (
         mock.patch.object(llvm, "get_process_triple", lambda: triple),
         mock.patch.multiple(config, CPU_NAME=cpu, CPU_FEATURES=features),
     ):
-        importlib.import_module("opwright.cpu.target")
+        importlib.import_module("opwright.backends.cpu.target")
     return importlib.import_module("opwright.runtime.warming").every_variant()
 
 

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from opwright.core.call import Convention
-from opwright.ops.contract import CONVENTIONS_KEY, Arity
+from opwright.core.params import CONVENTIONS_KEY
+from opwright.ops.contract.operator import Arity
 from opwright.runtime.calls import check
 from opwright.runtime.selection import REFERENCE, VIEW
 from opwright_service.catalogue import OperatorEntry, PortEntry, operator_list

@@ -7,11 +7,11 @@ from opwright.core.call import Call
 from opwright.core.status import OpwrightError, Status
 from opwright.core.tensor import TensorInfo
 from opwright.explain.calls import explain
-from opwright.explain.cases.calls import cases
 from opwright.explain.diagnosis import Diagnosis
-from opwright.formats.loading import load_model, validate_graph
 from opwright.graph.model import Model
+from opwright.importers.loading import load_model, validate_graph
 from opwright.runtime.calls import compute, prepare, validate
+from opwright.testing.calls import cases
 
 __all__ = [
     "Call",

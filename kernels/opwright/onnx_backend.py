@@ -8,10 +8,10 @@ from onnx import ModelProto, NodeProto, helper
 from onnx.backend.base import Backend, BackendRep, namedtupledict
 
 from opwright.core.status import Code, OpwrightError, parse, refusal
-from opwright.formats.onnx import import_proto
-from opwright.formats.onnx.table import NEWEST_OPSET
 from opwright.graph.model import Model
 from opwright.graph.options import ModelOptions
+from opwright.importers.onnx import import_proto
+from opwright.importers.onnx.table import NEWEST_OPSET
 
 __all__ = ["OpwrightBackend", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 

@@ -1,8 +1,8 @@
 """What `GET /v1/backends` says."""
 
+from opwright.backends.opencl.device import chosen_device, devices
 from opwright.core.call import Backend
 from opwright.core.status import Answer, OpwrightError
-from opwright.opencl.device import chosen_device, devices
 
 
 class DeviceEntry(Answer):

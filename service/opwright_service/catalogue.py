@@ -7,7 +7,7 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from opwright.core.status import Answer
-from opwright.ops.contract import Arity, Port
+from opwright.ops.contract.operator import Arity, Port
 from opwright.ops.registry import find_operator, operators
 from opwright.runtime.selection import REFERENCE, VIEW, kernels_for
 

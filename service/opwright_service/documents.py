@@ -8,11 +8,11 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from opwright.core.archive import Bytes, byte_view
-from opwright.core.npy import is_npy
 from opwright.core.schema import quote
 from opwright.core.settings import settings
 from opwright.core.status import Code, SchemaError, Violation
+from opwright.files.archive import Bytes, byte_view
+from opwright.files.npy import is_npy
 
 _ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 # The json module keeps Python's lock from start to end, unless it calls back. Other requests would wait meanwhile.

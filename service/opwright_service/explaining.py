@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from opwright.core.archive import Archive, is_zip
 from opwright.core.call import Call
 from opwright.core.dtypes import Array
-from opwright.core.npy import is_npy, npz_members, read_npy
 from opwright.core.status import parse, refusal
 from opwright.explain.calls import explain_payloads
 from opwright.explain.diagnosis import Diagnosis
 from opwright.explain.models import EVERY_DUMP
+from opwright.files.archive import Archive, is_zip
+from opwright.files.npy import is_npy, npz_members, read_npy
 from opwright.graph.model import Model
-from opwright.ops.contract import Arrays, Operator
+from opwright.ops.contract.operator import Arrays, Operator
 from opwright_service.models.calls import model_inputs
 from opwright_service.payloads import Document, Files, is_raw, operator_payloads, stated_inputs
 

@@ -9,16 +9,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opwright.core import storage
-from opwright.core.archive import BufferFile, Bytes, is_zip
 from opwright.core.call import TensorSpec
 from opwright.core.dtypes import Array
-from opwright.core.npy import Chunks, array_bytes, npy_chunks, read_npy, read_npz, zip_chunks
 from opwright.core.status import Answer
 from opwright.core.tensor import TensorInfo
+from opwright.files import storage
+from opwright.files.archive import BufferFile, Bytes, is_zip
+from opwright.files.npy import Chunks, array_bytes, npy_chunks, read_npy, read_npz, zip_chunks
 from opwright.graph.description import NodeTime
 from opwright.graph.labels import Score
-from opwright.ops.contract import Arrays, Infos
+from opwright.ops.contract.operator import Arrays, Infos
 from opwright_service.documents import json_bytes, plain
 from opwright_service.payloads import Document, stated_inputs
 

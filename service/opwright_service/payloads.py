@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opwright.core.archive import Archive, is_zip
 from opwright.core.dtypes import Array
-from opwright.core.npy import is_npy, npz_members, read_npy
 from opwright.core.schema import quote, suggest
 from opwright.core.status import Code, OpwrightError, Violation, refusal
-from opwright.ops.contract import Arity, Arrays, Operator
+from opwright.files.archive import Archive, is_zip
+from opwright.files.npy import is_npy, npz_members, read_npy
+from opwright.ops.contract.operator import Arity, Arrays, Operator
 
 Document = dict[str, Any]
 _NAMED_MEMBERS = 16

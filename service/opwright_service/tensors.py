@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from opwright.core import storage
-from opwright.core.archive import Archive, Bytes, is_zip
 from opwright.core.call import TensorSpec
 from opwright.core.dtypes import Array, DType
 from opwright.core.layouts import Layout
-from opwright.core.npy import npz_members, read_header, read_npy
 from opwright.core.settings import settings
 from opwright.core.status import Answer, Code, OpwrightError, Status, parse, refusal
 from opwright.core.tensor import ByteOrder, Quantization, TensorFields, TensorInfo
+from opwright.files import storage
+from opwright.files.archive import Archive, Bytes, is_zip
+from opwright.files.npy import npz_members, read_header, read_npy
 
 _BLOCK = 1 << 16
 """Statistics widen this many values at a time, never the whole tensor."""

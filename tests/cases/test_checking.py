@@ -10,11 +10,11 @@ import pytest
 from typer.testing import CliRunner
 
 import opwright
-from benchmarks import finding_faults
-from benchmarks.planted_faults import FAULTS
-from opwright.explain.cases.traits import in_common
+from opwright.testing.traits import in_common
 from opwright_service.cli import app
-from tests.support import ROOT, outside_data, program
+from support.planted_faults import FAULTS
+from support.prerequisites import ROOT, outside_data, program
+from support.trials import finding_faults
 
 EXAMPLES = ROOT / "examples"
 

@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 
 import opwright
-from benchmarks.planted_faults import dense
 from opwright import OpwrightError
 from opwright.ops.registry import operators
-from tests.oracles.onnx_node import onnx_model
-from tests.support import assert_refused, outside_data, program, reference
+from support.oracles.onnx_node import onnx_model
+from support.planted_faults import dense
+from support.prerequisites import outside_data, program
+from tests.support import assert_refused, reference
 
 
 def assert_reproduces(case):

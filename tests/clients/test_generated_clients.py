@@ -13,8 +13,8 @@ import numpy as np
 import pytest
 
 from opwright_service.openapi.document import openapi_document
+from support.prerequisites import ROOT, lacking, oracle, program
 from tests.service.helpers import serving
-from tests.support import ROOT, lacking, oracle, program
 
 KEY = "a-key-for-generated-clients"
 POOLED = np.load(ROOT / "examples" / "image.npy").reshape(1, 3, 32, 2, 32, 2).max(axis=(3, 5))

@@ -8,8 +8,8 @@ import numpy as np
 from onnx import TensorProto, numpy_helper
 
 import opwright
-from opwright.formats.onnx.tensors import DTYPES
-from tests.support import outside_data
+from opwright.importers.onnx.tensors import DTYPES
+from support.prerequisites import outside_data
 
 Outcome = namedtuple("Outcome", "name counted verdict detail")
 

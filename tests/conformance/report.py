@@ -5,9 +5,9 @@ from collections import Counter
 import onnx
 
 import opwright
+from support.prerequisites import ROOT
 from tests.conformance import onnx_suite, test_acl, test_reports
 from tests.conformance.webnn import cases as webnn
-from tests.support import ROOT
 
 PAGE = ROOT / "docs" / "conformance.md"
 _HEAD = """# Conformance

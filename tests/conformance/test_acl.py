@@ -7,7 +7,7 @@ import pytest
 
 import opwright
 from opwright.core.dtypes import DType
-from tests.support import outside_data
+from support.prerequisites import outside_data
 
 CASES = [json.loads(line) for line in outside_data("acl", "cases.jsonl").read_text().splitlines()]
 

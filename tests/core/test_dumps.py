@@ -5,7 +5,7 @@ import pytest
 
 import opwright
 from opwright import OpwrightError, TensorInfo
-from opwright.core import storage
+from opwright.files import storage
 from tests.support import assert_refused, random_array
 
 SIX = {"shape": [6], "dtype": "int16", "encoding": "hex"}

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from opwright import OpwrightError
-from opwright.core.archive import Archive
 from opwright.core.dtypes import DType
-from opwright.core.npy import native, npy_bytes, npz_chunks, read_npy, read_npz
 from opwright.core.settings import settings
+from opwright.files.archive import Archive
+from opwright.files.npy import native, npy_bytes, npz_chunks, read_npy, read_npz
 from tests.service.helpers import npy, npz, zipped
 from tests.support import assert_refused, random_array
 

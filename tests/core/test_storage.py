@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from opwright import OpwrightError, TensorInfo
-from opwright.core import storage
 from opwright.core.call import TensorSpec
-from opwright.core.values import array_from_data
+from opwright.files import storage
+from opwright.files.values import array_from_data
 from tests.support import assert_refused
 
 X = np.arange(2 * 3 * 4 * 5, dtype=np.float32).reshape(2, 3, 4, 5)

@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 
 import pytest
 
-from tests.support import ROOT
+from support.prerequisites import ROOT
 from tools.cross import innermost_loops, summary
 
 FLOATS, QUADS, PAIRS = (f"product(<Word.{word}:*" for word in ("FLOAT", "QUADS", "PAIRS"))

@@ -9,23 +9,23 @@ import sys
 import pytest
 from typer.testing import CliRunner
 
+from opwright.backends.cpu import compiler
+from opwright.backends.cpu.families import UndeclaredVariant
+from opwright.backends.cpu.kernels.copying import copy_runs
 from opwright.core.settings import settings
-from opwright.cpu import compiler
-from opwright.cpu.families import UndeclaredVariant
-from opwright.cpu.kernels.copying import copy_runs
 from opwright.runtime.warming import every_variant
 from opwright_service.cli import app
-from tests.support import ROOT
+from support.prerequisites import ROOT
 
 POOL = """
 import numpy as np, opwright
-from opwright.cpu.compiler import compile_seconds
+from opwright.backends.cpu.compiler import compile_seconds
 result = opwright.compute("pool2d", {"params": {"kind": "avg", "window": 2}}, input=np.ones((1, 2, 5, 5), np.float32))
 print(result.sum(), len(compile_seconds))
 """
 SPAN = """
-from opwright.cpu.compiler import compile_seconds
-from opwright.cpu.kernels.quantizing import span_ranges
+from opwright.backends.cpu.compiler import compile_seconds
+from opwright.backends.cpu.kernels.quantizing import span_ranges
 assert span_ranges().address
 print(compile_seconds)
 """
@@ -75,9 +75,11 @@ def test_warming_knows_every_family_and_a_choice_outside_one_fails_the_tests():
         copy_runs(3)
 
 
-@pytest.mark.parametrize("helper", ["opwright.cpu.vector.memory", "opwright.cpu.kernels.pool_methods"])
+@pytest.mark.parametrize(
+    "helper", ["opwright.backends.cpu.vector.memory", "opwright.backends.cpu.kernels.pool_methods"]
+)
 def test_an_edit_to_a_helper_changes_the_key(monkeypatch, helper):
-    kernel, read = "opwright.cpu.kernels.pool_separable", compiler._source
+    kernel, read = "opwright.backends.cpu.kernels.pool_separable", compiler._source
     before = compiler._source_hash(kernel)
     monkeypatch.setattr(compiler, "_source", lambda name: (read(name)[0] + b"#" * (name == helper), read(name)[1]))
     assert compiler._source_hash.__wrapped__(kernel) != before

@@ -10,7 +10,7 @@ import pytest
 from opwright import OpwrightError, TensorInfo
 from opwright.core.call import Convention, TensorSpec
 from opwright.core.dtypes import DType
-from opwright.ops.activations import ActivationFunction
+from opwright.numerics.activations import ActivationFunction
 from opwright.ops.registry import operators
 from opwright.ops.resolve import resolve
 from opwright.runtime.selection import kernels_for, plan_node

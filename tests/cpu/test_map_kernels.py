@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from opwright.cpu.kernels.activating import FUNCTIONS
+from opwright.backends.cpu.kernels.activating import FUNCTIONS
 from tests.cpu.streams import check, quantized, values
 
 ONNX = {"convention": "onnx"}

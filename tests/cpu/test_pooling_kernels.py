@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import opwright
+from opwright.backends.cpu.planners import pool_geometry
 from opwright.core.dtypes import DType
-from opwright.cpu.planners import pool_geometry
 from tests.cpu.harness import run_guarded
 from tests.support import random_array, reference
 

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import opwright
+from opwright.backends.cpu.kernels.product_args import Word
+from opwright.backends.cpu.planners import tiling
 from opwright.core.dtypes import DType
-from opwright.cpu.kernels.product_args import Word
-from opwright.cpu.planners import tiling
 from opwright.runtime import calls
 from tests.cpu.harness import run_guarded
 from tests.support import random_array, reference

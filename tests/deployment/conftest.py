@@ -1,6 +1,6 @@
 import pytest
 
-from benchmarks.servers import service
+from support.servers import service
 
 
 @pytest.fixture(scope="session")

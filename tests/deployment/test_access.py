@@ -1,11 +1,11 @@
 import pytest
 from starlette.testclient import TestClient
 
-from benchmarks.servers import adding_model
 from opwright import OpwrightError
 from opwright_service.settings import ServiceSettings
 from opwright_service.web.access import check_exposure
 from opwright_service.web.app import ROUTES, STANDARD_ROUTES, App
+from support.servers import adding_model
 from tests.service.helpers import assert_error
 
 FRONT_END = "https://app.example.org"

@@ -8,12 +8,12 @@ import weakref
 import numpy as np
 import pytest
 
-from benchmarks.servers import adding_model
 from opwright.graph.options import ModelOptions
 from opwright_service.settings import ServiceSettings
 from opwright_service.web import app as app_module
 from opwright_service.web.exchange import json_reply
 from opwright_service.web.service import Route
+from support.servers import adding_model
 from tests.service.helpers import npy
 
 LARGE = bytes(1 << 20)

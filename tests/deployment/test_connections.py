@@ -12,7 +12,7 @@ from contextlib import ExitStack, closing
 import numpy as np
 import pytest
 
-from benchmarks.servers import service
+from support.servers import service
 from tests.service.helpers import npy
 
 BODY = b'{"shape": [3], "dtype": "int16"}'

@@ -10,7 +10,6 @@ import numpy as np
 import pytest
 from starlette.testclient import TestClient
 
-from benchmarks.servers import adding_model, wait_until
 from opwright import OpwrightError, TensorInfo
 from opwright_service.documents import json_bytes, long_json_bytes, read_json
 from opwright_service.monitoring.metrics import WORKING_BYTES, Metrics
@@ -19,6 +18,7 @@ from opwright_service.settings import ServiceSettings
 from opwright_service.web.app import App
 from opwright_service.web.headers import compute_seconds
 from opwright_service.web.workroom import Workroom
+from support.servers import adding_model, wait_until
 from tests.service.helpers import npy
 
 MB = 1 << 20

@@ -11,13 +11,14 @@ import tritonclient.http.aio as triton_asyncio
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
 import opwright
-from benchmarks.servers import adding_model
 from opwright.core.dtypes import DType
 from opwright.core.status import OpwrightError
 from opwright_service.oip.framing import DATATYPES, inflate
 from opwright_service.settings import ServiceSettings
+from support.prerequisites import outside_data
+from support.servers import adding_model
 from tests.service.helpers import model_zip
-from tests.support import outside_data, random_array
+from tests.support import random_array
 
 X = np.array([[1], [np.inf], [np.nan]], np.float32)
 Y = np.tile(X + 1, 4)

@@ -10,7 +10,6 @@ import numpy as np
 import pytest
 from starlette.testclient import TestClient
 
-from benchmarks.servers import adding_model
 from opwright import OpwrightError
 from opwright.core.quota import usable_cores, usable_memory
 from opwright.core.settings import Settings
@@ -21,6 +20,7 @@ from opwright_service.models import shelf
 from opwright_service.models.store import Store
 from opwright_service.settings import ServiceSettings
 from opwright_service.web.app import App
+from support.servers import adding_model
 from tests.service.helpers import assert_error, npy
 
 GROUPS = {

@@ -7,8 +7,8 @@ import socket
 import numpy as np
 from prometheus_client.parser import text_string_to_metric_families
 
-from benchmarks.servers import adding_model, service, wait_until
 from opwright_service.monitoring.metrics import IN_FLIGHT, Metrics
+from support.servers import adding_model, service, wait_until
 from tests.service.helpers import npy
 
 BODY, COMPUTE = npy(np.ones((1, 1), np.float32)), "/v1/models/{name}/compute"

@@ -1,4 +1,4 @@
-"""Short, seeded versions of the trials in benchmarks/."""
+"""Short, seeded versions of the trials in support/trials."""
 
 import asyncio
 import random
@@ -9,14 +9,14 @@ import numpy as np
 import pytest
 import yaml
 
-from benchmarks import failover, kills, load, schemas
-from benchmarks.fuzz_targets import TARGETS
-from benchmarks.servers import adding_model, nginx, service
 from opwright import OpwrightError
 from opwright.core.settings import Settings, settings
 from opwright_service import Client
 from opwright_service.settings import ServiceSettings
-from tests.support import ROOT, program
+from support.fuzz_targets import TARGETS
+from support.prerequisites import ROOT, program
+from support.servers import adding_model, nginx, service
+from support.trials import failover, kills, load, schemas
 
 
 def test_many_clients_get_their_own_answers(server):

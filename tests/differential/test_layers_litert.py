@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from opwright.ops.recurrent.cells import GATES, bias_of
+from support.oracles.tflite_node import Tensor, run_tflite
 from tests.differential.draws import Draw, assert_agree, ours, seeded
-from tests.oracles.tflite_node import Tensor, run_tflite
 
 FUSED = ("none", "relu", "relu_n1_to_1", "relu6")
 PADDINGS = ("same_upper", "valid")

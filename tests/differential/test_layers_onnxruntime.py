@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
+from support.oracles.onnx_node import run_onnx
 from tests.differential.draws import Draw, assert_agree, ours, seeded
-from tests.oracles.onnx_node import run_onnx
 
 every_rank = pytest.mark.parametrize("rank", [2, 3])
 

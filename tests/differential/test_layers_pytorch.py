@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
+from support.prerequisites import oracle
 from tests.differential.draws import Draw, assert_agree, ours, seeded
-from tests.support import oracle
 
 torch = oracle("torch")
 functional = torch.nn.functional

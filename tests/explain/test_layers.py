@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 import opwright
-from tests.support import outside_data
+from support.prerequisites import outside_data
 
 
 def load(name, **options):

@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 
 import opwright
-from benchmarks import explaining
 from opwright.core.dtypes import DType
-from opwright.core.rounding import round_to_float
-from opwright.ops.accumulation import narrowed
+from opwright.numerics.accumulation import narrowed
+from opwright.numerics.rounding import round_to_float
 from opwright.ops.registry import operators
 from opwright.testing import assert_matches
+from support.trials import explaining
 from tests.support import reference
 
 X = np.random.default_rng(0).standard_normal((2, 8, 8, 11)).astype(np.float32)

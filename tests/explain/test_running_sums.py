@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from opwright.core.dtypes import DType
-from opwright.core.rounding import round_to_float
+from opwright.numerics.rounding import round_to_float
 from tests.support import reference
 
 

@@ -3,9 +3,9 @@ import os
 import pytest
 
 import opwright
-from opwright.opencl.device import chosen_device
+from opwright.backends.opencl.device import chosen_device
 from opwright.runtime import calls
-from tests.support import lacking
+from support.prerequisites import lacking
 
 # PoCL spends far longer optimising these kernels than running them.
 os.environ.setdefault("POCL_EXTRA_BUILD_FLAGS", "-cl-opt-disable")

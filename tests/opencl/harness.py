@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from opwright.opencl.device import chosen_device
+from opwright.backends.opencl.device import chosen_device
 from opwright.runtime.calls import plan_call
 from tests.support import random_array, reference
 

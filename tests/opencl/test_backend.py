@@ -12,14 +12,15 @@ import numpy as np
 import pytest
 
 import opwright
+from opwright.backends.opencl import device as devices
 from opwright.core.settings import settings
-from opwright.opencl import device as devices
 from opwright.runtime import offload
 from opwright.runtime.calls import plan_call
+from support.prerequisites import outside_data
 from tests.graph.support import Net, refused
 from tests.opencl.harness import check, draw
 from tests.service.helpers import serving
-from tests.support import assert_refused, outside_data, reference
+from tests.support import assert_refused, reference
 
 POOL = {"backend": "opencl", "params": {"kind": "max", "window": 2}}
 

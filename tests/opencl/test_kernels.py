@@ -5,9 +5,9 @@ import itertools
 import numpy as np
 import pytest
 
-from opwright.core.rounding import Rounding
-from opwright.opencl.planners.elementwise import _FORMULAS
-from opwright.ops.activations import ActivationFunction
+from opwright.backends.opencl.planners.elementwise import _FORMULAS
+from opwright.numerics.activations import ActivationFunction
+from opwright.numerics.rounding import Rounding
 from tests.opencl.harness import check, draw, rng, scaled
 
 ONNX, TFLITE = {"convention": "onnx"}, {"convention": "tflite"}

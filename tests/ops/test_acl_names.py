@@ -3,7 +3,7 @@
 import re
 
 from opwright.ops.registry import operators
-from tests.support import ROOT
+from support.prerequisites import ROOT
 
 NAMES = """
 abs activation add add_mul_add argmax argmin batch_norm batch_to_space bitwise_and bitwise_not bitwise_or

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import opwright
-from opwright.ops.error_function import erfc
+from opwright.numerics.error_function import erfc
 from opwright.ops.registry import find_operator
 from tests.support import random_array
 

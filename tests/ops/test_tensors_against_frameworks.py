@@ -5,10 +5,11 @@ import numpy as np
 import pytest
 from flatbuffers import flexbuffers
 
+from support.oracles.onnx_node import run_onnx
+from support.oracles.tflite_node import Tensor, run_tflite, tflite_model
+from support.prerequisites import oracle
 from tests.ops.worked import Quantized, computed
-from tests.oracles.onnx_node import run_onnx
-from tests.oracles.tflite_node import Tensor, run_tflite, tflite_model
-from tests.support import oracle, random_array
+from tests.support import random_array
 
 SEEDS = range(20)
 

@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
+from support.prerequisites import oracle, program
 from tests.service.helpers import serving
-from tests.support import oracle, program
 
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 

@@ -10,8 +10,9 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+from support.prerequisites import oracle, program
 from tests.service.helpers import SCALES, graph, npy, npz, png, serving, zipped
-from tests.support import oracle, program, reference
+from tests.support import reference
 
 expect = oracle("playwright.sync_api").expect
 RAMP = np.arange(8 * 8 * 3, dtype=np.float32).reshape(1, 8, 8, 3) / 4

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from opwright.core.memory import address_of
-from opwright.core.npy import npy_chunks, read_npy
+from opwright.files.npy import npy_chunks, read_npy
 from opwright_service.client import form_body
 from opwright_service.settings import ServiceSettings
 from opwright_service.web.buffers import BufferPool

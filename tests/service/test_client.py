@@ -12,8 +12,8 @@ from opwright import OpwrightError
 from opwright_service import AsyncClient, Client, errors
 from opwright_service.cli import app
 from opwright_service.client import transport
+from support.prerequisites import oracle
 from tests.service.helpers import IMAGE, POOL, POOLED, SCALES, model_zip
-from tests.support import oracle
 
 CALL = {**POOL, "backend": "reference"}
 NO_MODELS = httpx.Response(200, json={"models": []})

@@ -10,8 +10,9 @@ from opwright import OpwrightError
 from opwright_service.models.shelf import Shelf
 from opwright_service.settings import ServiceSettings
 from opwright_service.web.app import App
+from support.prerequisites import outside_data
 from tests.service.helpers import SCALES, assert_error, graph, loaded, model_zip, npy, png, zipped
-from tests.support import assert_refused, outside_data
+from tests.support import assert_refused
 
 ONES = np.ones((2, 4, 4, 3), np.float32)
 LABELS = ["red", "green", "blue"]

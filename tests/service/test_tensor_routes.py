@@ -5,10 +5,11 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from opwright.core.archive import Archive
+from opwright.files.archive import Archive
 from opwright_service import tensors
+from support.prerequisites import outside_data
 from tests.service.helpers import IMAGE, assert_error, loaded, npy, npz, post_body
-from tests.support import assert_refused, outside_data
+from tests.support import assert_refused
 
 PADDED = {"shape": [2, 3, 4], "dtype": "F32", "padding": {"top": 1, "right": 2, "bottom": 1, "left": 1}}
 

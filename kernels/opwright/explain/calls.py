@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from opwright.core.call import Call, Convention
+from opwright.core.rules import channels_last_by_default
 from opwright.core.schema import quote, suggest
 from opwright.core.status import refusal
 from opwright.explain.budget import Budget
@@ -20,10 +21,9 @@ from opwright.explain.models import explain_model
 from opwright.explain.trials import Trial
 from opwright.explain.wording import with_summary
 from opwright.graph.model import Model
-from opwright.ops.contract import Arrays
+from opwright.ops.contract.operator import Arrays
 from opwright.ops.registry import find_operator
 from opwright.ops.resolve import bound_ports
-from opwright.ops.rules import channels_last_by_default
 from opwright.runtime.calls import CallLike, parse_call
 from opwright.runtime.planned import CheckedCall, inline_payloads
 

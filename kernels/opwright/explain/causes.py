@@ -9,7 +9,7 @@ from opwright.core.call import Call
 from opwright.core.status import OpwrightError
 from opwright.explain.diagnosis import Cause
 from opwright.explain.search import Fit
-from opwright.ops.contract import Arrays
+from opwright.ops.contract.operator import Arrays
 from opwright.runtime.calls import parse_call
 from opwright.runtime.planned import CheckedCall
 

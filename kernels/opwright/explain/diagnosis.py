@@ -4,7 +4,7 @@ from typing import Any
 
 from opwright.core.schema import Choice
 from opwright.core.status import Answer
-from opwright.ops.alternatives import CauseKind
+from opwright.ops.contract.operator import CauseKind
 
 
 class Verdict(Choice):

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opwright.core import storage
 from opwright.core.call import TensorSpec
 from opwright.core.dtypes import Array, DType
 from opwright.core.layouts import Layout
 from opwright.core.status import OpwrightError
 from opwright.core.tensor import TensorInfo, dense_strides, same_but_outer_ones
-from opwright.ops.alternatives import CauseKind
+from opwright.files import storage
+from opwright.ops.contract.operator import CauseKind
 
 _MEANING = ("shape", "dtype", "layout", "quantization")
 _HALVES = (DType.FLOAT16, DType.BFLOAT16)

@@ -7,8 +7,8 @@ import numpy as np
 
 from opwright.core.call import Tolerance
 from opwright.core.dtypes import Array, DType
-from opwright.core.rounding import round_to_float
-from opwright.ops.contract import Arrays, Node
+from opwright.numerics.rounding import round_to_float
+from opwright.ops.contract.operator import Arrays, Node
 from opwright.runtime.selection import run_reference
 
 

@@ -9,7 +9,7 @@ from opwright.core.tensor import TensorInfo
 from opwright.explain.comparison import LEAST_EVIDENCE
 from opwright.explain.slips import moved_zero_point, requantized
 from opwright.explain.trials import Trial
-from opwright.ops.alternatives import Alternative
+from opwright.ops.contract.operator import Alternative
 
 _MOST_STEPS = 14
 _MOST_SAMPLES = 8192

@@ -24,8 +24,8 @@ from opwright.explain.wording import with_summary
 from opwright.graph.builder import Operation
 from opwright.graph.form import Graph
 from opwright.graph.model import Model
-from opwright.ops.alternatives import listed
-from opwright.ops.contract import Arrays
+from opwright.ops.contract.alternatives import listed
+from opwright.ops.contract.operator import Arrays
 from opwright.runtime.calls import parse_call
 from opwright.runtime.selection import run_reference
 

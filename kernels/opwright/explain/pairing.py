@@ -7,7 +7,7 @@ import numpy as np
 
 from opwright.core.dtypes import Array
 from opwright.core.tensor import TensorInfo
-from opwright.ops.alternatives import Alternative, CauseKind
+from opwright.ops.contract.operator import Alternative, CauseKind
 
 _RELATED, _KEEPS_PATTERN = 0.25, 0.6
 _MOST_DETOUR = 8

@@ -7,7 +7,7 @@ import numpy as np
 from opwright.core.dtypes import Array
 from opwright.core.tensor import TensorInfo
 from opwright.explain.diagnosis import AxisSpread, Finding
-from opwright.ops.alternatives import listed
+from opwright.ops.contract.alternatives import listed
 
 _MOST_RANGES = 8
 _VECTOR_WIDTHS = (2, 4, 8, 16, 32, 64)

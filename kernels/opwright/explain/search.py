@@ -18,7 +18,7 @@ from opwright.explain.fitting import fitted_scales, fitted_zero_points
 from opwright.explain.pairing import Lead, Probe, is_likely, lead_of
 from opwright.explain.slips import alternatives
 from opwright.explain.trials import MISFITS, Trial
-from opwright.ops.alternatives import Alternative, CauseKind
+from opwright.ops.contract.operator import Alternative, CauseKind
 
 MOST_CHANGES = 2
 _SAMPLES = 256

@@ -12,8 +12,8 @@ from opwright.core.dtypes import EIGHT_BIT, Array, DType
 from opwright.core.layouts import Layout
 from opwright.core.tensor import Quantization, TensorInfo
 from opwright.explain.dumps import channel_axes, other_half, other_orders, other_sign, strides_for, swap_bytes
-from opwright.ops.alternatives import Alternative, CauseKind, editing, from_parameters
-from opwright.ops.contract import Node
+from opwright.ops.contract.alternatives import editing, from_parameters
+from opwright.ops.contract.operator import Alternative, CauseKind, Node
 
 _ROW_ALIGNMENTS, _MOST_ROW_GROWTH = (2, 4, 8, 16, 32, 64), 6
 _OPERANDS = 2

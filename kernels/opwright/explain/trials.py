@@ -9,9 +9,7 @@ from opwright.core.call import Convention, TensorSpec
 from opwright.core.status import OpwrightError
 from opwright.core.tensor import TensorInfo
 from opwright.explain.expectation import Expectation, expect
-from opwright.ops.alternatives import Alternative
-from opwright.ops.contract import Arrays, Infos, Node
-from opwright.ops.parts import Part
+from opwright.ops.contract.operator import Alternative, Arrays, Infos, Node, Part
 from opwright.ops.resolve import resolve
 from opwright.runtime.selection import run_reference
 

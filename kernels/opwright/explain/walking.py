@@ -13,8 +13,8 @@ from opwright.graph.builder import Operation
 from opwright.graph.feeding import match_inputs
 from opwright.graph.form import Graph, Tensor
 from opwright.graph.trace import Trace, input_key
-from opwright.ops.bounds import wide_results
-from opwright.ops.contract import Arrays
+from opwright.ops.contract.bounds import wide_results
+from opwright.ops.contract.operator import Arrays
 from opwright.runtime.selection import run_reference
 
 # A worst-case bound carried through many layers would soon allow anything. So a float tensor that was not dumped

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from opwright.explain.diagnosis import AxisSpread, Comparison, Diagnosis, Element, Verdict
-from opwright.ops.alternatives import listed
+from opwright.ops.contract.alternatives import listed
 
 _MOST_CAUSES = 6
 

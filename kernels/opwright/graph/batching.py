@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from opwright.graph.builder import Operation
-from opwright.ops.contract import Arrays
+from opwright.ops.contract.operator import Arrays
 from opwright.ops.elementwise.base import Elementwise
 from opwright.runtime.device_times import record_times, times_since
 

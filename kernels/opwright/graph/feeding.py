@@ -4,14 +4,14 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import NamedTuple
 
-from opwright.core import storage
 from opwright.core.dtypes import Array, DType
-from opwright.core.rounding import round_to_float
 from opwright.core.schema import quote, suggest
 from opwright.core.status import OpwrightError, parse, refusal
 from opwright.core.tensor import TensorInfo
+from opwright.files import storage
 from opwright.graph.form import Graph, GraphInput
 from opwright.graph.trace import Problems
+from opwright.numerics.rounding import round_to_float
 from opwright.runtime.copying import contiguous
 
 

@@ -6,7 +6,7 @@ back end is chosen. Like a pass, they leave alone a tensor that is asked for.
 
 from dataclasses import replace
 
-from opwright.cpu.plan import ADDEND, Layer, Plan
+from opwright.backends.cpu.plan import ADDEND, Layer, Plan
 from opwright.graph.builder import Operation
 from opwright.graph.form import Tensor
 from opwright.graph.passes.flow import Flow, is_plain

@@ -11,21 +11,21 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 from weakref import WeakValueDictionary
 
+from opwright.backends.cpu.plan import Plan
 from opwright.core.call import Backend
 from opwright.core.dtypes import Array
 from opwright.core.lru import Lru
 from opwright.core.settings import settings
 from opwright.core.status import Code, OpwrightError, refusal
-from opwright.cpu.plan import Plan
 from opwright.graph.builder import Operation
 from opwright.graph.form import Graph, Tensor
 from opwright.graph.joining import join_layers
 from opwright.graph.passes import PASSES, optimise
 from opwright.graph.passes.flow import Flow, Rule
 from opwright.graph.trace import Trace, at_node
-from opwright.ops.contract import Arrays, Infos, Node
+from opwright.ops.contract.operator import Arrays, Infos, Node
+from opwright.ops.movement.reshaping import ReshapeParams
 from opwright.ops.registry import find_operator
-from opwright.ops.reshaping import ReshapeParams
 from opwright.runtime.copying import check_out, contiguous
 from opwright.runtime.device_program import DevicePlan
 from opwright.runtime.offload import make_program, plan_nodes

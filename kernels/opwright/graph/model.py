@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from opwright.core.archive import Bytes
 from opwright.core.call import Backend
 from opwright.core.dtypes import Array
 from opwright.core.lru import Lru
 from opwright.core.schema import quote, suggest
 from opwright.core.settings import settings
 from opwright.core.status import Code, OpwrightError, refusal
+from opwright.files.archive import Bytes
 from opwright.graph import pictures
 from opwright.graph.batching import BATCHES, Batcher, is_batch_of
 from opwright.graph.builder import Operation
@@ -30,7 +30,7 @@ from opwright.graph.rounding import check_used
 from opwright.graph.selection import numbered_tensors, select
 from opwright.graph.survey import free_dimensions, required_inputs, survey
 from opwright.graph.trace import Trace, input_key
-from opwright.ops.contract import Arrays, Infos
+from opwright.ops.contract.operator import Arrays, Infos
 from opwright.runtime.selection import VIEW
 
 _MOST_PLANS = 32

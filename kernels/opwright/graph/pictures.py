@@ -5,15 +5,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from opwright.core.archive import BufferFile, Bytes, byte_view
 from opwright.core.dtypes import EIGHT_BIT, Array, DType
 from opwright.core.layouts import Layout
-from opwright.core.rounding import round_to_float
 from opwright.core.schema import quote
 from opwright.core.status import Code, OpwrightError, refusal
 from opwright.core.tensor import TensorInfo
+from opwright.files.archive import BufferFile, Bytes, byte_view
 from opwright.graph.form import GraphInput
 from opwright.graph.options import ModelOptions, Resample
+from opwright.numerics.rounding import round_to_float
 
 if TYPE_CHECKING:
     from PIL.Image import Image

@@ -6,7 +6,7 @@ from typing import Any
 
 from opwright.core.schema import quote, suggest
 from opwright.core.status import refusal
-from opwright.ops.contract import Operator
+from opwright.ops.contract.operator import Operator
 
 _PARAMETERS = ("requantization", "result_rounding", "arithmetic", "quantized_arithmetic")
 

@@ -8,7 +8,7 @@ from opwright.core.status import Code, OpwrightError
 from opwright.graph.description import FreeDimension
 from opwright.graph.form import Graph, GraphInput
 from opwright.graph.trace import Problems, Trace, check_size, check_wiring
-from opwright.ops.contract import Infos
+from opwright.ops.contract.operator import Infos
 
 # (batch, other axes). A network for pictures of any size still needs some cells, and often a multiple of 32.
 _OTHER_SIZES = ((1, 224), (1, 256), (8, 8))

@@ -9,7 +9,7 @@ from typing import Any
 import opwright.ops
 from opwright.core.schema import quote, suggest
 from opwright.core.status import Code, refusal
-from opwright.ops.contract import RESERVED_PORTS, Operator
+from opwright.ops.contract.operator import RESERVED_PORTS, Operator
 
 _registered: dict[str, Operator[Any]] = {}
 

@@ -6,23 +6,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from opwright.core.call import Convention, TensorSpec
+from opwright.core.params import Params, convention_defaults
+from opwright.core.rules import Rules, channels_last_by_default
 from opwright.core.schema import quote, suggest
 from opwright.core.settings import settings
 from opwright.core.status import Code, OpwrightError, SchemaError, parse
-from opwright.core.storage import complete, overlaps_itself
 from opwright.core.tensor import TensorInfo, same_but_outer_ones
-from opwright.ops.contract import (
-    Arity,
-    Arrays,
-    Infos,
-    Node,
-    Operator,
-    Params,
-    Port,
-    convention_defaults,
-    variadic,
-)
-from opwright.ops.rules import Rules, channels_last_by_default
+from opwright.files.storage import complete, overlaps_itself
+from opwright.ops.contract.operator import Arity, Arrays, Infos, Node, Operator, Port, variadic
 
 _MOST_BOUND_VALUES = 65536
 

@@ -13,7 +13,7 @@ from opwright.core.dtypes import Array
 from opwright.core.lru import Lru
 from opwright.core.settings import settings
 from opwright.core.status import Code, OpwrightError, Status, parse, refusal
-from opwright.ops.contract import Arrays, Operator
+from opwright.ops.contract.operator import Arrays, Operator
 from opwright.ops.registry import find_operator
 from opwright.ops.resolve import bound_ports
 from opwright.runtime.planned import CheckedCall, PlannedCall, inline_payloads, signature

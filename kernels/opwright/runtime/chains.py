@@ -5,9 +5,9 @@ from dataclasses import replace
 from itertools import pairwise
 from typing import Any, NamedTuple
 
+from opwright.backends.cpu.plan import INPUT, NOWHERE, OUTPUT, SCRATCH, Buffer, RowStep, Step
 from opwright.core.memory import ALIGNMENT, aligned_size
 from opwright.core.settings import settings
-from opwright.cpu.plan import INPUT, NOWHERE, OUTPUT, SCRATCH, Buffer, RowStep, Step
 from opwright.runtime import table_format as fmt
 from opwright.runtime.schedule import Place, Stage
 
@@ -51,7 +51,7 @@ def _is_worth_it(layers: Sequence[Candidate]) -> bool:
 
 def cut_into_chains(layers: Sequence[Candidate]) -> list[range]:
     """Of layers that each feed only the next: the chains that leave the fewest bytes in whole tensors."""
-    from opwright.cpu.kernels.chain import MOST_LINKS  # Numba loads only when something has a kernel.
+    from opwright.backends.cpu.kernels.chain import MOST_LINKS  # Numba loads only when something has a kernel.
 
     # For each count of layers: the bytes that they write, and where their last chain starts.
     best = [(0, 0)]
@@ -80,7 +80,7 @@ def _word_count(value: Any) -> int:
 
 def chained(layers: Sequence[Candidate], stages: Sequence[Stage]) -> Stage:
     """`stages` are the layers' own, with any place for the tensors between them."""
-    from opwright.cpu.kernels.chain import LINK_WORDS, ChainArgs, Link, chain
+    from opwright.backends.cpu.kernels.chain import LINK_WORDS, ChainArgs, Link, chain
 
     steps = [layer.by_rows.step for layer in layers]
     places: dict[str, Place] = {}

@@ -4,10 +4,10 @@ from functools import lru_cache
 
 import numpy as np
 
+from opwright.backends.cpu.plan import INPUT, OUTPUT, Plan
 from opwright.core.dtypes import Array
 from opwright.core.memory import aligned_empty
 from opwright.core.status import refusal
-from opwright.cpu.plan import INPUT, OUTPUT, Plan
 from opwright.runtime.schedule import FIRST_EXTERNAL, Place, Schedule, Stage
 
 # Below this NumPy is done before a plan is found.
@@ -24,7 +24,10 @@ def copy_into(target: Array, source: Array) -> None:
 
 @lru_cache(maxsize=64)
 def _copier(shape: tuple[int, ...], source: tuple[int, ...], target: tuple[int, ...], itemsize: int) -> Schedule:
-    from opwright.cpu.planners.strided import View, add_copy  # Imports Numba, which validate can do without.
+    from opwright.backends.cpu.planners.strided import (
+        View,  # Imports Numba, which validate can do without.
+        add_copy,
+    )
 
     plan = Plan("strided_copy")
     add_copy(plan, View(INPUT, shape, source), View(OUTPUT, shape, target), itemsize)

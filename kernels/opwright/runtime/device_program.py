@@ -6,12 +6,12 @@ from functools import partial
 from time import perf_counter
 from typing import Any
 
+from opwright.backends.cpu.plan import Plan
+from opwright.backends.opencl import plan as opencl
+from opwright.backends.opencl.device import Bound, Device, Memory
 from opwright.core.dtypes import Array
 from opwright.core.memory import aligned_empty
-from opwright.cpu.plan import Plan
-from opwright.opencl import plan as opencl
-from opwright.opencl.device import Bound, Device, Memory
-from opwright.ops.contract import Arrays
+from opwright.ops.contract.operator import Arrays
 from opwright.runtime.arena import Lifetime, pack, peak_live_bytes
 from opwright.runtime.device_times import DeviceTimes, record_times
 from opwright.runtime.program import PackedWeights, Program, Task

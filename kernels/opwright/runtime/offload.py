@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
+from opwright.backends.cpu.plan import Plan
+from opwright.backends.opencl import plan as opencl
+from opwright.backends.opencl.device import Device, chosen_device
 from opwright.core.call import Backend
 from opwright.core.dtypes import Array, DType
 from opwright.core.memory import aligned_empty
 from opwright.core.settings import settings
 from opwright.core.status import OpwrightError
 from opwright.core.tensor import TensorInfo
-from opwright.cpu.plan import Plan
-from opwright.opencl import plan as opencl
-from opwright.opencl.device import Device, chosen_device
-from opwright.ops.contract import Node
+from opwright.ops.contract.operator import Node
 from opwright.ops.registry import find_operator
 from opwright.runtime.copying import contiguous
 from opwright.runtime.device_program import DevicePlan, DeviceProgram
@@ -61,7 +61,7 @@ def _automatic_device(nodes: Sequence[Node[Any]], moved_bytes: int) -> Device | 
 
 
 def _plan_on(device: Device, node: Node[Any]) -> Plan:
-    from opwright.opencl.selection import plan_launches  # The CPU's start need not pay for these planners.
+    from opwright.backends.opencl.selection import plan_launches  # The CPU's start need not pay for these planners.
 
     launched = plan_launches(node, device.traits)
     return DevicePlan(launched.kernel, device=device, launched=launched) if launched else plan_node(node)
@@ -118,7 +118,7 @@ def gathered_on_device(array: Array) -> Array:
 def _gatherer(
     device: Device, shape: tuple[int, ...], strides: tuple[int, ...], length: int, dtype: DType
 ) -> DeviceProgram:
-    from opwright.opencl.planners.moving import add_gather
+    from opwright.backends.opencl.planners.moving import add_gather
 
     operator, launched = find_operator("copy"), opencl.Plan(DEVICE_COPY, device.traits)
     infos = {"input": TensorInfo(shape=(length,), dtype=dtype)}, {"output": TensorInfo(shape=shape, dtype=dtype)}

@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from opwright.core import storage
 from opwright.core.call import Backend, Call, Convention, TensorSpec
 from opwright.core.dtypes import Array, DType
 from opwright.core.memory import aligned_copy
+from opwright.core.rules import channels_last_by_default
 from opwright.core.status import OpwrightError, Violation, refusal
 from opwright.core.tensor import TensorInfo
-from opwright.core.values import array_from_data
-from opwright.ops.contract import Arrays, Infos, Operator
+from opwright.files import storage
+from opwright.files.values import array_from_data
+from opwright.ops.contract.operator import Arrays, Infos, Operator
 from opwright.ops.resolve import Resolution, bound_ports, resolve
-from opwright.ops.rules import channels_last_by_default
 from opwright.runtime.copying import check_out, contiguous, copy_into
 from opwright.runtime.offload import DEVICE_COPY, AnyProgram, gathered_on_device, make_program, plan_nodes
 from opwright.runtime.program import PackedWeights, Task

@@ -8,12 +8,12 @@ from functools import cache, partial
 from itertools import pairwise
 from typing import Any
 
+from opwright.backends.cpu.plan import HostStep, Packing, Plan, Step
 from opwright.core.call import Backend
 from opwright.core.dtypes import Array
 from opwright.core.memory import aligned_copy, aligned_empty
 from opwright.core.tensor import TensorInfo
-from opwright.cpu.plan import HostStep, Packing, Plan, Step
-from opwright.ops.contract import Arrays, Infos, Node
+from opwright.ops.contract.operator import Arrays, Infos, Node
 from opwright.runtime.arena import Lifetime, pack, peak_live_bytes
 from opwright.runtime.chains import Candidate, chained, cut_into_chains
 from opwright.runtime.schedule import ARENA, FIRST_EXTERNAL, Place, Schedule, Stage

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from opwright.backends.cpu.plan import NOWHERE, SCRATCH, Buffer, HostStep, Step
 from opwright.core.dtypes import Array
 from opwright.core.memory import address_of, aligned_empty, aligned_size
 from opwright.core.settings import settings
 from opwright.core.tensor import TensorInfo
-from opwright.cpu.plan import NOWHERE, SCRATCH, Buffer, HostStep, Step
 from opwright.runtime import table_format as fmt
 from opwright.runtime.table_format import ABSOLUTE, ARENA, FIRST_EXTERNAL
 from opwright.runtime.workspace import Workspace, borrow, give_back

@@ -6,19 +6,19 @@ from typing import Any
 
 import numpy as np
 
+from opwright.backends.cpu.plan import HostStep, Kernel, Plan
+from opwright.backends.opencl.device import chosen_device
+from opwright.backends.opencl.plan import MOST_ELEMENTS
 from opwright.core.call import Backend
 from opwright.core.status import Code, refusal
-from opwright.cpu.plan import HostStep, Kernel, Plan
-from opwright.opencl.device import chosen_device
-from opwright.opencl.plan import MOST_ELEMENTS
-from opwright.ops.contract import Arrays, Node
+from opwright.ops.contract.operator import Arrays, Node
 
 REFERENCE, VIEW, EMPTY = "reference", "view", "empty"
 
 
 @cache
 def _cpu_kernels() -> dict[str, list[Kernel]]:
-    from opwright.cpu.selection import KERNELS  # It imports Numba, which `import opwright` need not pay for.
+    from opwright.backends.cpu.selection import KERNELS  # It imports Numba, which `import opwright` need not pay for.
 
     kernels = defaultdict(list)
     for kernel in KERNELS:
@@ -35,7 +35,7 @@ def kernels_for(operator: str) -> list[Kernel]:
 def check_backend(node: Node[Any], backend: Backend) -> None:
     """Refuses a back end that is named and cannot serve."""
     if backend is Backend.OPENCL:
-        from opwright.opencl.selection import choose  # The CPU's start need not pay for these planners.
+        from opwright.backends.opencl.selection import choose  # The CPU's start need not pay for these planners.
 
         traits = chosen_device().traits
         is_view = node.operator.is_view and node.input.size <= MOST_ELEMENTS

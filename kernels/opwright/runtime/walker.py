@@ -8,9 +8,9 @@ from typing import Any
 
 from numba import int64
 
-from opwright.cpu.compiler import KernelFunction, subroutine
-from opwright.cpu.families import family
-from opwright.cpu.vector.system import (
+from opwright.backends.cpu.compiler import KernelFunction, subroutine
+from opwright.backends.cpu.families import family
+from opwright.backends.cpu.vector.system import (
     address_in,
     atomic_add,
     atomic_load,

@@ -9,9 +9,9 @@ from concurrent.futures import ProcessPoolExecutor, as_completed
 from functools import cache
 from pathlib import Path
 
-import opwright.cpu.kernels
-from opwright.cpu.compiler import Variant
-from opwright.cpu.families import FAMILIES
+import opwright.backends.cpu.kernels
+from opwright.backends.cpu.compiler import Variant
+from opwright.backends.cpu.families import FAMILIES
 
 # Numba and LLVM keep something of every compilation, so a process is replaced after this many.
 _KERNELS_PER_PROCESS = 200
@@ -19,7 +19,7 @@ _KERNELS_PER_PROCESS = 200
 
 @cache
 def every_variant() -> dict[str, Variant]:
-    modules = pkgutil.walk_packages(opwright.cpu.kernels.__path__, "opwright.cpu.kernels.")
+    modules = pkgutil.walk_packages(opwright.backends.cpu.kernels.__path__, "opwright.backends.cpu.kernels.")
     for name in ("opwright.runtime.walker", *(module.name for module in modules)):
         importlib.import_module(name)
     return {variant.name: variant for family in FAMILIES.values() for variant in family.variants.values()}

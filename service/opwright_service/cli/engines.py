@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from opwright.core.status import Code, OpwrightError, SchemaError, Status, parse, refusal
-from opwright.formats.loading import open_model
 from opwright.graph.description import NodeTime
 from opwright.graph.labels import Score
 from opwright.graph.model import Model
 from opwright.graph.options import ModelOptions
+from opwright.importers.loading import open_model
 from opwright.ops.registry import find_operator
 from opwright.runtime.calls import check, plan_call
 from opwright_service import client, tensors

@@ -4,10 +4,10 @@ import os
 from pathlib import Path
 from urllib.parse import quote
 
-from opwright.core.archive import Archive
-from opwright.core.npy import Chunks, zip_chunks
 from opwright.core.status import refusal
 from opwright.explain.diagnosis import Diagnosis
+from opwright.files.archive import Archive
+from opwright.files.npy import Chunks, zip_chunks
 from opwright.ops.registry import operators
 from opwright_service import client
 from opwright_service.cli.engines import local_model

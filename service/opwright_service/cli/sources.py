@@ -5,8 +5,8 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from opwright.core.archive import read_file
 from opwright.core.status import refusal
+from opwright.files.archive import read_file
 from opwright_service.documents import read_json
 from opwright_service.payloads import Document, Files
 

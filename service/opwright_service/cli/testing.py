@@ -12,13 +12,13 @@ from rich.console import Console
 from rich.progress import track
 
 from opwright.core.status import refusal
-from opwright.explain.cases import checking
-from opwright.explain.cases.case import DOCUMENT, Case, parse_formats
-from opwright.explain.cases.drawing import draw_cases
-from opwright.explain.cases.junit import junit_xml
-from opwright.explain.cases.layers import layer_cases
 from opwright.ops.registry import operators
 from opwright.runtime.calls import parse_call
+from opwright.testing import checking
+from opwright.testing.case import DOCUMENT, Case, parse_formats
+from opwright.testing.drawing import draw_cases
+from opwright.testing.junit import junit_xml
+from opwright.testing.layers import layer_cases
 from opwright_service.cli.engines import judging, local_model
 from opwright_service.cli.programs import Program
 from opwright_service.cli.reports import INVALID, say

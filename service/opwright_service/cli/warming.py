@@ -11,11 +11,11 @@ import typer
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
+from opwright.backends.cpu import target
+from opwright.backends.cpu.compiler import Variant
 from opwright.core.quota import usable_cores
 from opwright.core.settings import settings
 from opwright.core.status import refusal
-from opwright.cpu import target
-from opwright.cpu.compiler import Variant
 from opwright.runtime.warming import compile_into, every_variant
 from opwright_service.cli.reports import say
 

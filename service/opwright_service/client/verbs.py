@@ -12,18 +12,18 @@ import httpx
 import numpy as np
 from pydantic import BaseModel
 
-from opwright.core.archive import Archive
 from opwright.core.memory import aligned_copy
-from opwright.core.npy import zip_chunks
 from opwright.core.status import OpwrightError, Status, refusal
 from opwright.core.tensor import TensorInfo
-from opwright.explain.cases.calls import DEFAULT_COUNT
-from opwright.explain.cases.case import Case, case_from_files
 from opwright.explain.diagnosis import Diagnosis
-from opwright.formats.document import GraphStatus
+from opwright.files.archive import Archive
+from opwright.files.npy import zip_chunks
 from opwright.graph.description import NodeTime
 from opwright.graph.labels import Score
-from opwright.ops.contract import Arrays
+from opwright.importers.document import GraphStatus
+from opwright.ops.contract.operator import Arrays
+from opwright.testing.calls import DEFAULT_COUNT
+from opwright.testing.case import Case, case_from_files
 from opwright_service.backends import BackendEntry, BackendList
 from opwright_service.catalogue import OperatorEntry, OperatorList
 from opwright_service.client.bodies import (

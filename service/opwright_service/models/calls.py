@@ -5,18 +5,18 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from opwright.core import storage
 from opwright.core.call import Backend, Call, TensorSpec
 from opwright.core.dtypes import Array
 from opwright.core.schema import quote, suggest
 from opwright.core.settings import settings
 from opwright.core.status import Code, OpwrightError, parse, refusal
 from opwright.core.tensor import TensorInfo, same_but_outer_ones
-from opwright.core.values import array_from_data
+from opwright.files import storage
+from opwright.files.values import array_from_data
 from opwright.graph.model import Model, Result
 from opwright.graph.pictures import is_picture
 from opwright.graph.selection import select
-from opwright.ops.contract import Arrays
+from opwright.ops.contract.operator import Arrays
 from opwright_service.payloads import Document, Files, Inputs, read_payloads
 
 

@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from opwright.core.archive import Bytes, byte_view, read_file
 from opwright.core.status import refusal
+from opwright.files.archive import Bytes, byte_view, read_file
 from opwright_service.documents import read_json
 from opwright_service.models.store import is_name
 

@@ -10,10 +10,10 @@ from weakref import WeakSet
 
 from opwright.core.schema import quote, suggest
 from opwright.core.status import Answer, Code, OpwrightError, Status, parse, refusal
-from opwright.formats.loading import open_model
 from opwright.graph.description import ModelDescription
 from opwright.graph.model import Model
 from opwright.graph.options import ModelOptions
+from opwright.importers.loading import open_model
 from opwright_service.models.files import models_in, sidecar_options
 from opwright_service.models.store import Store, check_name
 

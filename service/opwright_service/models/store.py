@@ -16,10 +16,10 @@ import time
 from collections.abc import Hashable
 from pathlib import Path
 
-from opwright.core.archive import Archive, read_file
-from opwright.core.npy import Chunks, zip_chunks
 from opwright.core.schema import quote
 from opwright.core.status import Code, OpwrightError, parse, refusal
+from opwright.files.archive import Archive, read_file
+from opwright.files.npy import Chunks, zip_chunks
 from opwright.graph.options import ModelOptions
 from opwright_service.documents import json_bytes, read_json
 

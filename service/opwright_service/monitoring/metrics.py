@@ -32,7 +32,7 @@ _GAUGES = {name for name, (kind, _) in _FAMILIES.items() if kind == "gauge"}
 
 def _compile_seconds() -> list[float]:
     """Importing the compiler would bring in Numba. Until something else has, nothing was compiled."""
-    return getattr(sys.modules.get("opwright.cpu.compiler"), "compile_seconds", [])
+    return getattr(sys.modules.get("opwright.backends.cpu.compiler"), "compile_seconds", [])
 
 
 class Metrics:

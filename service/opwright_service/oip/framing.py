@@ -7,13 +7,13 @@ from typing import Annotated, Any, NamedTuple
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
-from opwright.core.archive import byte_view
 from opwright.core.call import TensorSpec
 from opwright.core.dtypes import Array, DType
-from opwright.core.npy import Chunks, native
 from opwright.core.schema import quote, suggest
 from opwright.core.status import Code, parse, refusal
-from opwright.core.values import array_from_data
+from opwright.files.archive import byte_view
+from opwright.files.npy import Chunks, native
+from opwright.files.values import array_from_data
 from opwright_service.documents import read_json
 from opwright_service.settings import ServiceSettings
 

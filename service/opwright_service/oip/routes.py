@@ -7,7 +7,7 @@ from typing import Any
 from opwright.core.schema import quote
 from opwright.core.status import Code, OpwrightError, refusal
 from opwright.graph.model import Model
-from opwright.ops.contract import Infos
+from opwright.ops.contract.operator import Infos
 from opwright_service.documents import read_json
 from opwright_service.oip import framing
 from opwright_service.oip.inference import VERSION, frame, raw_request

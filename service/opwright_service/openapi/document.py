@@ -7,7 +7,7 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from opwright.core.status import Code
-from opwright.ops.contract import Operator
+from opwright.ops.contract.operator import Operator
 from opwright.ops.registry import find_operator, operators
 from opwright_service.models.store import NAME_PATTERN
 from opwright_service.openapi.examples import SECURITY, SECURITY_SCHEMES, with_examples

@@ -6,8 +6,8 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from opwright.core.npy import npy_chunks
-from opwright.ops.contract import Operator
+from opwright.files.npy import npy_chunks
+from opwright.ops.contract.operator import Operator
 from opwright.ops.registry import find_operator, operators
 from opwright_service.openapi.schemas import Json
 

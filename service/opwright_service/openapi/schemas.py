@@ -11,9 +11,9 @@ from opwright.core.call import Call
 from opwright.core.status import Status
 from opwright.core.tensor import TensorFields, TensorInfo
 from opwright.explain.diagnosis import Diagnosis
-from opwright.formats.document import GraphDocument, GraphStatus
 from opwright.graph.options import ModelOptions
-from opwright.ops.contract import Arity, Operator
+from opwright.importers.document import GraphDocument, GraphStatus
+from opwright.ops.contract.operator import Arity, Operator
 from opwright.ops.registry import operators
 from opwright.ops.resolve import bound_ports
 from opwright_service.backends import BackendList

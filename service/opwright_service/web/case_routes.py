@@ -1,12 +1,12 @@
 """Test cases for an operator, as a zip."""
 
-from opwright.core.npy import Chunks, zip_chunks
 from opwright.core.settings import settings
 from opwright.core.status import Code, refusal
-from opwright.explain.cases.calls import DEFAULT_COUNT
-from opwright.explain.cases.case import parse_formats
-from opwright.explain.cases.drawing import draw_cases
+from opwright.files.npy import Chunks, zip_chunks
 from opwright.ops.registry import find_operator
+from opwright.testing.calls import DEFAULT_COUNT
+from opwright.testing.case import parse_formats
+from opwright.testing.drawing import draw_cases
 from opwright_service.web.exchange import BINARY, Reply, Request
 from opwright_service.web.service import Route, Service, document_in
 

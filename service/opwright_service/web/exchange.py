@@ -5,10 +5,10 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl
 
-from opwright.core.archive import byte_view
-from opwright.core.npy import Chunks
 from opwright.core.schema import quote, suggest
 from opwright.core.status import Code, OpwrightError, SchemaError, Violation
+from opwright.files.archive import byte_view
+from opwright.files.npy import Chunks
 from opwright_service.documents import json_bytes, long_json_bytes, plain
 
 Message = MutableMapping[str, Any]

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from opwright.core import storage
 from opwright.core.tensor import Encoding
-from opwright.ops.contract import Arrays, Operator
+from opwright.files import storage
+from opwright.ops.contract.operator import Arrays, Operator
 from opwright.runtime.calls import plan_call
 from opwright.runtime.selection import EMPTY, REFERENCE, VIEW
 from opwright_service.outputs import Outputs

@@ -6,9 +6,9 @@ from time import perf_counter
 from typing import Any
 
 from opwright.core.status import Code, Status, parse
-from opwright.formats.loading import check_graph
 from opwright.graph.model import Model
 from opwright.graph.options import ModelOptions
+from opwright.importers.loading import check_graph
 from opwright_service.documents import plain, read_json
 from opwright_service.models.calls import compute_model
 from opwright_service.models.files import labels_text

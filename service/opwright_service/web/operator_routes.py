@@ -5,9 +5,9 @@ from functools import cache, lru_cache, partial
 from time import perf_counter
 from typing import Any
 
-from opwright.core.archive import is_zip
 from opwright.core.status import OpwrightError, SchemaError, Status
-from opwright.ops.contract import Arrays, Operator
+from opwright.files.archive import is_zip
+from opwright.ops.contract.operator import Arrays, Operator
 from opwright.ops.registry import find_operator
 from opwright.ops.resolve import bound_ports
 from opwright.runtime.calls import check

@@ -7,11 +7,11 @@ from typing import Any
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import MultipartParser, parse_options_header
 
-from opwright.core.archive import is_zip
 from opwright.core.memory import ALIGNMENT
-from opwright.core.npy import PREFIX_BYTES, data_offset, is_npy
 from opwright.core.schema import quote
 from opwright.core.status import OpwrightError, refusal
+from opwright.files.archive import is_zip
+from opwright.files.npy import PREFIX_BYTES, data_offset, is_npy
 from opwright_service.payloads import Files
 from opwright_service.settings import ServiceSettings
 from opwright_service.web.buffers import SMALLEST_POOLED, BufferPool

@@ -6,9 +6,9 @@ from functools import cache
 import numpy as np
 
 from opwright.core.dtypes import DType
-from opwright.core.rounding import round_to_float
+from opwright.numerics.rounding import round_to_float
+from support.prerequisites import outside_data
 from tests.conformance.webnn import layers, recurrent, tensors
-from tests.support import outside_data
 
 MAPPINGS = tensors.MAPPINGS | layers.MAPPINGS | recurrent.MAPPINGS
 WRONG_CASES = {

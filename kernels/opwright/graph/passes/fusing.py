@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 
 from opwright.core.dtypes import EIGHT_BIT, Array, DType
-from opwright.core.rounding import round_to_float
 from opwright.core.tensor import TensorInfo
 from opwright.graph.builder import Operation
 from opwright.graph.form import Tensor
 from opwright.graph.passes.flow import Flow, is_plain
-from opwright.ops.activation_layer import activation_table
-from opwright.ops.activations import NO_ACTIVATION, Activation, ActivationFunction
-from opwright.ops.contract import Node
+from opwright.numerics.activations import NO_ACTIVATION, Activation, ActivationFunction
+from opwright.numerics.quantized import every_stored_value
+from opwright.numerics.rounding import round_to_float
+from opwright.ops.contract.operator import Node
+from opwright.ops.elementwise.activation import activation_table
 from opwright.ops.normalization.channels import channel_axis
 from opwright.ops.normalization.given_statistics import batch_norm_terms
-from opwright.ops.quantized import every_stored_value
 from opwright.runtime.selection import kernels_for
 
 CONVOLUTIONS = ("conv2d", "depthwise_conv2d", "conv3d")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from opwright.graph.builder import Operation
 from opwright.graph.form import Tensor
 from opwright.graph.passes.flow import Flow
-from opwright.ops.reshaping import layout_order
+from opwright.ops.movement.reshaping import layout_order
 
 
 def order_of(operation: Operation | None) -> tuple[int, ...] | None:

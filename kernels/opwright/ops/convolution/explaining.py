@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from opwright.core.dtypes import Array
-from opwright.ops.alternatives import Alternative, CauseKind, editing, setting, window_slips
-from opwright.ops.contract import Node
+from opwright.ops.contract.alternatives import editing, setting, window_slips
+from opwright.ops.contract.operator import Alternative, CauseKind, Node
 from opwright.ops.convolution.params import DepthwiseParams
 
 

@@ -5,10 +5,12 @@ from collections.abc import Iterator
 from typing import TypeVar
 
 from opwright.core.call import Convention
+from opwright.core.rules import Rules
 from opwright.core.tensor import TensorInfo
-from opwright.ops.accumulation import Accumulation, SumOrder, is_narrow
-from opwright.ops.alternatives import Alternative, CauseKind
-from opwright.ops.contract import INPUT, Arrays, Example, Infos, Node, Port
+from opwright.numerics.accumulation import Accumulation, SumOrder, is_narrow
+from opwright.numerics.windows import AutoPadding, SizeRounding, Slide, explicit_geometry, slide_windows
+from opwright.ops.contract.operator import INPUT, Alternative, Arrays, CauseKind, Example, Infos, Node, Part, Port
+from opwright.ops.contract.parts import few_windows, filled_padding
 from opwright.ops.convolution.explaining import convolution_slips
 from opwright.ops.convolution.params import (
     ConvParams,
@@ -21,12 +23,9 @@ from opwright.ops.convolution.params import (
 )
 from opwright.ops.convolution.reference import convolution_factors, convolve, from_channels_last, to_channels_last
 from opwright.ops.convolution.weights import check_order, depthwise_order, plain_order
-from opwright.ops.parts import Part, few_windows, filled_padding
+from opwright.ops.linear.weighted import BIAS, WeightedOperator, zero_point_ports
+from opwright.ops.linear.weighted_explaining import product_slips
 from opwright.ops.registry import register
-from opwright.ops.rules import Rules
-from opwright.ops.weighted import BIAS, WeightedOperator, zero_point_ports
-from opwright.ops.weighted_explaining import product_slips
-from opwright.ops.windows import AutoPadding, SizeRounding, Slide, explicit_geometry, slide_windows
 
 C = TypeVar("C", ConvParams, DepthwiseParams)
 WEIGHTS = Port("weights", "The filters, in the order that weights_layout names.")

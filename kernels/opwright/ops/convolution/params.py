@@ -7,9 +7,9 @@ from pydantic import StringConstraints
 from opwright.core.dtypes import Array
 from opwright.core.schema import Int, Ints
 from opwright.core.tensor import TensorInfo
-from opwright.ops.contract import Node
-from opwright.ops.requantization import WeightedParams
-from opwright.ops.windows import SizeRounding, Slide, WindowPadding, resolved_slides
+from opwright.numerics.windows import SizeRounding, Slide, WindowPadding, resolved_slides
+from opwright.ops.contract.operator import Node
+from opwright.ops.linear.requantization import WeightedParams
 
 WeightsLayout = Annotated[str, StringConstraints(to_upper=True, max_length=8)]
 

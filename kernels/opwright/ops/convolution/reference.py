@@ -6,9 +6,9 @@ import numpy as np
 
 from opwright.core.dtypes import Array
 from opwright.core.tensor import TensorInfo
-from opwright.ops.accumulation import Factors, SumOrder
-from opwright.ops.taps import window_taps
-from opwright.ops.windows import Slide
+from opwright.numerics.accumulation import Factors, SumOrder
+from opwright.numerics.taps import window_taps
+from opwright.numerics.windows import Slide
 
 
 def to_channels_last(array: Array, info: TensorInfo) -> Array:

@@ -5,11 +5,12 @@ import math
 import numpy as np
 
 from opwright.core.dtypes import FLOATS, DType
-from opwright.core.rounding import round_to_float
+from opwright.core.params import Params
+from opwright.core.rules import Rules
 from opwright.core.schema import Int
-from opwright.ops.contract import Arrays, Example, Infos, Node, Operator, Params
+from opwright.numerics.rounding import round_to_float
+from opwright.ops.contract.operator import Arrays, Example, Infos, Node, Operator
 from opwright.ops.registry import register
-from opwright.ops.rules import Rules
 
 
 class ReorderParams(Params):

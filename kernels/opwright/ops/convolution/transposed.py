@@ -8,11 +8,12 @@ import numpy as np
 from opwright.core.call import Convention
 from opwright.core.dtypes import Array
 from opwright.core.layouts import Layout
+from opwright.core.rules import Rules
 from opwright.core.schema import Int, Ints
 from opwright.core.status import Code
-from opwright.ops.accumulation import Accumulation, is_narrow
-from opwright.ops.alternatives import Alternative
-from opwright.ops.contract import INPUT, Arrays, Example, Infos, Node
+from opwright.numerics.accumulation import Accumulation, is_narrow
+from opwright.numerics.windows import AutoPadding, Slide, explicit_geometry, resolved_slides
+from opwright.ops.contract.operator import INPUT, Alternative, Arrays, Example, Infos, Node
 from opwright.ops.convolution.explaining import convolution_slips
 from opwright.ops.convolution.operators import WEIGHTS, check_groups, check_weights_extent, checked_window
 from opwright.ops.convolution.params import WindowedParams, ordered_weights, weights_extent, window_of
@@ -23,10 +24,8 @@ from opwright.ops.convolution.reference import (
     to_channels_last,
 )
 from opwright.ops.convolution.weights import check_order, weights_channels_last
+from opwright.ops.linear.weighted import BIAS, WeightedOperator
 from opwright.ops.registry import register
-from opwright.ops.rules import Rules
-from opwright.ops.weighted import BIAS, WeightedOperator
-from opwright.ops.windows import AutoPadding, Slide, explicit_geometry, resolved_slides
 
 _MOST_CELLS = 2**31 - 1
 

@@ -2,8 +2,8 @@
 
 from opwright.core.call import Convention
 from opwright.core.layouts import Layout
+from opwright.core.rules import Rules
 from opwright.core.schema import quote
-from opwright.ops.rules import Rules
 
 
 def weights_channels_last(rules: Rules, layout: Layout | None) -> bool:

@@ -5,13 +5,15 @@ import math
 import numpy as np
 
 from opwright.core.dtypes import Array, DType
+from opwright.core.params import Params
+from opwright.core.rules import Rules
 from opwright.core.schema import Floats, Ints
-from opwright.ops.bounds import Bands, estimated
-from opwright.ops.contract import Arity, Arrays, Example, Infos, Node, Operator, Params, Port
+from opwright.numerics.bounds import Bands
+from opwright.numerics.numbers import check_real, converted, real_values, requantized, stored_values
+from opwright.ops.contract.bounds import estimated
+from opwright.ops.contract.operator import Arity, Arrays, Example, Infos, Node, Operator, Port
 from opwright.ops.detection.common import check_positive, check_shape, plain_info
-from opwright.ops.numbers import check_real, converted, real_values, requantized, stored_values
 from opwright.ops.registry import register
-from opwright.ops.rules import Rules
 
 _MOST_RATIOS = 256
 """Each is compared with all before it."""

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from opwright.core.dtypes import Array, DType
+from opwright.core.rules import Rules
 from opwright.core.status import refusal
 from opwright.core.tensor import TensorInfo
 from opwright.ops.indexing.indices import signed
-from opwright.ops.rules import Rules
 
 FARTHEST = 2**31
 """The largest pixel coordinate. Products of two stay inside 64 bits."""

@@ -7,14 +7,16 @@ from pydantic import BeforeValidator
 
 from opwright.core.dtypes import FLOATS, INTEGERS, Array, DType
 from opwright.core.layouts import Layout
+from opwright.core.params import Params
+from opwright.core.rules import Rules
 from opwright.core.schema import Choice, Int, Ints, Schema, broken
 from opwright.core.tensor import TensorInfo
-from opwright.ops.bounds import Bands, estimated
-from opwright.ops.contract import INPUT, Arrays, Example, Infos, Node, Operator, Params, Port
+from opwright.numerics.bounds import Bands
+from opwright.numerics.numbers import NUMERIC, check_real, converted, real_values
+from opwright.ops.contract.bounds import estimated
+from opwright.ops.contract.operator import INPUT, Arrays, Example, Infos, Node, Operator, Port
 from opwright.ops.detection.common import as_nhwc, batch_items, check_coordinates, check_shape, from_nhwc, regions_of
-from opwright.ops.numbers import NUMERIC, check_real, converted, real_values
 from opwright.ops.registry import register
-from opwright.ops.rules import Rules
 
 _PICTURES = {"shape": [2, 5, 6, 3], "dtype": "uint8", "layout": "NHWC"}
 

@@ -6,11 +6,15 @@ from typing import Any
 import numpy as np
 
 from opwright.core.dtypes import INTEGERS, Array
-from opwright.core.rounding import Rounding, round_to_integer
+from opwright.core.params import Params, by_convention
+from opwright.core.rules import Rules
 from opwright.core.schema import Choice, Int, Ints
 from opwright.core.status import Code, refusal
-from opwright.ops.bounds import Bands, estimated
-from opwright.ops.contract import INPUT, Arity, Arrays, Example, Infos, Node, Operator, Params, Port, by_convention
+from opwright.numerics.bounds import Bands
+from opwright.numerics.numbers import NUMERIC, check_real, real_values, requantized, stored_values
+from opwright.numerics.rounding import Rounding, round_to_integer
+from opwright.ops.contract.bounds import estimated
+from opwright.ops.contract.operator import INPUT, Arity, Arrays, Example, Infos, Node, Operator, Port
 from opwright.ops.detection.common import (
     as_nhwc,
     batch_items,
@@ -20,9 +24,7 @@ from opwright.ops.detection.common import (
     from_nhwc,
     regions_of,
 )
-from opwright.ops.numbers import NUMERIC, check_real, real_values, requantized, stored_values
 from opwright.ops.registry import register
-from opwright.ops.rules import Rules
 
 _MOST_SAMPLES = 4096
 """Along one side of one bin. A box far larger than its map would otherwise take time without bound."""

@@ -3,15 +3,17 @@
 import numpy as np
 
 from opwright.core.dtypes import FLOATS, Array, DType
+from opwright.core.params import Params
+from opwright.core.rules import Rules
 from opwright.core.schema import Floats, Int
 from opwright.core.tensor import Quantization
-from opwright.ops.bounds import Bands, estimated
-from opwright.ops.contract import Arrays, Example, Infos, Node, Operator, Params, Port, value_port
+from opwright.numerics.bounds import Bands
+from opwright.numerics.numbers import Number, OneInt, check_real, real_values, requantized, stored_values
+from opwright.ops.contract.bounds import estimated
+from opwright.ops.contract.operator import Arrays, Example, Infos, Node, Operator, Port, value_port
 from opwright.ops.detection.boxes import BoxTransformParams, moved_boxes
 from opwright.ops.detection.common import as_nhwc, check_fraction, check_positive, check_shape, plain_info
-from opwright.ops.numbers import Number, OneInt, check_real, real_values, requantized, stored_values
 from opwright.ops.registry import register
-from opwright.ops.rules import Rules
 
 _EIGHTHS = Quantization.model_construct(scale=(0.125,), zero_point=(0,))
 """How ACL quantises box coordinates."""

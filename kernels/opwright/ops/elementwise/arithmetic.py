@@ -7,12 +7,16 @@ import numpy as np
 
 from opwright.core.call import Convention
 from opwright.core.dtypes import Array, DType
+from opwright.core.params import Params, by_convention
+from opwright.core.rules import Rules
 from opwright.core.status import Code
 from opwright.core.tensor import TensorInfo
-from opwright.ops import bounds
-from opwright.ops.activations import NO_ACTIVATION, FusedActivation
-from opwright.ops.bounds import FUNCTION_ROUNDINGS, Band, Bands, unit_of
-from opwright.ops.contract import Arrays, Infos, Node, P, Params, by_convention
+from opwright.numerics.activations import NO_ACTIVATION, FusedActivation
+from opwright.numerics.bounds import FUNCTION_ROUNDINGS, Band, Bands
+from opwright.numerics.numbers import NUMERIC, check_real, converted, real_values, requantized
+from opwright.ops.contract import bounds
+from opwright.ops.contract.bounds import unit_of
+from opwright.ops.contract.operator import Arrays, Infos, Node, P
 from opwright.ops.elementwise import tflite_steps
 from opwright.ops.elementwise.base import (
     Binary,
@@ -24,9 +28,7 @@ from opwright.ops.elementwise.base import (
     follows_tflite,
 )
 from opwright.ops.elementwise.fused import activated, clamped, fused_activation, with_resolved_activation
-from opwright.ops.numbers import NUMERIC, check_real, converted, real_values, requantized
 from opwright.ops.registry import register
-from opwright.ops.rules import Rules
 
 _WRAP = Overflow.WRAP
 _BY_255 = float(np.float32(1 / 255))

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
-from opwright.core.rounding import Overflow as Overflow
+from opwright.core.params import Params, by_convention
+from opwright.core.rules import Rules
 from opwright.core.tensor import TensorInfo
-from opwright.ops.contract import Example, Node, Operator, P, Params, Port, by_convention
-from opwright.ops.parts import Part, across
-from opwright.ops.quantized import Arithmetic
-from opwright.ops.rules import Rules
+from opwright.numerics.quantized import Arithmetic
+from opwright.numerics.rounding import Overflow as Overflow
+from opwright.ops.contract.operator import Example, Node, Operator, P, Part, Port
+from opwright.ops.contract.parts import across
 
 
 class NoParams(Params):

@@ -5,21 +5,9 @@ import math
 import numpy as np
 
 from opwright.core.dtypes import DType
-from opwright.ops.contract import (
-    INPUT,
-    Arrays,
-    Example,
-    Infos,
-    Node,
-    Operator,
-    Params,
-    Port,
-    by_convention,
-    value_port,
-)
-from opwright.ops.elementwise.base import Overflow, Unary, broadcast, check_alike
-from opwright.ops.elementwise.logic import MASKS
-from opwright.ops.numbers import (
+from opwright.core.params import Params, by_convention
+from opwright.core.rules import Rules
+from opwright.numerics.numbers import (
     NUMERIC,
     Number,
     check_real,
@@ -29,8 +17,10 @@ from opwright.ops.numbers import (
     requantized,
     stored_values,
 )
+from opwright.ops.contract.operator import INPUT, Arrays, Example, Infos, Node, Operator, Port, value_port
+from opwright.ops.elementwise.base import Overflow, Unary, broadcast, check_alike
+from opwright.ops.elementwise.logic import MASKS
 from opwright.ops.registry import register
-from opwright.ops.rules import Rules
 
 _MATRIX = {"shape": [2, 3], "dtype": "float32"}
 

@@ -5,15 +5,16 @@ from collections.abc import Callable
 import numpy as np
 
 from opwright.core.dtypes import FLOATS, Array, DType
-from opwright.core.rounding import Rounding, round_to_integer
-from opwright.ops.bounds import FUNCTION_ROUNDINGS, Bands, float_bands
-from opwright.ops.contract import Arrays, Example, Infos, Node
+from opwright.core.rules import Rules
+from opwright.numerics.bounds import FUNCTION_ROUNDINGS, Bands
+from opwright.numerics.error_function import erf
+from opwright.numerics.numbers import NUMERIC, check_real, converted, real_values, requantized, stored_values
+from opwright.numerics.rounding import Rounding, round_to_integer
+from opwright.ops.contract.bounds import float_bands
+from opwright.ops.contract.operator import Arrays, Example, Infos, Node
 from opwright.ops.elementwise import tflite_steps
 from opwright.ops.elementwise.base import QuantizedParams, Unary, follows_tflite
-from opwright.ops.error_function import erf
-from opwright.ops.numbers import NUMERIC, check_real, converted, real_values, requantized, stored_values
 from opwright.ops.registry import register
-from opwright.ops.rules import Rules
 
 _EXACT = ("abs", "neg", "sign", "floor", "ceil", "round")
 _WITHOUT_CANCELLATION = ("square", "reciprocal", "sqrt", "rsqrt", "exp", "cosh")

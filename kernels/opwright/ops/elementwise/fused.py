@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 
 from opwright.core.dtypes import Array
+from opwright.core.rules import Rules
 from opwright.core.status import Code
 from opwright.core.tensor import TensorInfo
-from opwright.ops.activations import NO_ACTIVATION, Activation
-from opwright.ops.contract import P
-from opwright.ops.numbers import constant, stored_values
-from opwright.ops.rules import Rules
+from opwright.numerics.activations import NO_ACTIVATION, Activation
+from opwright.numerics.numbers import constant, stored_values
+from opwright.ops.contract.operator import P
 
 
 def fused_activation(params: Any) -> Activation:

@@ -6,9 +6,12 @@ from typing import Any, TypeVar
 import numpy as np
 
 from opwright.core.dtypes import INTEGERS, Array, DType
+from opwright.core.params import Params, by_convention
+from opwright.core.rules import Rules
 from opwright.core.status import Code
 from opwright.core.tensor import TensorInfo
-from opwright.ops.contract import Arrays, Example, Infos, Node, Params, by_convention
+from opwright.numerics.numbers import OneInt, check_fits, check_real, real_values
+from opwright.ops.contract.operator import Arrays, Example, Infos, Node
 from opwright.ops.elementwise import tflite_steps
 from opwright.ops.elementwise.base import (
     Binary,
@@ -19,9 +22,7 @@ from opwright.ops.elementwise.base import (
     check_alike,
     follows_tflite,
 )
-from opwright.ops.numbers import OneInt, check_fits, check_real, real_values
 from opwright.ops.registry import register
-from opwright.ops.rules import Rules
 
 MASKS = (DType.BOOL, DType.UINT8)
 _BITS = (DType.BOOL, *INTEGERS)

@@ -7,7 +7,7 @@ import numpy as np
 
 from opwright.core.dtypes import Array
 from opwright.core.tensor import TensorInfo
-from opwright.ops.fixed_point import (
+from opwright.numerics.fixed_point import (
     HIGHEST,
     bit_length,
     high_multiply,
@@ -15,7 +15,7 @@ from opwright.ops.fixed_point import (
     scale_rounding_twice,
     split_multiplier,
 )
-from opwright.ops.fixed_point_functions import inverse_square_root, reciprocal
+from opwright.numerics.fixed_point_functions import inverse_square_root, reciprocal
 
 
 def centred(stored: Array, info: TensorInfo) -> Array:

@@ -3,13 +3,14 @@
 import numpy as np
 
 from opwright.core.dtypes import INTEGERS, Array
+from opwright.core.params import by_convention
+from opwright.core.rules import Rules
 from opwright.core.schema import Int
 from opwright.core.tensor import TensorInfo
-from opwright.ops.contract import INPUT, Arrays, Example, Infos, Node, Operator, P, Port, by_convention
+from opwright.ops.contract.operator import INPUT, Arrays, Example, Infos, Node, Operator, P, Port
 from opwright.ops.indexing.indices import IndexParams, placed
 from opwright.ops.movement.base import TENSOR, check_rank, movable, with_shape
 from opwright.ops.registry import register
-from opwright.ops.rules import Rules
 
 
 class GatherParams(IndexParams):

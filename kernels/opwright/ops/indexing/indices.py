@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from opwright.core.dtypes import INTEGERS, Array, DType
+from opwright.core.params import Params, by_convention
+from opwright.core.rules import Rules
 from opwright.core.schema import Choice
 from opwright.core.status import refusal
-from opwright.ops.contract import Params, by_convention
-from opwright.ops.rules import Rules
 
 
 class OutOfRange(Choice):

@@ -5,16 +5,17 @@ import math
 import numpy as np
 
 from opwright.core.dtypes import Array, DType
+from opwright.core.rules import Rules
 from opwright.core.schema import Choice, Int
 from opwright.core.tensor import same_but_outer_ones
-from opwright.ops.bounds import Bands, estimated
-from opwright.ops.contract import Arrays, Example, Infos, Node, Operator, P, Port
+from opwright.numerics.bounds import Bands
+from opwright.numerics.numbers import NUMERIC, check_real, real_values, stored_values
+from opwright.ops.contract.bounds import estimated
+from opwright.ops.contract.operator import Arrays, Example, Infos, Node, Operator, P, Port
 from opwright.ops.elementwise.base import check_alike
 from opwright.ops.indexing.gathering import addressed_shape, check_element_indices, element_positions
 from opwright.ops.indexing.indices import IndexParams, placed
-from opwright.ops.numbers import NUMERIC, check_real, real_values, stored_values
 from opwright.ops.registry import register
-from opwright.ops.rules import Rules
 
 _MATRIX = {"shape": [4, 3], "dtype": "float32"}
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
+from opwright.core.rules import Rules
 from opwright.core.status import Code
 from opwright.core.tensor import MAX_RANK, TensorInfo
-from opwright.ops.rules import Rules
 
 MOST_OUTPUTS = 4096
 """Each output costs a description and a buffer, even if it is empty."""

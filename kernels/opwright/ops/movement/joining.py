@@ -3,10 +3,13 @@
 import numpy as np
 
 from opwright.core.dtypes import Array, DType
-from opwright.core.rounding import Rounding, round_to_integer
+from opwright.core.params import Params, by_convention
+from opwright.core.rules import Rules
 from opwright.core.schema import Ints, quote
 from opwright.core.tensor import TensorInfo
-from opwright.ops.contract import (
+from opwright.numerics.numbers import OneInt, check_real, converted, real_values, requantized, stored_values
+from opwright.numerics.rounding import Rounding, round_to_integer
+from opwright.ops.contract.operator import (
     INPUT,
     Arity,
     Arrays,
@@ -14,17 +17,13 @@ from opwright.ops.contract import (
     Infos,
     Node,
     Operator,
-    Params,
     Port,
-    by_convention,
     value_port,
     variadic,
 )
 from opwright.ops.elementwise.base import QuantizedParams, check_alike, follows_tflite
 from opwright.ops.movement.base import TENSOR, check_output_count, check_rank, movable, with_shape
-from opwright.ops.numbers import OneInt, check_real, converted, real_values, requantized, stored_values
 from opwright.ops.registry import register
-from opwright.ops.rules import Rules
 
 _PARTS_IN = Port("input", "The tensors to join: input_0, input_1, ...", Arity.VARIADIC)
 _PARTS_OUT = Port("output", "The parts: output_0, output_1, ...", Arity.VARIADIC)

@@ -4,14 +4,16 @@ import math
 
 import numpy as np
 
+from opwright.core.params import Params
+from opwright.core.rules import Rules
 from opwright.core.schema import Int, Ints, Pairs
 from opwright.core.tensor import MAX_RANK
-from opwright.ops.bounds import Bands, estimated
-from opwright.ops.contract import INPUT, Arrays, Example, Infos, Node, Operator, Params, value_port
+from opwright.numerics.bounds import Bands
+from opwright.numerics.numbers import NUMERIC, OneInt, check_real, real_values, stored_values
+from opwright.ops.contract.bounds import estimated
+from opwright.ops.contract.operator import INPUT, Arrays, Example, Infos, Node, Operator, value_port
 from opwright.ops.movement.base import check_sizes, movable
-from opwright.ops.numbers import NUMERIC, OneInt, check_real, real_values, stored_values
 from opwright.ops.registry import register
-from opwright.ops.rules import Rules
 
 
 class ChannelShuffleParams(Params):

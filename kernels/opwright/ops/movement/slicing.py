@@ -1,11 +1,12 @@
 """Operators that read an evenly spaced run of indices along each axis."""
 
+from opwright.core.params import Params, by_convention
+from opwright.core.rules import Rules
 from opwright.core.schema import Int, Ints
 from opwright.core.tensor import MAX_RANK, TensorInfo
-from opwright.ops.contract import INPUT, Arrays, Example, Infos, Node, Operator, P, Params, by_convention, value_port
+from opwright.ops.contract.operator import INPUT, Arrays, Example, Infos, Node, Operator, P, value_port
 from opwright.ops.movement.base import TENSOR, check_length, check_rank, distinct_axes, movable, with_shape
 from opwright.ops.registry import register
-from opwright.ops.rules import Rules
 
 _MASKS = ("begin_mask", "end_mask", "shrink_axis_mask", "ellipsis_mask", "new_axis_mask")
 

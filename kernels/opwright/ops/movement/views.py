@@ -2,13 +2,14 @@
 
 import math
 
+from opwright.core.params import Params, by_convention
+from opwright.core.rules import Rules
 from opwright.core.schema import Int, Ints
-from opwright.ops.contract import INPUT, Arrays, Example, Infos, Node, Operator, P, Params, by_convention, value_port
+from opwright.ops.contract.operator import INPUT, Arrays, Example, Infos, Node, Operator, P, value_port
 from opwright.ops.elementwise.base import NoParams
 from opwright.ops.movement.base import TENSOR, check_rank, distinct_axes
+from opwright.ops.movement.reshaping import reshaped
 from opwright.ops.registry import register
-from opwright.ops.reshaping import reshaped
-from opwright.ops.rules import Rules
 
 
 class FlattenParams(Params):

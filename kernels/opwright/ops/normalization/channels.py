@@ -7,9 +7,10 @@ import numpy as np
 from opwright.core.call import Convention
 from opwright.core.dtypes import FLOATS, Array, DType
 from opwright.core.layouts import Layout
+from opwright.core.params import Params
+from opwright.core.rules import Rules, channels_last_by_default
 from opwright.core.schema import Int, Ints
-from opwright.ops.contract import Node, Params
-from opwright.ops.rules import Rules, channels_last_by_default
+from opwright.ops.contract.operator import Node
 
 
 class ChannelParams(Params):

@@ -6,17 +6,19 @@ import numpy as np
 from pydantic import Field
 
 from opwright.core.dtypes import EIGHT_BIT, FLOATS, Array
-from opwright.core.rounding import round_to_float
+from opwright.core.params import Params, by_convention
+from opwright.core.rules import Rules
 from opwright.core.schema import Int
-from opwright.ops.activations import NO_ACTIVATION, FusedActivation
-from opwright.ops.bounds import Bands, activated, estimated, sum_band
-from opwright.ops.contract import INPUT, Arity, Arrays, Example, Infos, Node, Operator, Params, Port, by_convention
+from opwright.numerics.activations import NO_ACTIVATION, FusedActivation
+from opwright.numerics.bounds import Bands
+from opwright.numerics.numbers import nearest_values, real_values
+from opwright.numerics.quantized import quantized_output
+from opwright.numerics.rounding import round_to_float
+from opwright.ops.contract.bounds import activated, estimated, sum_band
+from opwright.ops.contract.operator import INPUT, Arity, Arrays, Example, Infos, Node, Operator, Port
 from opwright.ops.convolution.weights import depthwise_order
 from opwright.ops.normalization.channels import ChannelParams, along, channel_axis, check_vectors, find_channels
-from opwright.ops.numbers import nearest_values, real_values
-from opwright.ops.quantized import quantized_output
 from opwright.ops.registry import register
-from opwright.ops.rules import Rules
 
 Epsilon = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 _MEAN = Port("mean", "One for each channel.")

@@ -7,20 +7,22 @@ import numpy as np
 from pydantic import Field
 
 from opwright.core.dtypes import EIGHT_BIT, FLOATS, Array, DType
-from opwright.core.rounding import round_to_float, saturate
+from opwright.core.params import Params, by_convention
+from opwright.core.rules import Rules
 from opwright.core.schema import Choice, Int
 from opwright.core.tensor import Quantization
-from opwright.ops.activations import Number
-from opwright.ops.bounds import Bands, estimated
-from opwright.ops.contract import Arrays, Example, Infos, Node, Operator, Params, by_convention
-from opwright.ops.fixed_point import scale_rounding_twice
-from opwright.ops.fixed_point_functions import inverse_square_root
+from opwright.numerics.activations import Number
+from opwright.numerics.bounds import Bands
+from opwright.numerics.fixed_point import scale_rounding_twice
+from opwright.numerics.fixed_point_functions import inverse_square_root
+from opwright.numerics.numbers import nearest_values, real_values
+from opwright.numerics.quantized import Arithmetic, quantized_output
+from opwright.numerics.rounding import round_to_float, saturate
+from opwright.ops.contract.bounds import estimated
+from opwright.ops.contract.operator import Arrays, Example, Infos, Node, Operator
 from opwright.ops.normalization.channels import ChannelParams, channel_axis, find_channels
 from opwright.ops.normalization.given_statistics import Epsilon
-from opwright.ops.numbers import nearest_values, real_values
-from opwright.ops.quantized import Arithmetic, quantized_output
 from opwright.ops.registry import register
-from opwright.ops.rules import Rules
 
 
 class L2NormalizeParams(Params):

@@ -7,23 +7,16 @@ import numpy as np
 
 from opwright.core.call import Convention
 from opwright.core.dtypes import EIGHT_BIT, FLOATS, Array, DType
-from opwright.core.rounding import round_to_float
+from opwright.core.params import Params, by_convention
+from opwright.core.rules import Rules
 from opwright.core.schema import Int, Ints
-from opwright.ops.activations import Number
-from opwright.ops.bounds import Bands, estimated
-from opwright.ops.contract import (
-    INPUT,
-    OUTPUT,
-    Arity,
-    Arrays,
-    Example,
-    Infos,
-    Node,
-    Operator,
-    Params,
-    Port,
-    by_convention,
-)
+from opwright.numerics.activations import Number
+from opwright.numerics.bounds import Bands
+from opwright.numerics.numbers import nearest_values, real_values
+from opwright.numerics.quantized import quantized_output
+from opwright.numerics.rounding import round_to_float
+from opwright.ops.contract.bounds import estimated
+from opwright.ops.contract.operator import INPUT, OUTPUT, Arity, Arrays, Example, Infos, Node, Operator, Port
 from opwright.ops.convolution.operators import check_groups
 from opwright.ops.normalization.channels import (
     ChannelParams,
@@ -34,10 +27,7 @@ from opwright.ops.normalization.channels import (
     find_channels,
 )
 from opwright.ops.normalization.given_statistics import Epsilon
-from opwright.ops.numbers import nearest_values, real_values
-from opwright.ops.quantized import quantized_output
 from opwright.ops.registry import register
-from opwright.ops.rules import Rules
 
 _AFFINE = (
     Port("gamma", "Factors; left out, 1.", Arity.OPTIONAL),

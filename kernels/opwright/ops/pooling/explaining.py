@@ -8,12 +8,13 @@ from functools import partial
 import numpy as np
 
 from opwright.core.dtypes import Array, DType
-from opwright.core.rounding import round_to_float, round_to_integer
-from opwright.ops.accumulation import is_narrow, narrowed
-from opwright.ops.alternatives import Alternative, CauseKind, narrow_types, setting, window_slips
-from opwright.ops.bounds import Band, Bands, magnitudes, sum_band, unit_of, wide_results
-from opwright.ops.contract import Arrays, Node, Steps
-from opwright.ops.parts import filled_padding
+from opwright.numerics.accumulation import is_narrow, narrowed
+from opwright.numerics.bounds import Band, Bands
+from opwright.numerics.rounding import round_to_float, round_to_integer
+from opwright.ops.contract.alternatives import narrow_types, setting, window_slips
+from opwright.ops.contract.bounds import magnitudes, sum_band, unit_of, wide_results
+from opwright.ops.contract.operator import Alternative, Arrays, CauseKind, Node, Steps
+from opwright.ops.contract.parts import filled_padding
 from opwright.ops.pooling.params import PoolKind, PoolParams, counted_range, slides_of
 from opwright.ops.pooling.reference import cells_within
 

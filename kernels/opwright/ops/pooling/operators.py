@@ -4,18 +4,29 @@ import math
 from collections.abc import Iterator
 
 from opwright.core.dtypes import EIGHT_BIT, FLOATS, DType
+from opwright.core.rules import Rules
 from opwright.core.status import Code
 from opwright.core.tensor import TensorInfo
-from opwright.ops.alternatives import Alternative
-from opwright.ops.bounds import Bands
-from opwright.ops.contract import OUTPUT, Arity, Arrays, Example, Infos, Node, Operator, Port, Steps
-from opwright.ops.parts import Part, few_windows
+from opwright.numerics.bounds import Bands
+from opwright.numerics.windows import AutoPadding, SizeRounding, explicit_geometry, slide_windows
+from opwright.ops.contract.operator import (
+    OUTPUT,
+    Alternative,
+    Arity,
+    Arrays,
+    Example,
+    Infos,
+    Node,
+    Operator,
+    Part,
+    Port,
+    Steps,
+)
+from opwright.ops.contract.parts import few_windows
 from opwright.ops.pooling.explaining import pool_bound, pool_slips, pool_steps
 from opwright.ops.pooling.params import GlobalWindow, IndexScope, PoolKind, PoolParams, WindowStrides, slides_of
 from opwright.ops.pooling.reference import pool
 from opwright.ops.registry import register
-from opwright.ops.rules import Rules
-from opwright.ops.windows import AutoPadding, SizeRounding, explicit_geometry, slide_windows
 
 _INDEX_DTYPES = (DType.UINT32, DType.INT32, DType.UINT64, DType.INT64)
 

@@ -5,10 +5,11 @@ from typing import Annotated
 from pydantic import Tag
 
 from opwright.core.dtypes import DType
-from opwright.core.rounding import Rounding
+from opwright.core.params import Params, by_convention
 from opwright.core.schema import BY_FORM, KEYWORD, NUMBERS, Choice, Ints
-from opwright.ops.contract import Node, Params, by_convention
-from opwright.ops.windows import SizeRounding, Slide, WindowPadding, resolved_slides
+from opwright.numerics.rounding import Rounding
+from opwright.numerics.windows import SizeRounding, Slide, WindowPadding, resolved_slides
+from opwright.ops.contract.operator import Node
 
 
 class PoolKind(Choice):

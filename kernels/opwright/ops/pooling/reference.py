@@ -3,11 +3,11 @@
 import numpy as np
 
 from opwright.core.dtypes import Array, DType
-from opwright.core.rounding import round_to_float, round_to_integer, saturate
-from opwright.ops.contract import Arrays, Node
+from opwright.numerics.rounding import round_to_float, round_to_integer, saturate
+from opwright.numerics.taps import window_taps
+from opwright.numerics.windows import Slide
+from opwright.ops.contract.operator import Arrays, Node
 from opwright.ops.pooling.params import IndexScope, PoolKind, PoolParams, counted_range, slides_of
-from opwright.ops.taps import window_taps
-from opwright.ops.windows import Slide
 
 
 def pool(node: Node[PoolParams], stored: Array) -> Arrays:

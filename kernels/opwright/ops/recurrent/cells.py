@@ -6,13 +6,15 @@ import numpy as np
 from pydantic import Field
 
 from opwright.core.dtypes import Array
-from opwright.core.rounding import round_to_float
-from opwright.ops.activations import FusedActivation, logistic
-from opwright.ops.bounds import Bands, estimated
-from opwright.ops.contract import OUTPUT, Arity, Arrays, Example, Infos, Node, Operator, Params, Port, by_convention
+from opwright.core.params import Params, by_convention
+from opwright.core.rules import Rules
+from opwright.numerics.activations import FusedActivation, logistic
+from opwright.numerics.bounds import Bands
+from opwright.numerics.rounding import round_to_float
+from opwright.ops.contract.bounds import estimated
+from opwright.ops.contract.operator import OUTPUT, Arity, Arrays, Example, Infos, Node, Operator, Port
 from opwright.ops.recurrent.shapes import TANH, check_floats, check_ranks, check_shapes, optional, product_work
 from opwright.ops.registry import register
-from opwright.ops.rules import Rules
 
 P = TypeVar("P", bound=Params)
 GATES = ("input", "forget", "cell", "output")

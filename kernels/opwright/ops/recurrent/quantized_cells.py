@@ -7,16 +7,17 @@ import numpy as np
 from pydantic import Field
 
 from opwright.core.dtypes import Array, DType
-from opwright.core.rounding import saturate
+from opwright.core.params import Params
+from opwright.core.rules import Rules
 from opwright.core.schema import Int
 from opwright.core.tensor import TensorInfo
-from opwright.ops.activations import logistic
-from opwright.ops.contract import Arrays, Example, Infos, Node, Params, Port
-from opwright.ops.fixed_point import divide_toward_zero, rounding_shift_right, scale_by, scale_rounding_twice
-from opwright.ops.fixed_point_functions import inverse_square_root, logistic16, tanh16
+from opwright.numerics.activations import logistic
+from opwright.numerics.fixed_point import divide_toward_zero, rounding_shift_right, scale_by, scale_rounding_twice
+from opwright.numerics.fixed_point_functions import inverse_square_root, logistic16, tanh16
+from opwright.numerics.rounding import saturate
+from opwright.ops.contract.operator import Arrays, Example, Infos, Node, Port
 from opwright.ops.recurrent.cells import GATES, PLAIN_SHAPES, ClipParams, LstmStep, bias_of, lstm_example
 from opwright.ops.registry import register
-from opwright.ops.rules import Rules
 
 _GATE_SUM_SCALE, _GATE_SCALE, _CELL_SCALE, _STATE_SCALE = 2.0**-12, 2.0**-15, 2.0**-11, 2.0**-7
 Scale = Annotated[float, Field(gt=1e-30, lt=1e30)]

@@ -7,11 +7,14 @@ import numpy as np
 from pydantic import Field, StringConstraints
 
 from opwright.core.dtypes import INTEGERS, Array
-from opwright.core.rounding import round_to_float
+from opwright.core.params import Params, by_convention
+from opwright.core.rules import Rules
 from opwright.core.schema import Choice, quote
-from opwright.ops.activations import Activation, FusedActivation
-from opwright.ops.bounds import Bands, estimated
-from opwright.ops.contract import Arrays, Example, Infos, Node, Operator, Params, Port, by_convention
+from opwright.numerics.activations import Activation, FusedActivation
+from opwright.numerics.bounds import Bands
+from opwright.numerics.rounding import round_to_float
+from opwright.ops.contract.bounds import estimated
+from opwright.ops.contract.operator import Arrays, Example, Infos, Node, Operator, Port
 from opwright.ops.recurrent.shapes import (
     LOGISTIC,
     TANH,
@@ -22,7 +25,6 @@ from opwright.ops.recurrent.shapes import (
     product_work,
 )
 from opwright.ops.registry import register
-from opwright.ops.rules import Rules
 
 # A step is a dozen NumPy calls, however small its tensors are.
 _WORK_PER_STEP = 100_000

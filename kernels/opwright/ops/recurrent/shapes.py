@@ -1,9 +1,9 @@
 """What the shape rules of recurrent layers share."""
 
 from opwright.core.dtypes import FLOATS
-from opwright.ops.activations import Activation, ActivationFunction
-from opwright.ops.contract import Arity, Infos, Port
-from opwright.ops.rules import Rules
+from opwright.core.rules import Rules
+from opwright.numerics.activations import Activation, ActivationFunction
+from opwright.ops.contract.operator import Arity, Infos, Port
 
 TANH = Activation.model_construct(function=ActivationFunction.TANH, a=1.0, b=1.0)
 LOGISTIC = Activation.model_construct(function=ActivationFunction.LOGISTIC, a=0.0, b=0.0)

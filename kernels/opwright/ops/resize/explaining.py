@@ -5,10 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from opwright.core.dtypes import Array
-from opwright.core.rounding import Rounding
-from opwright.ops.alternatives import Alternative, CauseKind, setting
-from opwright.ops.bounds import Bands, float_bands
-from opwright.ops.contract import Arrays, Node
+from opwright.numerics.bounds import Bands
+from opwright.numerics.rounding import Rounding
+from opwright.ops.contract.alternatives import setting
+from opwright.ops.contract.bounds import float_bands
+from opwright.ops.contract.operator import Alternative, Arrays, CauseKind, Node
 from opwright.ops.resize.params import Coordinates, Interpolation, NearestRounding, ResizeParams
 from opwright.ops.resize.reference import resize
 from opwright.ops.resize.tables import axis_tables

@@ -7,18 +7,17 @@ import numpy as np
 
 from opwright.core.call import Convention
 from opwright.core.dtypes import FLOATS, INTEGERS, DType
-from opwright.ops.alternatives import Alternative
-from opwright.ops.bounds import Bands
-from opwright.ops.contract import INPUT, Arrays, Example, Infos, Node, Operator, value_port
+from opwright.core.rules import Rules
+from opwright.numerics.bounds import Bands
+from opwright.numerics.quantized import quantized_output
+from opwright.ops.contract.operator import INPUT, Alternative, Arrays, Example, Infos, Node, Operator, Part, value_port
+from opwright.ops.contract.parts import across
 from opwright.ops.normalization.channels import checked_axes
-from opwright.ops.parts import Part, across
-from opwright.ops.quantized import quantized_output
 from opwright.ops.registry import register
 from opwright.ops.resize.explaining import resize_bound, resize_can_change, resize_slips
 from opwright.ops.resize.params import AspectPolicy, Coordinates, Interpolation, NearestRounding, ResizeParams
 from opwright.ops.resize.reference import resize
 from opwright.ops.resize.tables import stretches_of, tap_count
-from opwright.ops.rules import Rules
 
 _MODES = {Interpolation.BILINEAR: Interpolation.LINEAR, Interpolation.BICUBIC: Interpolation.CUBIC}
 _COORDINATES = {Coordinates.CENTER: Coordinates.HALF_PIXEL, Coordinates.TOP_LEFT: Coordinates.ASYMMETRIC}

@@ -2,9 +2,9 @@
 
 from pydantic import FiniteFloat
 
+from opwright.core.params import Params, by_convention
 from opwright.core.schema import Choice, Floats, Ints
-from opwright.ops.contract import Params, by_convention
-from opwright.ops.quantized import Arithmetic
+from opwright.numerics.quantized import Arithmetic
 
 
 class Interpolation(Choice):

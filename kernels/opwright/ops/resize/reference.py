@@ -5,10 +5,10 @@ import itertools
 import numpy as np
 
 from opwright.core.dtypes import Array, DType
-from opwright.core.rounding import Rounding, saturate
-from opwright.ops.contract import Node
-from opwright.ops.fixed_point import rounding_shift_right
-from opwright.ops.numbers import nearest_values, real_values
+from opwright.numerics.fixed_point import rounding_shift_right
+from opwright.numerics.numbers import nearest_values, real_values
+from opwright.numerics.rounding import Rounding, saturate
+from opwright.ops.contract.operator import Node
 from opwright.ops.resize.params import Interpolation, ResizeParams
 from opwright.ops.resize.tables import FRACTION_BITS, axis_tables, follows_tflite, stretches_of, tflite_table
 

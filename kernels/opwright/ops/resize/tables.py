@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from opwright.core.dtypes import Array, DType
-from opwright.ops.contract import Node
-from opwright.ops.quantized import Arithmetic
+from opwright.numerics.quantized import Arithmetic
+from opwright.ops.contract.operator import Node
 from opwright.ops.resize.params import Border, Coordinates, Interpolation, NearestRounding, ResizeParams
 
 FRACTION_BITS = 10

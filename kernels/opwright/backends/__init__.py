@@ -1,0 +1,1 @@
+"""What runs a node: the CPU's kernels, an OpenCL device's, or the NumPy reference."""

@@ -1,0 +1,122 @@
+"""What a planner gives: steps over named buffers. A plan depends on metadata alone, never on values."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
+
+from opwright.core.dtypes import Array
+from opwright.core.tensor import TensorInfo
+from opwright.numerics.windows import Slide
+from opwright.ops.contract.operator import Arrays, Node, P
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """A place in memory, by name: a port, a temporary, a table or a packing. Kernels receive it as a pointer."""
+
+    name: str
+    offset: int = 0
+    """In bytes."""
+
+
+INPUT, OUTPUT = Buffer("input"), Buffer("output")
+ADDEND = Buffer("addend")
+"""The further input of a Layer."""
+SCRATCH = Buffer("<scratch>")
+"""Memory that belongs to the thread that runs a step, for the length of one call."""
+NOWHERE = Buffer("<nowhere>")
+"""For a pointer that the kernel will not follow."""
+
+
+@dataclass(frozen=True)
+class Layer(Node[P]):
+    """A convolution or product in a model. With an ADDEND as input, it gives activation(sums * scale + addend)."""
+
+    is_inner: bool
+    """Whether its weights are constants, and its output is not asked for."""
+    scale: float = 1.0
+
+
+class Code(Protocol):
+    @property
+    def address(self) -> int:
+        """Of a native function (argument block, begin, end). The first use compiles or loads it."""
+
+
+class Step(NamedTuple):
+    """One kernel over the work items 0 to `items`, which may be split between threads in any way."""
+
+    code: Code
+    arguments: tuple[Any, ...]
+    items: int
+    cost: int
+    """Roughly the vector operations in all items together. A cheap step is not worth splitting."""
+    scratch: int = 0
+    """The bytes of SCRATCH that it needs."""
+
+
+class RowStep(NamedTuple):
+    """A whole plan as one step whose items are the rows of the output picture, so that it can be part of a chain."""
+
+    step: Step
+    """Its arguments begin with the INPUT and the OUTPUT."""
+    height: Slide
+    ring_rows: int
+    """How many rows of the input it must have at once, or 0 for all. If several, its arguments have a `row_mask`."""
+
+
+class HostStep(NamedTuple):
+    """A NumPy function from named buffers to named buffers. It cuts the table of steps in two."""
+
+    function: Callable[[Arrays], Arrays]
+    reads: tuple[str, ...]
+
+
+class Packing(NamedTuple):
+    """A buffer derived from some inputs: made once if they are constants, and otherwise in every run."""
+
+    info: TensorInfo
+    sources: tuple[str, ...]
+    steps: Sequence[Step | HostStep]
+    form: Hashable
+    """Everything besides the sources' values that decides the bytes, so that plans for other shapes share them."""
+
+
+@dataclass
+class Plan:
+    kernel: str
+    steps: list[Step | HostStep] = field(default_factory=list)
+    temporaries: dict[str, TensorInfo] = field(default_factory=dict)
+    tables: dict[str, Array] = field(default_factory=dict)
+    packings: dict[str, Packing] = field(default_factory=dict)
+    by_rows: RowStep | None = None
+
+    def temporary(self, name: str, info: TensorInfo) -> Buffer:
+        self.temporaries[name] = info
+        return Buffer(name)
+
+    def table(self, values: Array) -> Buffer:
+        """Constants that follow from the metadata."""
+        name = f"<table {len(self.tables)}>"
+        self.tables[name] = values
+        return Buffer(name)
+
+    def packing(self, name: str, packing: Packing) -> Buffer:
+        self.packings[name] = packing
+        return Buffer(name)
+
+
+class Kernel(NamedTuple):
+    """One way to run some operators. The first in a module's `KERNELS` that supports a node is used."""
+
+    name: str
+    operators: tuple[str, ...]
+    supports: Callable[[Node[Any]], bool]
+    plan: Callable[[Node[Any], Plan], None]
+    """Adds the steps to an empty Plan. No tensor of the node is empty."""
+    takes_addend: Callable[[Node[Any]], bool] = lambda node: False
+    """Whether it can also add this Layer's ADDEND."""
+
+
+def always(node: Node[Any]) -> bool:
+    return True

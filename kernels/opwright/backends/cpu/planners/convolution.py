@@ -1,0 +1,260 @@
+"""Plans convolutions. The kernels want channels last, so other tensors are converted on the way in and out."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from opwright.backends.cpu.kernels.depthwise import MOST_EXACT_TAPS, DepthwiseArgs, depthwise_any, depthwise_sliding
+from opwright.backends.cpu.kernels.product_args import TILE_COLUMNS, TILE_ROWS, Image
+from opwright.backends.cpu.plan import INPUT, OUTPUT, Buffer, HostStep, Kernel, Packing, Plan, RowStep, Step
+from opwright.backends.cpu.planners import tiling, winograd
+from opwright.backends.cpu.planners.output_stage import per_channel, plan_stage, with_table_pass
+from opwright.backends.cpu.planners.packing import pack_bias, weight_zero_points
+from opwright.backends.cpu.planners.problem import Problem, Weights, adds_same_shape, plain_rows
+from opwright.backends.cpu.planners.rearranging import nhwc_view
+from opwright.backends.cpu.planners.strided import View, add_copy
+from opwright.backends.cpu.target import LANES
+from opwright.core.dtypes import Array, DType
+from opwright.core.settings import settings
+from opwright.core.tensor import TensorInfo
+from opwright.numerics.windows import Slide
+from opwright.ops.contract.operator import Arrays, Node
+from opwright.ops.convolution.params import groups_of, ordered_weights, slides_of, weights_axes, window_of
+from opwright.ops.convolution.transposed import TransposedParams, transposed_slides, transposed_weights
+
+# Each phase of a transposed convolution is a step of its own.
+_MOST_PHASES = 256
+
+
+def _supports(node: Node[Any]) -> bool:
+    """The limit on work counts only the taps inside the input, but kernels multiply the padding too."""
+    depth = node.inputs["weights"].size // node.output.extent("C")
+    taps_per_cell = depth // math.prod(node.params.strides) if isinstance(node.params, TransposedParams) else depth
+    return tiling.can_multiply(node) and node.output.size * taps_per_cell <= settings().max_work
+
+
+def _is_channels_last(info: TensorInfo) -> bool:
+    return bool(info.layout and info.layout.channels_last) or info.extent("C") in (1, info.size // info.extent("N"))
+
+
+def _source(node: Node[Any], plan: Plan, repeats: int = 1) -> Buffer:
+    """The input with channels last, and each of them `repeats` times."""
+    if _is_channels_last(node.input) and repeats == 1:
+        return INPUT
+    given = nhwc_view(INPUT, node.input)
+    given = given._replace(shape=(*given.shape, repeats), strides=(*given.strides, 0))
+    converted = plan.temporary("<input>", node.input.replace(shape=given.shape))
+    add_copy(plan, given, View.of(converted, node.input, given.shape), node.input.dtype.itemsize)
+    return converted
+
+
+@contextmanager
+def _target(node: Node[Any], plan: Plan) -> Iterator[Buffer]:
+    """Where the steps added inside should write the output, with channels last."""
+    if _is_channels_last(node.output):
+        yield OUTPUT
+        return
+    yield (computed := plan.temporary("<output>", node.output))
+    wanted = nhwc_view(OUTPUT, node.output)
+    add_copy(plan, View.of(computed, node.output, wanted.shape), wanted, node.output.dtype.itemsize)
+
+
+def _problem(
+    node: Node[Any],
+    name: str,
+    ends: tuple[Buffer, Buffer],
+    slides: Sequence[Slide],
+    taps: Sequence[Sequence[int]],
+    weights: Weights,
+    pixels: int = 1,
+) -> Problem:
+    """`taps` has each axis' offsets from a window's corner; of `slides`, only sizes, strides and counts are read.
+
+    Each window gives `pixels` of the output.
+    """
+    (depth, height, width), taps = (Slide(), *slides)[-3:], ([0], *taps)[-3:]
+    channels, outputs, groups = node.input.extent("C"), node.output.extent("C") * pixels, weights.matrix_count
+    runs: list[tuple[int, int, int, int]] = []
+    for z, y, x in itertools.product(*taps):
+        if runs and runs[-1][:2] == (z, y) and runs[-1][2] + runs[-1][3] == x * channels:
+            runs[-1] = (*runs[-1][:3], runs[-1][3] + channels)
+        else:
+            runs.append((z, y, x * channels, channels // groups))
+    rows = node.input.extent("N") * math.prod(slide.windows for slide in slides)
+    image = Image(
+        *(node.input.size, depth.size, height.size, width.size * channels),
+        *(depth.windows, height.windows, width.windows, depth.stride, height.stride, width.stride * channels),
+    )
+    if all(list(tap) == [0] for tap in taps) and all(s.size == s.windows and s.stride == 1 for s in slides):
+        image = plain_rows(node.input.size, rows, channels)
+    columns = outputs // groups
+    matrices = np.arange(groups)[:, None] * np.array([0, channels // groups, 1, columns, columns])
+    return Problem(name, "input", *ends, image, runs, rows, columns, outputs, matrices, outputs, weights)
+
+
+def _by_group(ordered: Array, groups: int) -> Array:
+    """From [O, *window, I] to [group, K, O in the group]."""
+    return ordered.reshape(groups, len(ordered) // groups, -1).swapaxes(1, 2)
+
+
+def _weights_view(node: Node[Any]) -> View:
+    """As [O, *window, I]."""
+    view, axes = View.of(Buffer("weights"), node.inputs["weights"]), weights_axes(node)
+    return view._replace(
+        shape=tuple(1 if axis is None else view.shape[axis] for axis in axes),
+        strides=tuple(0 if axis is None else view.strides[axis] for axis in axes),
+    )
+
+
+def _pixels_in_a_row(node: Node[Any]) -> int:
+    """How many neighbouring pixels of a thin output share a vector. Not for floats, whose NaNs would reach further."""
+    width, count = slides_of(node)[-1], max(LANES // node.output.extent("C"), 1)
+    simple = groups_of(node) == 1 == width.dilation and "weights_zero_point" not in node.inputs
+    pays = not node.input.dtype.is_float and simple and width.stride <= width.window
+    return math.gcd(count, width.windows) if pays else 1
+
+
+def _side_by_side(node: Node[Any], count: int, weights: Array) -> Array:
+    """[O, *window, I] for `count` pixels at once: each has the window at its own place, and real zeros beside it."""
+    ordered, width = ordered_weights(node, weights), slides_of(node)[-1]
+    shape = (count, *ordered.shape[:-2], width.window + (count - 1) * width.stride, ordered.shape[-1])
+    zeros = weight_zero_points(node, "weights", {}).reshape(-1, *[1] * (ordered.ndim - 1))
+    wide = np.broadcast_to(zeros, shape).astype(ordered.dtype)
+    for pixel in range(count):
+        wide[pixel, ..., pixel * width.stride : pixel * width.stride + width.window, :] = ordered
+    return _by_group(wide.reshape(-1, *shape[2:]), 1)
+
+
+def _plan_tiles(node: Node[Any], plan: Plan) -> None:
+    slides, groups, view = slides_of(node), groups_of(node), _weights_view(node)
+    view = view.unflatten(0, (groups, view.shape[0] // groups)).transpose((0, *range(2, len(view.shape) + 1), 1))
+    form = (node.params.weights_layout, groups)
+    weights = Weights("weights", groups, lambda w: _by_group(ordered_weights(node, w), groups), form, view)
+    if (count := _pixels_in_a_row(node)) > 1:
+        *outer, width = slides
+        window, stride = width.window + (count - 1) * width.stride, width.stride * count
+        slides = (*outer, width._replace(window=window, stride=stride, windows=width.windows // count))
+        weights = Weights("weights", 1, partial(_side_by_side, node, count), (form, count, width.stride))
+    taps = [range(-slide.before, slide.span - slide.before, slide.dilation) for slide in slides]
+    source = _source(node, plan)
+    with _target(node, plan) as target:
+        problem = _problem(node, "", (source, target), slides, taps, weights, count).in_layer(node)
+        plan.steps.append(step := tiling.product_step(node, plan, problem))
+    if len(slides) == 2 and slides[1].windows >= 2 * TILE_ROWS:
+        height = slides[0]
+        row_for_row = (height.window, height.stride, height.before, height.windows) == (1, 1, 0, height.size)
+        plan.by_rows = RowStep(tiling.by_rows(step, slides[1].windows), height, int(row_for_row))
+
+
+def _takes_addend(node: Node[Any]) -> bool:
+    return adds_same_shape(node) and _is_channels_last(node.output)
+
+
+def _supports_transposed(node: Node[TransposedParams]) -> bool:
+    return _supports(node) and math.prod(node.params.strides) <= _MOST_PHASES
+
+
+def _phase_weights(node: Node[TransposedParams], chosen: list[list[int]], weights: Array) -> Array:
+    ordered = transposed_weights(node, weights)
+    for axis, taps in enumerate(chosen):
+        ordered = ordered.take(taps or [0], axis + 1)
+    return _by_group(ordered, node.params.groups)
+
+
+def _plan_transposed(node: Node[TransposedParams], plan: Plan) -> None:
+    """The output cells with one remainder by the stride are a plain convolution with some of the taps."""
+    slides, groups, whole = transposed_slides(node), node.params.groups, nhwc_view(OUTPUT, node.output)
+    source, part = _source(node, plan), whole
+    for axis, slide in enumerate(slides):
+        part = part.narrow(axis + 1, 0, -(-slide.size // slide.stride))
+    computed = plan.temporary("<phase>", node.output.replace(shape=part.shape))
+    for phases in itertools.product(*(range(min(slide.stride, slide.size)) for slide in slides)):
+        part, chosen, taps, plain = whole, [], [], []
+        for axis, (phase, s) in enumerate(zip(phases, slides)):
+            reads = {tap: divmod(phase + s.before - tap * s.dilation, s.stride) for tap in reversed(range(s.window))}
+            chosen.append([tap for tap, (_, remainder) in reads.items() if not remainder])
+            # Without a tap the result is the bias, which a tap that only ever sees padding gives too.
+            taps.append([reads[tap][0] for tap in chosen[-1]] or [s.windows])
+            plain.append(Slide(size=s.windows, windows=len(range(phase, s.size, s.stride))))
+            part = part.narrow(axis + 1, phase, plain[-1].windows, s.stride)
+        matrices: Callable[[Array], Array] = partial(_phase_weights, node, chosen)
+        weights = Weights("weights", groups, matrices, (node.params.weights_layout, groups, str(chosen)))
+        tiling.add_product(node, plan, _problem(node, str(phases), (source, computed), plain, taps, weights))
+        add_copy(plan, View.of(computed, node.output, part.shape), part, node.output.dtype.itemsize)
+
+
+def _is_depthwise(node: Node[Any]) -> bool:
+    exact = node.input.dtype.is_float or math.prod(window_of(node)) <= MOST_EXACT_TAPS
+    fixed_zeros = not any(port.endswith("_zero_point") for port in node.inputs)
+    # With a vector's worth of filters for each channel, the tiles are full.
+    thin = node.output.extent("C") < LANES * node.input.extent("C")
+    return _supports(node) and groups_of(node) == node.input.extent("C") and thin and exact and fixed_zeros
+
+
+def _is_sliding(window: int, least_channels: int, node: Node[Any]) -> bool:
+    width = slides_of(node)[-1]
+    slides_along = window_of(node) == (window, window) and width.stride <= 2 and width.dilation == 1
+    return _is_depthwise(node) and slides_along and node.output.extent("C") >= least_channels
+
+
+def _pack_depthwise(node: Node[Any], plan: Plan) -> tuple[Buffer, Buffer]:
+    channels, taps = node.output.extent("C"), math.prod(window_of(node))
+
+    def centred(arrays: Arrays) -> Array:
+        weights = ordered_weights(node, arrays["weights"]).reshape(channels, taps).T.astype(np.float32)
+        return weights - weight_zero_points(node, "weights", arrays)
+
+    def weights(arrays: Arrays) -> Arrays:
+        return {"<taps>": per_channel(centred(arrays), taps * channels, DType.FLOAT32)}
+
+    def bias(arrays: Arrays) -> Arrays:
+        sums = centred(arrays).sum(0).astype(np.int64) * node.input.zero_point
+        return {"<centred bias>": per_channel(np.reshape(arrays.get("bias", 0), -1) - sums, channels, DType.INT32)}
+
+    form = (node.params.weights_layout, node.inputs["weights"], node.input.zero_point)
+    info = TensorInfo(shape=(taps * channels + TILE_COLUMNS,), dtype=DType.FLOAT32)
+    packed = plan.packing("<taps>", Packing(info, ("weights",), [HostStep(weights, ("weights",))], form))
+    if node.input.dtype.is_float:
+        return packed, pack_bias(node, plan, channels, DType.FLOAT32)
+    sources = tuple(port for port in ("weights", "bias") if port in node.inputs)
+    info = TensorInfo(shape=(channels + TILE_COLUMNS,), dtype=DType.INT32)
+    return packed, plan.packing("<centred bias>", Packing(info, sources, [HostStep(bias, sources)], form))
+
+
+def _plan_depthwise(node: Node[Any], plan: Plan) -> None:
+    dtype, channels, (height, width) = node.input.dtype, node.output.extent("C"), slides_of(node)
+    stage, stage_arguments = plan_stage(node, plan, channels)
+    if plan.kernel == "depthwise_any":
+        code = depthwise_any(dtype, stage)
+    else:
+        code = depthwise_sliding(dtype, stage, LANES if channels >= LANES else LANES // 2, width.window)
+    source = _source(node, plan, repeats=channels // node.input.extent("C"))
+    padding = plan.table(np.full(LANES, node.input.zero_point).astype(dtype.numpy))
+    with _target(node, plan) as target:
+        arguments = DepthwiseArgs(
+            source, target, *_pack_depthwise(node, plan), padding, channels, height, width, stage_arguments
+        )
+        cost = node.output.size * (height.window * width.window + (4 if dtype.is_float else 16)) // LANES
+        plan.steps.append(step := Step(code, arguments, node.output.extent("N") * height.windows, cost))
+    plan.by_rows = RowStep(step, height, max(1 << (height.span - 1).bit_length(), 2))
+
+
+_PLANAR = ("conv2d", "depthwise_conv2d")
+KERNELS = [
+    Kernel("depthwise_3x3", _PLANAR, partial(_is_sliding, 3, max(LANES // 2, 4)), with_table_pass(_plan_depthwise)),
+    Kernel("depthwise_5x5", _PLANAR, partial(_is_sliding, 5, LANES), with_table_pass(_plan_depthwise)),
+    Kernel("depthwise_any", _PLANAR, _is_depthwise, with_table_pass(_plan_depthwise)),
+    Kernel("convolution_winograd", ("conv2d",), winograd.suits, winograd.plan_winograd, _takes_addend),
+    Kernel("convolution_tiles", (*_PLANAR, "conv3d"), _supports, with_table_pass(_plan_tiles), _takes_addend),
+    Kernel(
+        "transposed_tiles",
+        ("conv_transpose2d", "conv_transpose3d"),
+        _supports_transposed,
+        with_table_pass(_plan_transposed),
+    ),
+]

@@ -1,0 +1,80 @@
+"""A convolution or matrix product, as the tiled kernels see it."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from opwright.backends.cpu.kernels.product_args import Image
+from opwright.backends.cpu.plan import ADDEND, Buffer, Layer
+from opwright.backends.cpu.planners.strided import View
+from opwright.core.dtypes import Array
+from opwright.ops.contract.operator import Node
+
+
+class Weights(NamedTuple):
+    """The right-hand side: matrices of [K, columns]."""
+
+    port: str
+    matrix_count: int
+    matrices: Callable[[Array], Array]
+    """From the tensor to [matrix, K, columns]."""
+    form: Hashable
+    """Whatever decides that function."""
+    view: View | None = None
+    """The same as strides, [matrix, *K, columns], if it can be said so. float32 is then packed by a kernel."""
+
+
+class Addend(NamedTuple):
+    """A tensor that is added to the sums, `beta` times. Its steps are in elements."""
+
+    buffer: Buffer
+    matrices: Array | int
+    """Where it starts for each matrix."""
+    row: int
+    column: int = 1
+    beta: float = 1.0
+
+
+@dataclass
+class Problem:
+    """For each matrix, `rows` output pixels gather K values each, and multiply them by one matrix of weights."""
+
+    name: str
+    source_port: str
+    source: Buffer
+    target: Buffer
+    image: Image
+    runs: Sequence[tuple[int, int, int, int]]
+    """What an output pixel reads, in K's order: (z, y, offset in the line, length), from its own corner."""
+    rows: int
+    columns: int
+    target_row: int
+    matrices: Array
+    """For each: its offset in the source, in a line, its weights, and its offset in the target and in channels."""
+    channels: int
+    weights: Weights
+    alpha: float = 1.0
+    addend: Addend | None = None
+
+    def in_layer(self, node: Node[Any]) -> "Problem":
+        """With the scale and the addend of a Layer that has one of its output's shape."""
+        if isinstance(node, Layer) and ADDEND.name in node.inputs:
+            return replace(self, alpha=node.scale, addend=Addend(ADDEND, self.matrices[:, 3], self.target_row))
+        return self
+
+    @property
+    def depth(self) -> int:
+        return sum(run[3] for run in self.runs)
+
+
+def plain_rows(size: int, rows: int, depth: int) -> Image:
+    """A source that is simply rows of `depth` values."""
+    return Image(size, 1, 1, rows * depth, 1, 1, rows, 0, 0, depth)
+
+
+def adds_same_shape(node: Node[Any]) -> bool:
+    return node.inputs[ADDEND.name].shape == node.output.shape
+
+
+def ceil_div(number: int, step: int) -> int:
+    return -(-number // step)

@@ -1,0 +1,93 @@
+"""quantize, dequantize and dynamic_quantize."""
+
+from typing import Any
+
+import numpy as np
+
+from opwright.backends.cpu.kernels import quantizing as kernels
+from opwright.backends.cpu.kernels.looping import WIDENED
+from opwright.backends.cpu.plan import INPUT, Buffer, Kernel, Plan, Step, always
+from opwright.backends.cpu.planners.broadcasting import Source, add_map, table_source
+from opwright.backends.cpu.target import LANES
+from opwright.core.dtypes import DType
+from opwright.core.tensor import UNIT_QUANTIZATION, TensorInfo
+from opwright.numerics.rounding import Rounding
+from opwright.ops.contract.operator import Node
+from opwright.ops.quantization.operators import Scaling
+
+_QUANTIZE_COST = 16
+
+
+def _scale_dtype(node: Node[Any]) -> DType:
+    return node.inputs["scale"].dtype if "scale" in node.inputs else DType.FLOAT32
+
+
+def _supports_scales(node: Node[Any]) -> bool:
+    whole_blocks = not any(size % block for size, block in zip(node.input.shape, node.params.block_size or ()))
+    return whole_blocks and _scale_dtype(node) in WIDENED
+
+
+def _sources(node: Node[Any], plan: Plan, stored: TensorInfo) -> list[Source]:
+    """The values, the scales and the zero points. Each axis of a tensor in blocks becomes two."""
+    shape, scale = stored.shape, node.inputs.get("scale")
+    if scale is None:
+        scales, points = (stored.quantization or UNIT_QUANTIZATION).along(stored.rank)
+        return [Source(INPUT, shape), table_source(plan, scales), table_source(plan, points.astype(stored.dtype.numpy))]
+    if scale.size == 1:
+        spread = []
+    elif node.params.block_size:
+        spread = [part for count in scale.shape for part in (count, 1)]
+        shape = tuple(part for pair in zip(scale.shape, node.params.block_size) for part in pair)
+    else:
+        spread = [scale.size if axis == node.params.axis % stored.rank else 1 for axis in range(stored.rank)]
+    given = "zero_point" in node.inputs
+    zero_points = (
+        Source(Buffer("zero_point"), spread) if given else table_source(plan, np.zeros((), stored.dtype.numpy))
+    )
+    return [Source(INPUT, shape), Source(Buffer("scale"), spread), zero_points]
+
+
+def _supports_quantize(node: Node[Any]) -> bool:
+    return node.input.dtype in WIDENED and node.output.dtype.itemsize <= 2 and _supports_scales(node)
+
+
+def _plan_quantize(node: Node[Any], plan: Plan) -> None:
+    params, sources = node.params, _sources(node, plan, node.output)
+    code = kernels.map_quantized(
+        node.input.dtype,
+        _scale_dtype(node),
+        node.output.dtype,
+        params.result_rounding,
+        params.scaling is Scaling.DIVIDE,
+    )
+    add_map(plan, code, sources[0].shape, sources, cost=_QUANTIZE_COST)
+
+
+def _supports_dequantize(node: Node[Any]) -> bool:
+    # bfloat16 is reached through float32, whose subnormals would round a second time.
+    return node.output.dtype is not DType.BFLOAT16 and _supports_scales(node)
+
+
+def _plan_dequantize(node: Node[Any], plan: Plan) -> None:
+    sources = _sources(node, plan, node.input)
+    code = kernels.map_dequantized(node.input.dtype, _scale_dtype(node), node.output.dtype)
+    add_map(plan, code, sources[0].shape, sources)
+
+
+def _plan_dynamic(node: Node[Any], plan: Plan) -> None:
+    dtype, size, scale, zero_point = node.input.dtype, node.input.size, Buffer("scale"), Buffer("zero_point")
+    chunks = -(-size // kernels.RANGE_CHUNK)
+    ranges = plan.temporary("ranges", TensorInfo(shape=(chunks, 2), dtype=DType.FLOAT32))
+    plan.steps += [
+        Step(kernels.find_ranges(dtype), kernels.RangeArgs(INPUT, size, ranges), chunks, 2 * size // LANES),
+        Step(kernels.span_ranges(), kernels.SpanArgs(ranges, chunks, scale, zero_point), 1, chunks),
+    ]
+    code = kernels.map_quantized(dtype, DType.FLOAT32, DType.UINT8, Rounding.HALF_EVEN, True)
+    add_map(plan, code, (size,), [Source(INPUT, (size,)), Source(scale), Source(zero_point)], cost=_QUANTIZE_COST)
+
+
+KERNELS = [
+    Kernel("map_quantize", ("quantize",), _supports_quantize, _plan_quantize),
+    Kernel("map_dequantize", ("dequantize",), _supports_dequantize, _plan_dequantize),
+    Kernel("map_dynamic_quantize", ("dynamic_quantize",), always, _plan_dynamic),
+]

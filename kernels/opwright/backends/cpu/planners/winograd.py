@@ -1,0 +1,109 @@
+"""Plans a model's inner 3x3 layers with Winograd's transform."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from opwright.backends.cpu.kernels.product_args import TILE_ROWS, ProductArgs
+from opwright.backends.cpu.kernels.winograd import POSITIONS, WinogradArgs, winograd_3x3
+from opwright.backends.cpu.plan import ADDEND, INPUT, NOWHERE, OUTPUT, SCRATCH, Layer, Plan, Step
+from opwright.backends.cpu.planners import tiling
+from opwright.backends.cpu.planners.output_stage import plan_stage
+from opwright.backends.cpu.planners.packing import pack_bias
+from opwright.backends.cpu.planners.problem import Problem, Weights, ceil_div, plain_rows
+from opwright.backends.cpu.target import LANES
+from opwright.core.dtypes import Array, DType
+from opwright.core.memory import aligned_size
+from opwright.core.settings import settings
+from opwright.numerics.activations import NO_ACTIVATION
+from opwright.ops.contract.operator import Node
+from opwright.ops.convolution.params import groups_of, ordered_weights, slides_of
+
+# With fewer channels the transforms cost more than they save.
+_LEAST_CHANNELS = 32
+# With fewer patches, fetching weights that are 16/9 as large takes longer than the products did.
+_LEAST_PATCHES = 4 * TILE_ROWS
+_CACHED_BYTES = 512 << 10
+_MOST_BLOCK_PATCHES = 9 * TILE_ROWS
+
+
+def _patches(node: Node[Any]) -> int:
+    return node.output.extent("N") * ceil_div(node.output.extent("H"), 2) * ceil_div(node.output.extent("W"), 2)
+
+
+def suits(node: Node[Any]) -> bool:
+    """It rounds otherwise than a plain sum does, so it never serves a call, nor a tensor that somebody asks for."""
+    if not (isinstance(node, Layer) and node.is_inner and node.input.dtype is DType.FLOAT32 and groups_of(node) == 1):
+        return False
+    plain = all((slide.window, slide.stride, slide.dilation) == (3, 1, 1) for slide in slides_of(node))
+    wide = min(node.input.extent("C"), node.output.extent("C")) >= _LEAST_CHANNELS
+    # A picture one pixel high would throw half of each patch away.
+    full = _LEAST_PATCHES <= _patches(node) <= node.output.size // node.output.extent("C") // 3
+    return plain and wide and full and node.scale == 1 and node.input.axes["C"] == 3
+
+
+def _transformed(weights: Array) -> Array:
+    """From [O, 3, 3, I] to [position, I, O], rounded once."""
+    spread = np.array([[1, 0, 0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0, 0, 1]])
+    taps = weights.transpose(1, 2, 3, 0).astype(np.float64, order="C")
+    with np.errstate(invalid="ignore"):
+        return np.tensordot(np.kron(spread, spread), taps.reshape(9, *taps.shape[2:]), 1).astype(np.float32)
+
+
+def plan_winograd(node: Node[Any], plan: Plan) -> None:
+    channels, columns, patches = node.input.extent("C"), node.output.extent("C"), _patches(node)
+    # Weights that stay in the second-level cache share it with a small block. Others are fetched for each block.
+    room = _CACHED_BYTES // (4 * POSITIONS) - channels * columns
+    most = max(room // (channels + columns), _LEAST_PATCHES) if room > 0 else _MOST_BLOCK_PATCHES
+    threads = settings().threads if patches >= 2 * _LEAST_PATCHES else 1
+    block = tiling.even_blocks(
+        patches, min(most, _MOST_BLOCK_PATCHES, ceil_div(patches, threads) + 5), TILE_ROWS, threads
+    )
+
+    line, row = (ceil_div(count, LANES) * LANES for count in (channels, columns))
+    source_matrix, target_matrix = (tiling.in_odd_lines(block * count) for count in (line, row))
+    target_at = 4 * POSITIONS * source_matrix
+    end = aligned_size(target_at + 4 * POSITIONS * target_matrix)
+    form = (node.params.weights_layout, "winograd")
+    problem = Problem(
+        name="winograd",
+        source_port="input",
+        source=SCRATCH,
+        target=replace(SCRATCH, offset=target_at),
+        image=plain_rows(POSITIONS * source_matrix, block, line),
+        runs=[(0, 0, 0, channels)],
+        rows=block,
+        columns=columns,
+        target_row=row,
+        matrices=np.arange(POSITIONS)[:, None] * np.array([source_matrix, 0, 1, target_matrix, 0]),
+        channels=columns,
+        weights=Weights("weights", POSITIONS, lambda weights: _transformed(ordered_weights(node, weights)), form),
+    )
+    operands = {port: node.inputs[port] for port in ("input", "weights")}
+    bare = Node(node.operator, node.params.replace(activation=NO_ACTIVATION), operands, node.outputs)
+    product = tiling.by_rows(tiling.product_step(bare, plan, problem, end), 1)
+
+    stage, stage_arguments = plan_stage(node, plan, columns)
+    height, width = slides_of(node)
+    assert isinstance(product.arguments, ProductArgs)
+    arguments = WinogradArgs(
+        product=product.arguments,
+        multiply=product.code,
+        source=INPUT,
+        target=OUTPUT,
+        addend=ADDEND if ADDEND.name in node.inputs else NOWHERE,
+        has_addend=ADDEND.name in node.inputs,
+        bias=pack_bias(node, plan, columns, DType.FLOAT32),
+        padding=plan.table(np.zeros(channels, np.float32)),
+        channels=channels,
+        height=height,
+        width=width,
+        patches=patches,
+        block_patches=block,
+        source_matrix=source_matrix,
+        target_matrix=target_matrix,
+        stage=stage_arguments,
+    )
+    blocks = ceil_div(patches, block)
+    plan.steps.append(Step(winograd_3x3(stage), arguments, blocks, blocks * product.cost, product.scratch))

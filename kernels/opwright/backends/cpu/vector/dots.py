@@ -1,0 +1,60 @@
+"""Integer products that need a particular instruction to be fast, each with a portable form beside it."""
+
+from opwright.backends.cpu import target
+from opwright.backends.cpu.vector.arithmetic import bitcast
+from opwright.backends.cpu.vector.lanes import join, pick, split
+from opwright.backends.cpu.vector.values import Value, call_llvm, cast, element_type, shuffled
+from opwright.core.dtypes import DType
+
+I32, I64 = DType.INT32, DType.INT64
+
+QUAD_INPUT = DType.INT8 if target.ARM else DType.UINT8
+"""The type of `dot_quads`' first factor: SDOT takes signed bytes, and VNNI unsigned ones."""
+
+
+def _portable(sums: Value, a: Value, b: Value) -> Value:
+    assert a.lanes and sums.lanes
+    products, ways = cast(a, I32) * cast(b, I32), a.lanes // sums.lanes
+    for way in range(ways):
+        sums += pick(products, range(way, a.lanes, ways))
+    return sums
+
+
+def _by_register(sums: Value, a: Value, b: Value) -> list[tuple[Value, ...]]:
+    return list(zip(*(split(value, target.LANES) for value in (sums, a, b))))
+
+
+def dot_pairs(sums: Value, a: Value, b: Value) -> Value:
+    """To each int32 of `sums`, adds the products of the two int16 in the same word of `a` and `b`."""
+    if not target.X86:
+        return _portable(sums, bitcast(a, DType.INT16), bitcast(b, DType.INT16))
+    name = {16: "avx512.pmaddw.d.512", 8: "avx2.pmadd.wd", 4: "sse2.pmadd.wd"}[target.LANES]
+    parts = []
+    for total, x, y in _by_register(sums, a, b):
+        factors = (bitcast(value, DType.INT16).ir for value in (x, y))
+        parts.append(total + total.holding(call_llvm(f"llvm.x86.{name}", element_type(I32, target.LANES), *factors)))
+    return join(parts)
+
+
+def dot_quads(sums: Value, a: Value, b: Value) -> Value:
+    """The same for four bytes in a word: QUAD_INPUT in `a`, and int8 in `b`. Nothing saturates."""
+    if not (target.VNNI or target.SDOT):
+        return _portable(sums, bitcast(a, QUAD_INPUT), bitcast(b, DType.INT8))
+    name = "aarch64.neon.sdot.v4i32.v16i8" if target.SDOT else f"x86.avx512.vpdpbusd.{32 * target.LANES}"
+    parts = []
+    for total, x, y in _by_register(sums, a, b):
+        factors = (bitcast(value, DType.INT8).ir for value in (x, y))
+        parts.append(total.holding(call_llvm(f"llvm.{name}", total.ir.type, total.ir, *factors)))
+    return join(parts)
+
+
+def high_half(a: Value, b: Value, addend: Value) -> Value:
+    """The top 32 bits of a * b + addend, for int32 factors and an int64 addend."""
+    assert a.lanes
+    if not target.X86:
+        return cast((cast(a, I64) * cast(b, I64) + addend) >> 32, I32)
+    # x86 multiplies the even lanes in place, which is cheaper than widening them.
+    x, y, lanes = bitcast(a, I64), bitcast(b, I64), a.lanes
+    even = ((x << 32) >> 32) * ((y << 32) >> 32) + pick(addend, range(0, lanes, 2))
+    odd = (x >> 32) * (y >> 32) + pick(addend, range(1, lanes, 2))
+    return shuffled(bitcast(even, I32), bitcast(odd, I32), [lane + (lanes if lane % 2 else 1) for lane in range(lanes)])

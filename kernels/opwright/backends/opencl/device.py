@@ -1,0 +1,221 @@
+"""Finds OpenCL devices, builds programs, and moves bytes. pyopencl is imported on first use."""
+
+import importlib
+import threading
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import Any
+
+import numpy as np
+
+from opwright.backends.opencl.plan import GROUP, Launch, Traits
+from opwright.backends.opencl.source import offsets_of, sizes_of, source_of
+from opwright.core.dtypes import Array
+from opwright.core.lru import Lru
+from opwright.core.settings import settings
+from opwright.core.status import Code, OpwrightError, refusal
+
+# While the card moves one pinned block, the host copies the other.
+_PINNED_BYTES = 4 << 20
+_MOST_PROGRAMS = 1024
+_LEAST_FIXED_WORK = 1 << 18
+_OUT_OF_MEMORY = ("MEM_OBJECT_ALLOCATION_FAILURE", "OUT_OF_HOST_MEMORY", "INVALID_BUFFER_SIZE")
+# NVIDIA's OpenCL compiler targets sm_90, which lacks wgmma. Such lines pass it as comments, and its PTX is retargeted.
+_HOPPER_MARK = "//sm_90a "
+
+
+@dataclass(frozen=True, eq=False)
+class Memory:
+    """A buffer on the device, from an offset on. NVIDIA's driver crashes on releasing sub-buffers, so none are made."""
+
+    buffer: Any
+    nbytes: int
+    offset: int = 0
+
+    def after(self, offset: int) -> "Memory":
+        return Memory(self.buffer, self.nbytes - offset, self.offset + offset)
+
+
+Bound = tuple[Any, tuple[int], tuple[int]]
+"""A kernel with its arguments set, and its global and local size."""
+
+
+class Device:
+    def __init__(self, cl: Any, handle: Any) -> None:
+        self._cl, self._handle = cl, handle
+        self.name: str = handle.name.strip()
+        self.platform: str = handle.platform.name.strip()
+        self.driver: str = handle.driver_version
+        self.memory_bytes: int = handle.global_mem_size
+        self.most_buffer_bytes: int = handle.max_mem_alloc_size
+        self.alignment: int = handle.mem_base_addr_align // 8
+        is_gpu = bool(handle.type & cl.device_type.GPU) and self.platform != "Portable Computing Language"
+        self._divides = bool(handle.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT)
+        self.traits = Traits(
+            is_gpu,
+            handle.max_compute_units,
+            self._divides and "cl_khr_fp64" in handle.extensions,
+            handle.compute_capability_major_nv if self.platform == "NVIDIA CUDA" else 0,
+            _LEAST_FIXED_WORK if is_gpu else float("inf"),
+        )
+        self._programs: Lru[Any] = Lru(_MOST_PROGRAMS)
+        self._lock = threading.RLock()
+        self._arena: Memory | None = None
+        self.arena_number = 0
+        """Grows whenever the arena moves, which voids all launches bound to it."""
+
+    @cached_property
+    def _context(self) -> Any:
+        return self._cl.Context([self._handle])
+
+    @cached_property
+    def _queue(self) -> Any:
+        return self._cl.CommandQueue(self._context)
+
+    @cached_property
+    def _pinned(self) -> list[Array]:
+        cl, flags = self._cl, self._cl.map_flags.READ | self._cl.map_flags.WRITE
+        buffers = [cl.Buffer(self._context, cl.mem_flags.ALLOC_HOST_PTR, _PINNED_BYTES) for _ in range(2)]
+        return [cl.enqueue_map_buffer(self._queue, it, flags, 0, (_PINNED_BYTES,), np.uint8)[0] for it in buffers]
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """All work happens inside this: one thread at a time, with the driver's errors turned into a Status."""
+        with self._lock:
+            try:
+                yield
+            except self._cl.Error as error:
+                self._drop_arena()
+                said = " ".join(str(error).split())[:600]
+                if any(name in said for name in _OUT_OF_MEMORY):
+                    message = f"{self.name} has too little free memory for this call ({said})"
+                    raise refusal("device_memory", "backend", message, code=Code.LIMIT_EXCEEDED) from error
+                rule = "device_build" if "BUILD_PROGRAM" in said else "device_failed"
+                raise refusal(rule, "backend", f"{self.name} failed: {said}", code=Code.RUNTIME_ERROR) from error
+
+    def allocate(self, nbytes: int) -> Memory:
+        if nbytes > (limit := self.most_buffer_bytes):
+            message = f"this needs a buffer of {nbytes} bytes, but the largest that {self.name} gives has {limit}"
+            raise refusal("device_memory", "backend", message, f"at most {limit}", nbytes, code=Code.LIMIT_EXCEEDED)
+        return Memory(self._cl.Buffer(self._context, self._cl.mem_flags.READ_WRITE, max(nbytes, 1)), nbytes)
+
+    def arena(self, nbytes: int) -> Memory:
+        """The one block in which every program keeps its tensors while it holds the device."""
+        if self._arena is None or self._arena.nbytes < nbytes:
+            # Doubling keeps a series of growing calls from moving it every time.
+            room = max(nbytes, min(1 << nbytes.bit_length(), self.most_buffer_bytes, nbytes + (64 << 20)))
+            self._drop_arena()
+            self._arena = self.allocate(room)
+        return self._arena
+
+    def _drop_arena(self) -> None:
+        self._arena, self.arena_number = None, self.arena_number + 1
+
+    def holding(self, array: Array) -> Memory:
+        memory = self.allocate(array.nbytes)
+        self.upload(memory, array)
+        return memory
+
+    def _copy(self, target: Any, source: Any, **offset: int) -> Any:
+        return self._cl.enqueue_copy(self._queue, target, source, is_blocking=False, **offset)
+
+    def upload(self, memory: Memory, array: Array) -> None:
+        """Returns when the bytes are there."""
+        source, events = np.ascontiguousarray(array).reshape(-1).view(np.uint8), list[Any]()
+        for turn, start in enumerate(range(0, source.size, _PINNED_BYTES)):
+            if turn >= 2:
+                events[turn - 2].wait()
+            block = self._pinned[turn % 2][: source.size - start]
+            block[...] = source[start : start + _PINNED_BYTES]
+            events.append(self._copy(memory.buffer, block, dst_offset=memory.offset + start))
+        self.finish()
+
+    def download(self, array: Array, memory: Memory) -> None:
+        """Fills a C-contiguous array."""
+        target = array.reshape(-1).view(np.uint8)
+
+        def fetch(start: int) -> tuple[Array, Any]:
+            block = self._pinned[start // _PINNED_BYTES % 2][: target.size - start]
+            return block, self._copy(block, memory.buffer, src_offset=memory.offset + start)
+
+        coming = [fetch(0)] if target.size else []
+        for start in range(0, target.size, _PINNED_BYTES):
+            if start + _PINNED_BYTES < target.size:
+                coming.append(fetch(start + _PINNED_BYTES))
+            block, event = coming.pop(0)
+            event.wait()
+            target[start : start + _PINNED_BYTES] = block
+
+    def _build(self, source: str) -> Any:
+        options = ["-w"] + ["-cl-fp32-correctly-rounded-divide-sqrt"] * self._divides
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", self._cl.CompilerWarning)
+            program = self._cl.Program(self._context, source).build(options)
+            if _HOPPER_MARK in source:
+                text = program.binaries[0].replace(b".target sm_90", b".target sm_90a")
+                text = text.replace(_HOPPER_MARK.encode(), b"")
+                program = self._cl.Program(self._context, [self._handle], [text]).build()
+        return program
+
+    def bind(self, launch: Launch, memories: Sequence[Memory | None]) -> Bound:
+        """The caller keeps the memories alive."""
+        source = source_of(launch, self.traits)
+        kernel = self._cl.Kernel(self._programs.get(source, lambda: self._build(source)), launch.name)
+        for index, memory in enumerate(memories):
+            kernel.set_arg(index, memory and memory.buffer)
+        kernel.set_arg(len(memories), sizes_of(launch))
+        kernel.set_arg(len(memories) + 1, offsets_of([it.offset if it else 0 for it in memories]))
+        return kernel, (launch.groups * launch.group,), (launch.group,)
+
+    def enqueue(self, launches: Sequence[Bound]) -> None:
+        enqueue, queue = self._cl.enqueue_nd_range_kernel, self._queue
+        for kernel, items, group in launches:
+            enqueue(queue, kernel, items, group)
+
+    def finish(self) -> None:
+        self._queue.finish()
+
+
+def _unavailable(reason: str) -> OpwrightError:
+    message = f"the opencl back end is unavailable: {reason}"
+    return refusal("backend_available", "backend", message, actual="opencl", code=Code.UNAVAILABLE)
+
+
+_finding = threading.Lock()
+
+
+@cache
+def _found() -> list[Device] | str:
+    """The devices, or why there are none."""
+    try:
+        cl = importlib.import_module("pyopencl")
+    except ImportError as error:
+        return f"pyopencl cannot be imported ({error}); install opwright[opencl]"
+    found = []
+    try:
+        for platform in cl.get_platforms():
+            found += [Device(cl, it) for it in platform.get_devices() if it.max_work_group_size >= GROUP]
+    except cl.Error as error:
+        return found or f"no OpenCL driver answers ({error}); install the GPU's, or pocl-opencl-icd"
+    return found or "the OpenCL drivers list no device"
+
+
+def devices() -> list[Device]:
+    """GPUs first. Raises OpwrightError if there is none at all."""
+    with _finding:
+        found = _found()
+    if isinstance(found, str):
+        raise _unavailable(found)
+    return sorted(found, key=lambda device: not device.traits.is_gpu)
+
+
+def chosen_device() -> Device:
+    wanted, found = settings().opencl_device, devices()
+    for device in found:
+        if wanted.lower() in f"{device.platform} {device.name}".lower():
+            return device
+    names = ", ".join(device.name for device in found)
+    raise _unavailable(f"OPWRIGHT_OPENCL_DEVICE is {wanted!r}, but the devices are {names}")

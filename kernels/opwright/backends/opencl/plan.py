@@ -1,0 +1,154 @@
+"""What a planner gives: launches over named buffers. A plan depends on metadata alone, never on values."""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from opwright.core.dtypes import EIGHT_BIT, Array, DType
+from opwright.core.tensor import TensorInfo
+from opwright.ops.contract.operator import Node
+
+REALS = (DType.FLOAT32, DType.FLOAT16)
+GROUP = 256
+"""Work items in a group, unless a launch says otherwise."""
+WIDEST_ACCESS = 16
+"""In bytes."""
+MOST_ELEMENTS = 2**31 - 2**16
+"""Kernels count elements in 32 bits, which GPUs do much faster, and may look one tile past the end."""
+
+Defines = dict[str, str | int]
+Sizes = dict[str, int | float | tuple[int, ...]]
+
+_C_TYPES = {
+    DType.BOOL: "uchar",
+    DType.UINT8: "uchar",
+    DType.INT8: "char",
+    DType.INT32: "int",
+    DType.FLOAT16: "ushort",
+    DType.FLOAT32: "float",
+    DType.FLOAT64: "double",
+}
+_RAW_TYPES = {1: "uchar", 2: "ushort", 4: "uint", 8: "uint2", 16: "uint4", 32: "uint8", 64: "uint16"}
+
+
+class Traits(NamedTuple):
+    """What planners need to know of a device."""
+
+    is_gpu: bool
+    units: int
+    exact: bool
+    """Whether it has float64 and correctly rounded division, which bit-identical 8-bit results need."""
+    capability: int = 0
+    """NVIDIA's major compute capability; 0 for any other device."""
+    least_fixed_work: float = float("inf")
+    """From this much work on, a launch is worth a program compiled for its own sizes."""
+
+    @property
+    def has_tensor_cores(self) -> bool:
+        return self.capability >= 8
+
+
+class Launch(NamedTuple):
+    """The kernel `name` in `file`.cl. Its arguments are the buffers, and then the sizes as one struct."""
+
+    file: str
+    name: str
+    defines: Defines
+    buffers: Sequence[str | None]
+    sizes: Sizes
+    """A float is passed as float32, and a numpy.float64 as it is."""
+    groups: int
+    group: int = GROUP
+    fixed: bool = False
+    """Whether the integer sizes are compiled in. `count` never is, so that batches of any size share a program."""
+
+
+class Packing(NamedTuple):
+    """A buffer derived from an input: made once if that is a constant, and otherwise in every run."""
+
+    nbytes: int
+    source: str
+    launch: Launch
+    """From the source to the buffer."""
+    form: Hashable
+    """Everything besides the source's values that decides the bytes."""
+
+
+@dataclass
+class Plan:
+    kernel: str
+    traits: Traits
+    launches: list[Launch] = field(default_factory=list)
+    temporaries: dict[str, int] = field(default_factory=dict)
+    """The bytes of each."""
+    tables: dict[str, Array] = field(default_factory=dict)
+    packings: dict[str, Packing] = field(default_factory=dict)
+
+    def temporary(self, nbytes: int) -> str:
+        name = f"<temporary {len(self.temporaries)}>"
+        self.temporaries[name] = nbytes
+        return name
+
+    def table(self, values: Array) -> str:
+        """Constants that follow from the metadata."""
+        name = f"<table {len(self.tables)}>"
+        self.tables[name] = values
+        return name
+
+    def fixes(self, work: float) -> bool:
+        return work >= self.traits.least_fixed_work
+
+    def add_map(self, file: str, name: str, defines: Defines, buffers: Sequence[str | None], sizes: Sizes) -> None:
+        """A launch with `count` work items that do little each."""
+        count = sizes["count"]
+        assert isinstance(count, int)
+        self.launches.append(Launch(file, name, defines, buffers, sizes, ceil_div(count), fixed=self.fixes(count / 4)))
+
+
+class Kernel(NamedTuple):
+    """One way to run some operators. The first that supports a node is used."""
+
+    name: str
+    operators: tuple[str, ...]
+    supports: Callable[[Node[Any], Traits], bool]
+    plan: Callable[[Node[Any], Plan], None]
+    """Adds the launches to an empty Plan. No tensor of the node is empty."""
+
+
+def always(node: Node[Any], traits: Traits) -> bool:
+    return True
+
+
+def all_real(node: Node[Any], traits: Traits) -> bool:
+    return all(info.dtype in REALS for info in (*node.inputs.values(), *node.outputs.values()))
+
+
+def is_quantized(info: TensorInfo, traits: Traits) -> bool:
+    """Whether it has 8 bits, on a device that can work on those exactly."""
+    return info.dtype in EIGHT_BIT and traits.exact
+
+
+def ceil_div(number: int, step: int = GROUP) -> int:
+    return -(-number // step)
+
+
+def lanes_for(itemsize: int, *multiples: int) -> int:
+    """The most elements in one access that divide all the given numbers."""
+    lanes = max(WIDEST_ACCESS // itemsize, 1)
+    while any(number % lanes for number in multiples):
+        lanes //= 2
+    return lanes
+
+
+def raw_type(nbytes: int) -> str:
+    return _RAW_TYPES[nbytes]
+
+
+def typed(dtypes: Mapping[str, DType], lanes: int = 1) -> Defines:
+    """For each name X: the type X, X_BITS that holds `lanes` of them, and X_LOAD and X_STORE that convert one."""
+    defines: Defines = {"LANES": lanes}
+    for name, dtype in dtypes.items():
+        half = dtype is DType.FLOAT16
+        defines |= {name: _C_TYPES[dtype], f"{name}_BITS": raw_type(lanes * dtype.itemsize)}
+        defines |= {f"{name}_LOAD": "from_half" if half else "", f"{name}_STORE": "to_half" if half else ""}
+    return defines

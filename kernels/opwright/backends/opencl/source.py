@@ -1,0 +1,77 @@
+"""The text of a launch's program, and the bytes of its struct of sizes."""
+
+import re
+import struct
+from functools import cache
+from importlib.resources import files
+
+import numpy as np
+
+from opwright.backends.opencl.plan import Launch, Traits
+
+
+@cache
+def _text(file: str) -> str:
+    """Includes are pasted in, so that a driver's cache sees an edit to one."""
+    text = files("opwright.backends.opencl").joinpath("kernels", f"{file}.cl").read_text()
+    return re.sub(r'#include "(\w+)\.cl"', lambda match: _text(match[1]), text)
+
+
+def _with_offsets(match: re.Match[str]) -> str:
+    """Most buffers are parts of one arena. A last argument says where each begins."""
+    names = re.findall(r"(\w+),", match[2].replace("STAGE_ARGUMENTS", "bias, terms"))
+    moves = (f"{name} = (global void *)((global uchar *){name} + offsets.s{at});" for at, name in enumerate(names))
+    return f"KERNEL {match[1]}({match[2]}Sizes given, ulong8 offsets) {{ {' '.join(moves)}"
+
+
+@cache
+def _kernels(file: str) -> str:
+    return re.sub(r"KERNEL (\w+)\(([^)]*)Sizes given\) \{", _with_offsets, _text(file))
+
+
+def offsets_of(offsets: list[int]) -> bytes:
+    return struct.pack("8Q", *offsets, *[0] * (8 - len(offsets)))
+
+
+def _fields(launch: Launch) -> list[tuple[str, str, int | float | tuple[int, ...]]]:
+    """(C type, name, value), with the doubles first so that there are no holes."""
+    fields = [
+        ("double" if isinstance(value, np.float64) else "float" if isinstance(value, float) else "int", name, value)
+        for name, value in launch.sizes.items()
+    ]
+    return sorted(fields, key=lambda field: field[0] != "double")
+
+
+def source_of(launch: Launch, traits: Traits) -> str:
+    members, values = [], []
+    for kind, name, value in _fields(launch):
+        if isinstance(value, tuple):
+            members.append(f"int {name}[{len(value)}];")
+            values.append("{" + ", ".join(str(int(number)) for number in value) + "}")
+        else:
+            members.append(f"{kind} {name};")
+            values.append(str(int(value)) if kind == "int" and name != "count" else f"given.{name}")
+    defines = {
+        **launch.defines,
+        f"KERNEL_{launch.name.upper()}": 1,
+        "CAPABILITY": traits.capability,
+        "GROUP": launch.group,
+        "SIZES": "{" + ", ".join(values) + "}" if launch.fixed else "given",
+        "UNROLL_IF_FIXED": '_Pragma("unroll")' if launch.fixed else "",
+    }
+    lines = [f"#define {name} {value}" for name, value in defines.items()]
+    return "\n".join(
+        [*lines, _text("common"), f"typedef struct {{ {' '.join(members)} }} Sizes;", _kernels(launch.file)]
+    )
+
+
+def sizes_of(launch: Launch) -> bytes:
+    fields, packed = _fields(launch), b""
+    for kind, _, value in fields:
+        if kind == "int":
+            numbers = value if isinstance(value, tuple) else (value,)
+            packed += struct.pack(f"{len(numbers)}i", *numbers)
+        else:
+            with np.errstate(over="ignore"):
+                packed += np.array(value, np.float64 if kind == "double" else np.float32).tobytes()
+    return packed + bytes(-len(packed) % 8 if fields[0][0] == "double" else 0)

@@ -1,0 +1,114 @@
+"""Between stored values and the numbers that they stand for, and single numbers as parameters."""
+
+import math
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import BeforeValidator, WithJsonSchema
+
+from opwright.core.dtypes import FLOATS, INTEGERS, Array, DType
+from opwright.core.rules import Rules
+from opwright.core.schema import Int, broken
+from opwright.core.tensor import UNIT_QUANTIZATION, TensorInfo
+from opwright.numerics.rounding import Rounding, round_to_float, round_to_integer
+
+NUMERIC = FLOATS + INTEGERS
+QUANTIZED = (DType.UINT8, DType.INT8, DType.UINT16, DType.INT16)
+
+
+def _single(value: Any) -> Any:
+    """Frameworks pass one number as a tensor of shape [] or [1]."""
+    value = value.tolist() if isinstance(value, np.ndarray) else value
+    return value[0] if isinstance(value, list | tuple) and len(value) == 1 else value
+
+
+def _number(value: Any) -> int | float:
+    value = _single(value)
+    if isinstance(value, int) and abs(value) < 2**64:
+        return int(value)
+    try:
+        return float(value)
+    except (TypeError, ValueError, OverflowError):
+        raise broken("number_type", "Input should be one number") from None
+
+
+Number = Annotated[int | float, BeforeValidator(_number), WithJsonSchema({"type": "number"})]
+"""Integers stay integers, since float64 cannot hold every 64-bit one."""
+OneInt = Annotated[Int, BeforeValidator(_single)]
+
+
+def real_values(stored: Array, info: TensorInfo) -> Array:
+    """In float64."""
+    if not info.quantization:
+        return stored.astype(np.float64)
+    scales, zero_points = info.quantization.along(stored.ndim)
+    return np.asarray((stored.astype(np.float64) - zero_points) * scales)
+
+
+def nearest_values(real: Array, info: TensorInfo, rounding: Rounding = Rounding.HALF_EVEN) -> Array:
+    """Rounded once. Plain integers count as having a scale of 1. Integers saturate, and NaN becomes a real 0."""
+    real = np.asarray(real)
+    if info.dtype.is_float:
+        return round_to_float(real, info.dtype)
+    scales, zero_points = (info.quantization or UNIT_QUANTIZATION).along(real.ndim)
+    return converted(round_to_integer(np.nan_to_num(real / scales), rounding) + zero_points, info.dtype)
+
+
+def stored_values(real: Array, info: TensorInfo) -> Array:
+    """As `nearest_values`, but plain integers truncate, as a cast does."""
+    return nearest_values(real, info) if info.quantization else converted(real, info.dtype)
+
+
+def converted(values: Array, dtype: DType) -> Array:
+    """The nearest values of another type. Floats are truncated to integers, and integers saturate."""
+    values = np.asarray(values)
+    source = DType.of(values.dtype)
+    if source is dtype:
+        return values
+    if dtype is DType.BOOL:
+        return np.asarray(values != 0)
+    if dtype.is_float:
+        direct = dtype in (DType.FLOAT32, DType.FLOAT64)
+        return round_to_float(values if direct else values.astype(np.float64), dtype)
+    low, high = dtype.limits
+    if source is DType.BOOL:
+        return values.astype(dtype.numpy)
+    if source.is_integer:
+        return np.asarray(np.clip(values, max(low, source.limits[0]), min(high, source.limits[1]))).astype(dtype.numpy)
+    wide = values.astype(np.float64)
+    # The highest 64-bit integers are no float64, but the power of two above them is.
+    above = wide >= float(high + 1)
+    inside = np.where(above | np.isnan(wide), 0, np.maximum(wide, float(low))).astype(dtype.numpy)
+    return np.where(above, dtype.numpy.type(high), inside)
+
+
+def constant(value: int | float, dtype: DType) -> Array:
+    """One number as a scalar array, converted as `converted` does."""
+    if isinstance(value, int) and dtype.is_integer:
+        return np.array(min(max(value, dtype.limits[0]), dtype.limits[1]), dtype.numpy)
+    return converted(np.array(float(value)), dtype)
+
+
+def check_fits(rules: Rules, parameter: str, value: int | float, dtype: DType) -> bool:
+    """Floats may be rounded but not overflow; anything else must be held exactly."""
+    with np.errstate(all="ignore"):
+        held = constant(value, dtype).item()
+    fits = math.isfinite(held) == math.isfinite(value) if dtype.is_float else held == value
+    return rules.require(
+        fits, "value_fits", f"params.{parameter}", f"{parameter} is {value}, which {dtype} cannot hold"
+    )
+
+
+def check_real(rules: Rules, port: str, plain: tuple[DType, ...] = FLOATS) -> bool:
+    """An input is of one of the `plain` types, or has 8 or 16 bits and one scale."""
+    quantization = rules.inputs[port].quantization
+    one_scale = rules.whole_tensor_quantization(quantization, f"inputs.{port}")
+    return rules.dtype(port, QUANTIZED if quantization else plain) and one_scale
+
+
+def requantized(rules: Rules, output: TensorInfo, port: str = "output") -> TensorInfo:
+    """A quantised output with the scale and zero point that the caller stated, if any."""
+    stated = rules.stated(port).quantization
+    if output.quantization and stated and rules.whole_tensor_quantization(stated, f"outputs.{port}"):
+        return output.replace(quantization=stated)
+    return output

@@ -1,0 +1,1 @@
+"""What an operator is, and the helpers with which operators fill in its hooks."""

@@ -1,0 +1,1 @@
+"""Matrix products, and what every sum of products shares with them."""

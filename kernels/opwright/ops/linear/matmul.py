@@ -1,0 +1,208 @@
+"""Matrix products: matmul and gemm."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from opwright.core.dtypes import FLOATS, Array, DType
+from opwright.core.params import Params
+from opwright.core.rules import Rules
+from opwright.core.tensor import TensorInfo
+from opwright.numerics.accumulation import is_narrow, matrix_factors
+from opwright.numerics.activations import NO_ACTIVATION, FusedActivation, Number
+from opwright.numerics.bounds import Bands
+from opwright.numerics.rounding import round_to_float
+from opwright.ops.contract.alternatives import setting
+from opwright.ops.contract.bounds import activated, magnitudes, sum_band, wide_results
+from opwright.ops.contract.operator import (
+    Alternative,
+    Arity,
+    Arrays,
+    CauseKind,
+    Example,
+    Infos,
+    Node,
+    Operator,
+    Part,
+    Port,
+)
+from opwright.ops.contract.parts import first_rows
+from opwright.ops.linear.requantization import WeightedParams
+from opwright.ops.linear.weighted import BIAS, QUANTIZED, WeightedOperator, zero_point_ports
+from opwright.ops.registry import register
+
+_OPERANDS = (Port("a", "[..., rows, K], or a vector [K]."), Port("b", "[..., K, columns], or a vector [K]."))
+
+
+class Transposes(Params):
+    transpose_a: bool = False
+    """Whether the last two axes of a are swapped first (ACL's adj_lhs). It does nothing to a vector."""
+    transpose_b: bool = False
+    """The same for b (ACL's adj_rhs)."""
+
+
+class MatmulParams(WeightedParams, Transposes):
+    """Those of every sum of products, and the transposes."""
+
+
+class GemmParams(Transposes):
+    alpha: Number = 1.0
+    beta: Number = 1.0
+    """With 0, c is not read."""
+    activation: FusedActivation = NO_ACTIVATION
+
+
+class Product(NamedTuple):
+    """[*batch, rows, depth] times [*batch, depth, columns]. Each operand's batch axes are padded to one rank."""
+
+    a_batch: tuple[int, ...]
+    b_batch: tuple[int, ...]
+    rows: int
+    depth: int
+    columns: int
+
+    @property
+    def batch(self) -> tuple[int, ...]:
+        return tuple(b if a == 1 else a for a, b in zip(self.a_batch, self.b_batch))
+
+
+def _matrix_shapes(inputs: Infos, params: Transposes) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    def swapped(shape: tuple[int, ...], swap: bool) -> tuple[int, ...]:
+        return (*shape[:-2], shape[-1], shape[-2]) if swap else shape
+
+    a, b = inputs["a"].shape, inputs["b"].shape
+    a = (1, *a) if len(a) == 1 else swapped(a, params.transpose_a)
+    b = (*b, 1) if len(b) == 1 else swapped(b, params.transpose_b)
+    return (1,) * (len(b) - len(a)) + a, (1,) * (len(a) - len(b)) + b
+
+
+def product_of(node: Node[Any]) -> Product:
+    """The sizes of a matmul or gemm, after transposing. A vector counts as one row of a, or one column of b."""
+    a, b = _matrix_shapes(node.inputs, node.params)
+    return Product(a[:-2], b[:-2], a[-2], a[-1], b[-1])
+
+
+def _check_product(rules: Rules, params: Transposes) -> tuple[Product, TensorInfo]:
+    if not all([rules.rank("a", 1, 8), rules.rank("b", 1, 8)]):
+        rules.stop_if_broken()
+    left, right = rules.inputs["a"], rules.inputs["b"]
+    a, b = _matrix_shapes(rules.inputs, params)
+    shapes = f"a is {list(left.shape)} and b is {list(right.shape)}"
+    message = f"the rows of a have {a[-1]} values, but the columns of b have {b[-2]} ({shapes})"
+    rules.require(a[-1] == b[-2], "inner_size", "inputs.b.shape", message, a[-1], b[-2])
+    fits = all(ours == theirs or 1 in (ours, theirs) for ours, theirs in zip(a[:-2], b[:-2]))
+    rules.require(fits, "broadcast", "inputs.b.shape", f"the batch axes do not broadcast ({shapes})")
+    product = Product(a[:-2], b[:-2], a[-2], a[-1], b[-1])
+    shape = (*product.batch, *[product.rows] * (left.rank > 1), *[product.columns] * (right.rank > 1))
+    return product, left.replace(shape=shape, layout=None)
+
+
+def _column_axis(b: TensorInfo, params: Transposes) -> int | None:
+    return b.rank - 1 - params.transpose_b if b.rank > 1 else None
+
+
+def _matrices(a: Array, b: Array, params: Transposes) -> tuple[Array, Array]:
+    a = a[None] if a.ndim == 1 else a.swapaxes(-1, -2) if params.transpose_a else a
+    b = b[:, None] if b.ndim == 1 else b.swapaxes(-1, -2) if params.transpose_b else b
+    return a, b
+
+
+def _multiply(a: Array, b: Array, params: Transposes) -> Array:
+    return np.asarray(np.matmul(*_matrices(a, b, params)))
+
+
+class Matmul(WeightedOperator[MatmulParams]):
+    """a @ b + bias, with NumPy's rules for batch axes and vectors, and a fused activation.
+
+    8- and 16-bit operands are summed and requantised, and b may have a scale for each column; an output stated as
+    int32 is the raw sums. Wider integers wrap.
+    """
+
+    name = "matmul"
+    params = MatmulParams
+    inputs = (*_OPERANDS, BIAS, *zero_point_ports("a", "b"))
+    dtypes = (*FLOATS, *QUANTIZED, DType.INT32, DType.UINT32, DType.INT64, DType.UINT64)
+    example = Example({}, {"a": {"shape": [2, 3, 8], "dtype": "float32"}, "b": {"shape": [8, 4], "dtype": "float32"}})
+
+    def infer(self, rules: Rules, params: MatmulParams) -> tuple[MatmulParams, Infos]:
+        self.check_types(rules)
+        product, shaped = _check_product(rules, params)
+        axis = _column_axis(rules.inputs["b"], params)
+        explicit, output = self.output_stage(rules, params, shaped, product.columns, axis)
+        return explicit, {"output": output}
+
+    def reference(self, node: Node[MatmulParams], inputs: Arrays) -> Arrays:
+        b = self.centred(node, inputs, "b", _column_axis(node.inputs["b"], node.params))
+        if is_narrow(node.params.accumulator):
+            product, factors = (
+                product_of(node),
+                matrix_factors(*_matrices(self.centred(node, inputs, "a"), b, node.params)),
+            )
+            result = self.finish_narrow(node, (*product.batch, product.rows, product.columns), factors, inputs)
+            return {"output": result.reshape(node.output.shape)}
+        sums = _multiply(self.centred(node, inputs, "a"), b, node.params)
+        return {"output": self.finish(node, sums, inputs).reshape(node.output.shape)}
+
+    def work(self, node: Node[MatmulParams]) -> int:
+        return node.output.size * max(product_of(node).depth, 1)
+
+    def part(self, node: Node[MatmulParams], index: tuple[int, ...]) -> Part | None:
+        by_rows = node.inputs["a"].rank == node.inputs["b"].rank == 2 and not node.params.transpose_a
+        return first_rows(node, index, "a") if by_rows else None
+
+
+class Gemm(Operator[GemmParams]):
+    """alpha * a @ b + beta * c on floats, and a fused activation."""
+
+    name = "gemm"
+    params = GemmParams
+    inputs = (*_OPERANDS, Port("c", "A bias, or any tensor that broadcasts to the output.", Arity.OPTIONAL))
+    example = Example(
+        {"alpha": 0.5},
+        {
+            "a": {"shape": [3, 8], "dtype": "float32"},
+            "b": {"shape": [8, 4], "dtype": "float32"},
+            "c": {"shape": [4], "dtype": "float32"},
+        },
+    )
+
+    def infer(self, rules: Rules, params: GemmParams) -> tuple[GemmParams, Infos]:
+        rules.dtype("a", FLOATS)
+        rules.same_dtype("b", "a")
+        _, output = _check_product(rules, params)
+        if c := rules.inputs.get("c"):
+            rules.same_dtype("c", "a")
+            message = f"c, {list(c.shape)}, does not broadcast to the output, {list(output.shape)}"
+            pairs = zip(reversed(c.shape), reversed(output.shape))
+            fits = c.rank <= output.rank and all(size in (1, wanted) for size, wanted in pairs)
+            rules.require(fits, "broadcast", "inputs.c.shape", message, list(output.shape), list(c.shape))
+        return params.replace(activation=params.activation.resolved(rules)), {"output": output}
+
+    def reference(self, node: Node[GemmParams], inputs: Arrays) -> Arrays:
+        params, wide = node.params, {name: array.astype(np.float64) for name, array in inputs.items()}
+        sums = params.alpha * _multiply(wide["a"], wide["b"], params).reshape(node.output.shape)
+        if "c" in wide and params.beta:
+            sums = sums + params.beta * wide["c"]
+        return {"output": round_to_float(params.activation.apply(sums), node.output.dtype)}
+
+    def work(self, node: Node[GemmParams]) -> int:
+        return node.output.size * max(product_of(node).depth, 1)
+
+    def error_bound(self, node: Node[GemmParams], inputs: Arrays) -> Bands:
+        params = node.params
+        exact = wide_results(node, inputs, activation=NO_ACTIVATION)["output"]
+        sizes = wide_results(
+            node, magnitudes(inputs), activation=NO_ACTIVATION, alpha=abs(params.alpha), beta=abs(params.beta)
+        )
+        band = sum_band(node, exact, sizes["output"], product_of(node).depth + 1, roundings=3)
+        return {"output": activated(node, band, params.activation)}
+
+    def alternatives(self, node: Node[GemmParams]) -> Iterator[Alternative]:
+        yield setting(node, "alpha was ignored", alpha=1.0)
+        if "c" in node.inputs:
+            yield setting(node, "c was left out", CauseKind.BIAS, beta=0.0)
+            yield setting(node, "beta was ignored", beta=1.0)
+
+
+register("products", Matmul(), Gemm())

@@ -1,0 +1,1 @@
+"""Operators between real values and quantised ones."""

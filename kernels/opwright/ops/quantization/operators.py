@@ -1,0 +1,330 @@
+"""quantize, dequantize and dynamic_quantize."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from opwright.core.dtypes import FLOATS, INTEGERS, Array, DType
+from opwright.core.params import Params, by_convention
+from opwright.core.rules import Rules
+from opwright.core.schema import Choice, Int, Ints
+from opwright.core.tensor import UNIT_QUANTIZATION, TensorInfo
+from opwright.numerics.bounds import Bands
+from opwright.numerics.fixed_point import split_multiplier
+from opwright.numerics.numbers import real_values
+from opwright.numerics.rounding import Overflow, Rounding, round_to_float, round_to_integer, saturate
+from opwright.ops.contract.alternatives import editing, setting
+from opwright.ops.contract.bounds import float_bands
+from opwright.ops.contract.operator import (
+    INPUT,
+    OUTPUT,
+    Alternative,
+    Arity,
+    Arrays,
+    CauseKind,
+    Example,
+    Infos,
+    Node,
+    Operator,
+    Part,
+    Port,
+    Steps,
+)
+from opwright.ops.contract.parts import across
+from opwright.ops.linear.requantization import Requantization, make_requantizer
+from opwright.ops.registry import register
+
+_STORED = tuple(dtype for dtype in INTEGERS if dtype.itemsize <= 4)
+_SCALE_PORTS = (
+    Port("scale", "In place of a quantization: one scale, a list along axis, or one for each block.", Arity.OPTIONAL),
+    Port("zero_point", "Shaped like scale, and of the stored type; left out, 0.", Arity.OPTIONAL),
+)
+
+
+class Scaling(Choice):
+    """Whether values are divided by the scale, or multiplied by its rounded reciprocal."""
+
+    DIVIDE = "divide"
+    RECIPROCAL = "reciprocal"
+
+
+class ScaleParams(Params):
+    axis: Int = 1
+    """The axis along which a `scale` input of rank 1 runs, or which a single block_size cuts."""
+    block_size: Ints | None = None
+    """For a `scale` input of the input's rank: the cells that share a scale, along `axis` or along each axis.
+    The last block may be short. Left out, the shapes must divide."""
+    dtype: DType | None = None
+    """Of the output. Left out: as the output states, else the zero point's (quantize) or the scale's (dequantize)."""
+
+
+class QuantizeParams(ScaleParams):
+    result_rounding: Rounding = by_convention(Rounding.HALF_EVEN, tflite=Rounding.HALF_AWAY)
+    """For a float input."""
+    scaling: Scaling = by_convention(Scaling.DIVIDE, pytorch=Scaling.RECIPROCAL)
+    """For a float input. Either is done in float32, but in float64 for float64."""
+    requantization: Requantization = by_convention(Requantization.FLOAT32, tflite=Requantization.DOUBLE_ROUNDING)
+    """For an input that is quantised already."""
+    round_with_zero_point: bool = by_convention(True, onnx=False, pytorch=False, tflite=False)
+    """For requantization float32: whether the output's zero point is added before rounding. It decides ties."""
+    overflow: Overflow = Overflow.SATURATE
+
+
+def _block_sizes(rules: Rules, params: ScaleParams) -> tuple[int, ...] | None:
+    """Checks the `scale` and `zero_point` inputs. Gives a block size for each axis, unless scale is one or a list."""
+    source, scale, points = rules.inputs["input"], rules.inputs.get("scale"), rules.inputs.get("zero_point")
+    if scale is None:
+        rules.require(points is None, "scale_needed", "inputs.scale", "the input zero_point needs the input scale")
+        rules.require(not params.block_size, "scale_needed", "inputs.scale", "block_size needs the input scale")
+        return None
+    rules.dtype("scale", FLOATS)
+    if points:
+        message = f"zero_point must have the shape of scale, {list(scale.shape)}, not {list(points.shape)}"
+        fits = points.shape == scale.shape or points.size == scale.size == 1
+        rules.require(fits, "zero_point_count", "inputs.zero_point.shape", message)
+    if scale.size == 1 and not params.block_size:
+        return None
+    if scale.rank == 1 and source.rank > 1 and not params.block_size:
+        size = source.shape[rules.axis("axis", params.axis, source.rank)]
+        message = f"there are {scale.size} scales for the {size} indices of axis {params.axis}"
+        rules.require(scale.size == size, "scale_count", "inputs.scale.shape", message, size, scale.size)
+        return None
+    if not rules.rank("scale", source.rank):
+        return None
+    blocks = params.block_size or tuple(max(size // max(count, 1), 1) for size, count in zip(source.shape, scale.shape))
+    if len(blocks) == 1 < source.rank:
+        cut = rules.axis("axis", params.axis, source.rank)
+        blocks = tuple(blocks[0] if axis == cut else 1 for axis in range(source.rank))
+    blocks = rules.per_axis("block_size", blocks, source.rank, least=1)
+    rules.stop_if_broken()
+    wanted = [-(-size // block) for size, block in zip(source.shape, blocks)]
+    message = f"blocks of {list(blocks)} in {list(source.shape)} need scales of shape {wanted}, not {list(scale.shape)}"
+    rules.require(wanted == list(scale.shape), "scale_count", "inputs.scale.shape", message, wanted, list(scale.shape))
+    return blocks
+
+
+def _scales_and_zero_points(node: Node[Any], inputs: Arrays, stored: TensorInfo) -> tuple[Array, Array]:
+    """Shaped to broadcast against the tensor."""
+    if "scale" not in inputs:
+        return (stored.quantization or UNIT_QUANTIZATION).along(stored.rank)
+
+    def spread(values: Array) -> Array:
+        if values.size == 1:
+            return values.reshape(())
+        if not node.params.block_size:
+            return values.reshape([-1 if axis == node.params.axis % stored.rank else 1 for axis in range(stored.rank)])
+        cells = (np.arange(size) // block for size, block in zip(stored.shape, node.params.block_size))
+        return np.asarray(values[np.ix_(*cells)])
+
+    return spread(inputs["scale"]), spread(inputs.get("zero_point", np.zeros(())).astype(np.int64))
+
+
+def _require_dtype(rules: Rules, dtype: DType, allowed: tuple[DType, ...]) -> None:
+    message = f"the output must be one of {', '.join(allowed)}, not {dtype}"
+    rules.require(dtype in allowed, "output_dtype", "outputs.output.dtype", message, ", ".join(allowed), dtype)
+
+
+def _quantize(values: Array, scales: Array, points: Array, params: QuantizeParams, dtype: DType) -> Array:
+    working = np.float64 if values.dtype in (np.float64, np.int32) else np.float32
+    values, scales = values.astype(working), scales.astype(working)
+    steps = values / scales if params.scaling is Scaling.DIVIDE else values * (1 / scales)
+    whole = round_to_integer(np.nan_to_num(steps).astype(np.float64), params.result_rounding) + points
+    return _stored(whole, params, dtype)
+
+
+def _stored(whole: Array, params: QuantizeParams, dtype: DType) -> Array:
+    if params.overflow is Overflow.SATURATE:
+        return saturate(whole, dtype)
+    return np.asarray(np.fmod(whole, 2**32)).astype(np.int64).astype(dtype.numpy)
+
+
+def _scale_slips(node: Node[Any]) -> Iterator[Alternative]:
+    """For scales and zero points that come as inputs."""
+    edits: list[tuple[str, str, Callable[[Array], Array]]] = [
+        ("zero_point", "was ignored", np.zeros_like),
+        ("zero_point", "was one too high", lambda points: points.astype(np.int64) + 1),
+        ("zero_point", "was one too low", lambda points: points.astype(np.int64) - 1),
+        ("zero_point", "had the wrong sign", lambda points: -points.astype(np.int64)),
+        ("scale", "was ignored", np.ones_like),
+        ("scale", "was doubled", lambda scales: scales + scales),
+        ("scale", "was halved", lambda scales: scales / 2),
+        ("scale", "was inverted", np.reciprocal),
+        ("scale", "of the first channel served for all", lambda scales: np.full_like(scales, scales.flat[0])),
+    ]
+    for port, phrase, edit in edits:
+        if port in node.inputs:
+            yield editing(CauseKind.QUANTIZATION, f"the {port.replace('_', ' ')} {phrase}", port, edit)
+
+
+def _scaled_part(node: Node[Any], index: tuple[int, ...]) -> Part | None:
+    one_scale = "scale" not in node.inputs or node.inputs["scale"].size == 1
+    return across(node, index, range(node.input.rank), ["input"]) if one_scale else None
+
+
+class Quantize(Operator[QuantizeParams]):
+    """saturate(round(x / scale) + zero_point), by the output's quantization or by the inputs scale and zero_point.
+
+    An input that is quantised already is requantised. NaN becomes the zero point.
+    """
+
+    name = "quantize"
+    params = QuantizeParams
+    inputs = (INPUT, *_SCALE_PORTS)
+    example = Example(
+        {},
+        {"input": {"shape": [2, 8], "dtype": "float32"}},
+        {"output": {"dtype": "uint8", "quantization": {"scale": [0.01], "zero_point": [128]}}},
+    )
+
+    def infer(self, rules: Rules, params: QuantizeParams) -> tuple[QuantizeParams, Infos]:
+        source, stated, points = rules.inputs["input"], rules.stated(), rules.inputs.get("zero_point")
+        dtype = params.dtype or (points.dtype if points else stated.dtype) or DType.UINT8
+        _require_dtype(rules, dtype, _STORED)
+        if "scale" in rules.inputs:
+            rules.dtype("input", (*FLOATS, DType.INT32))
+            message = "with the input scale, neither input nor output has a quantization"
+            rules.require(not (stated.quantization or source.quantization), "two_scales", "inputs.scale", message)
+        else:
+            rules.dtype("input", (*FLOATS, *(dtype for dtype in _STORED if dtype is not DType.UINT32)))
+            message = "state the output's quantization, or give the input scale"
+            rules.require(stated.quantization, "quantization_needed", "outputs.output.quantization", message)
+            if source.dtype.is_integer:
+                rules.whole_tensor_quantization(source.quantization, "inputs.input")
+                rules.whole_tensor_quantization(stated.quantization, "outputs.output")
+        if points:
+            message = f"zero_point is {points.dtype}, but the output is {dtype}"
+            rules.require(points.dtype is dtype, "same_dtype", "inputs.zero_point.dtype", message, dtype, points.dtype)
+        blocks, mode = _block_sizes(rules, params), params.requantization.canonical
+        explicit = params.replace(block_size=blocks, dtype=dtype, requantization=mode)
+        return explicit, {"output": source.replace(dtype=dtype, quantization=stated.quantization)}
+
+    def reference(self, node: Node[QuantizeParams], inputs: Arrays) -> Arrays:
+        if node.input.dtype.is_integer and "scale" not in inputs:
+            return {"output": requantize(node, inputs["input"])}
+        scales, points = _scales_and_zero_points(node, inputs, node.output)
+        return {"output": _quantize(inputs["input"], scales, points, node.params, node.output.dtype)}
+
+    def matters(self, node: Node[QuantizeParams], parameter: str) -> bool:
+        if node.input.dtype.is_integer and "scale" not in node.inputs:
+            odd = parameter == "round_with_zero_point" and node.output.zero_point % 2 == 1
+            return node.input.scale != node.output.scale and (parameter == "requantization" or odd)
+        return parameter in ("result_rounding", "scaling")
+
+    def needs_reference(self, node: Node[QuantizeParams]) -> bool:
+        return node.params.overflow is Overflow.WRAP
+
+    def alternatives(self, node: Node[QuantizeParams]) -> Iterator[Alternative]:
+        yield setting(node, "results wrapped round instead of saturating", overflow="wrap")
+        yield from _scale_slips(node)
+
+    def can_change(self, node: Node[QuantizeParams], parameter: str) -> bool:
+        requantizes = node.input.dtype.is_integer and "scale" not in node.inputs
+        unused = ("result_rounding", "scaling") if requantizes else ("requantization", "round_with_zero_point")
+        return parameter not in unused and (parameter != "axis" or "scale" in node.inputs)
+
+    def part(self, node: Node[QuantizeParams], index: tuple[int, ...]) -> Part | None:
+        return _scaled_part(node, index)
+
+    def integer_steps(self, node: Node[QuantizeParams], inputs: Arrays, index: tuple[int, ...]) -> Steps:
+        pair = _scales_and_zero_points(node, inputs, node.output)
+        scale, point = (np.broadcast_to(array, node.output.shape)[index] for array in pair)
+        value = float(real_values(inputs["input"], node.input)[index])
+        unbounded = replace(node, outputs={"output": node.output.replace(dtype=DType.INT32)})
+        whole = int(self.reference(unbounded, inputs)["output"][index])
+        steps: Steps = [("real input", value), ("divided by the scale", float(value / np.float64(scale)))]
+        return [*steps, ("rounded", whole - int(point)), ("with the zero point", whole)]
+
+
+def requantize(node: Node[QuantizeParams], stored: Array) -> Array:
+    """`quantize` of a quantised input. Given `every_stored_value`, it makes a lookup table."""
+    source, output, mode = node.input, node.output, node.params.requantization
+    ratio = np.array(source.scale / output.scale)
+    requantizer = make_requantizer(mode, ratio, split_multiplier(ratio), output.zero_point, (-(2**62), 2**62))
+    if mode is Requantization.FLOAT32 and node.params.round_with_zero_point:
+        offset = np.float32(output.zero_point) - np.float32(source.zero_point) * requantizer.scale
+        # ACL multiplies and adds in one step, so only the sum is rounded to float32.
+        scaled = np.asarray(stored.astype(np.float64) * requantizer.scale + offset).astype(np.float32)
+        return _stored(np.rint(scaled).astype(np.float64), node.params, output.dtype)
+    centred = np.clip(stored.astype(np.int64) - source.zero_point, *DType.INT32.limits)
+    return _stored(requantizer.apply(centred), node.params, output.dtype)
+
+
+class Dequantize(Operator[ScaleParams]):
+    """(q - zero_point) * scale, by the input's quantization or by the inputs scale and zero_point."""
+
+    name = "dequantize"
+    params = ScaleParams
+    inputs = (INPUT, *_SCALE_PORTS)
+    example = Example(
+        {}, {"input": {"shape": [2, 8], "dtype": "uint8", "quantization": {"scale": [0.5], "zero_point": [10]}}}
+    )
+
+    def infer(self, rules: Rules, params: ScaleParams) -> tuple[ScaleParams, Infos]:
+        source, scale = rules.inputs["input"], rules.inputs.get("scale")
+        dtype = params.dtype or rules.stated().dtype or (scale.dtype if scale else DType.FLOAT32)
+        _require_dtype(rules, dtype, FLOATS)
+        if rules.dtype("input", _STORED):
+            message = "state the input's quantization or give the input scale, but not both"
+            rule = "two_scales" if scale else "quantization_needed"
+            rules.require(bool(source.quantization) != bool(scale), rule, "inputs.input.quantization", message)
+        if "zero_point" in rules.inputs:
+            rules.same_dtype("zero_point", "input")
+        explicit = params.replace(block_size=_block_sizes(rules, params), dtype=dtype)
+        return explicit, {"output": source.replace(dtype=dtype, quantization=None)}
+
+    def reference(self, node: Node[ScaleParams], inputs: Arrays) -> Arrays:
+        scales, points = _scales_and_zero_points(node, inputs, node.input)
+        real = (inputs["input"].astype(np.int64) - points) * scales.astype(np.float64)
+        return {"output": round_to_float(real, node.output.dtype)}
+
+    def error_bound(self, node: Node[ScaleParams], inputs: Arrays) -> Bands:
+        scales, points = _scales_and_zero_points(node, inputs, node.input)
+        sizes = (np.abs(inputs["input"].astype(np.float64)) + np.abs(points)) * np.abs(scales.astype(np.float64))
+        return float_bands(node, inputs, lambda port, exact: sizes + np.abs(exact))
+
+    def alternatives(self, node: Node[ScaleParams]) -> Iterator[Alternative]:
+        return _scale_slips(node)
+
+    def can_change(self, node: Node[ScaleParams], parameter: str) -> bool:
+        return "scale" in node.inputs
+
+    def part(self, node: Node[ScaleParams], index: tuple[int, ...]) -> Part | None:
+        return _scaled_part(node, index)
+
+
+class DynamicQuantizeParams(Params):
+    """There are none."""
+
+
+class DynamicQuantize(Operator[DynamicQuantizeParams]):
+    """Quantises to uint8 with the scale and zero point that span the tensor's own range, and 0. It works in float32."""
+
+    name = "dynamic_quantize"
+    params = DynamicQuantizeParams
+    outputs = (
+        OUTPUT,
+        Port("scale", "A float32 scalar; 1 for a tensor of zeros."),
+        Port("zero_point", "A uint8 scalar."),
+    )
+    example = Example({}, {"input": {"shape": [2, 8], "dtype": "float32"}})
+
+    def infer(self, rules: Rules, params: DynamicQuantizeParams) -> tuple[DynamicQuantizeParams, Infos]:
+        rules.dtype("input", (DType.FLOAT16, DType.BFLOAT16, DType.FLOAT32))
+        return params, {
+            "output": rules.inputs["input"].replace(dtype=DType.UINT8),
+            "scale": TensorInfo(shape=(), dtype=DType.FLOAT32),
+            "zero_point": TensorInfo(shape=(), dtype=DType.UINT8),
+        }
+
+    def reference(self, node: Node[DynamicQuantizeParams], inputs: Arrays) -> Arrays:
+        values = inputs["input"].astype(np.float32)
+        low, high = np.fmin.reduce(values, None, initial=0), np.fmax.reduce(values, None, initial=0)
+        scale = np.asarray((high - low) / 255 if high > low else 1, np.float32)
+        point = saturate(np.rint(np.nan_to_num(-low / scale)), DType.UINT8)
+        output = saturate(np.rint(np.nan_to_num(values / scale)) + point, DType.UINT8)
+        return {"output": output, "scale": scale, "zero_point": point}
+
+
+register("quantization", Quantize(), Dequantize(), DynamicQuantize())

@@ -1,0 +1,1 @@
+"""Operators that fold or rank whole axes."""

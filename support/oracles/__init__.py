@@ -1,0 +1,1 @@
+"""Other engines, as sources of right answers."""

@@ -1,0 +1,1 @@
+"""Trials that tests run briefly and benchmarks run at length."""

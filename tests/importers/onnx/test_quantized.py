@@ -1,0 +1,96 @@
+import numpy as np
+import onnx
+import pytest
+
+import opwright
+from opwright.graph.trace import Trace
+from support.prerequisites import oracle
+from tests.importers.onnx.building import model_of, session_of
+
+PRODUCTS = {"conv2d", "depthwise_conv2d", "fully_connected", "matmul"}
+
+
+def pictures(seed):
+    return {"x": np.random.default_rng(seed).standard_normal((2, 3, 12, 12), np.float32) * (1 + seed % 2)}
+
+
+@pytest.fixture
+def network(tmp_path):
+    shapes = {"w": (8, 3, 3, 3), "b": (8,), "dw": (8, 1, 3, 3), "fc": (6, 16), "fb": (6,), "m": (6, 5)}
+    random = np.random.default_rng(0)
+    text = """(float[n,3,12,12] x) => (float[n,5] y) {
+        c = Conv <pads = [1,1,1,1]> (x, w, b)  r = Relu(c)  d = Conv <group = 8, pads = [1,1,1,1]> (r, dw)
+        s = Add(d, r)  p = MaxPool <kernel_shape = [2,2], strides = [2,2]> (s)  g = Sigmoid(p)  t = Mul(p, g)
+        l = LeakyRelu <alpha = 0.1> (p)  j = Concat <axis = 1> (t, l)
+        a = AveragePool <kernel_shape = [2,2]> (j)  o = GlobalAveragePool(a)  f = Flatten(o)
+        h = Gemm <transB = 1> (f, fc, fb)  z = MatMul(h, m)  y = Softmax(z) }"""
+    weights = {name: random.standard_normal(shape, np.float32) * 0.3 for name, shape in shapes.items()}
+    model = model_of(text, **weights)
+    del model.opset_import[1:]
+    onnx.save(model, tmp_path / "float.onnx")
+    return tmp_path / "float.onnx"
+
+
+def operand_types(model):
+    products = [operation for operation in model.operations() if operation.name in PRODUCTS]
+    return [next(iter(operation.inputs.values())).dtype for operation in products]
+
+
+@pytest.mark.parametrize("per_channel", [False, True])
+@pytest.mark.parametrize(("form", "activations"), [("QDQ", "QInt8"), ("QDQ", "QUInt8"), ("QOperator", "QUInt8")])
+def test_statically_quantised_models_run_on_integers(network, form, activations, per_channel):
+    tools, path, samples = oracle("onnxruntime.quantization"), network.with_name("q.onnx"), map(pictures, range(4))
+
+    class Calibration(tools.CalibrationDataReader):
+        def get_next(self):
+            return next(samples, None)
+
+    # With full-range weights, ONNX Runtime's own sums saturate on processors without VNNI.
+    options = {"activation_type": tools.QuantType[activations], "per_channel": per_channel, "reduce_range": True}
+    tools.quantize_static(network, path, Calibration(), quant_format=tools.QuantFormat[form], **options)
+    model = opwright.load_model(path)
+    assert operand_types(model) == [activations[1:].lower()] * 4
+    theirs = session_of(path, optimise=False).run(None, pictures(1))[0]
+    # Two steps of the softmax's output: a tie inside the network may fall either way.
+    np.testing.assert_allclose(model.run(pictures(1))["y"], theirs, rtol=0, atol=2.01 / 255)
+
+
+def test_a_dynamically_quantised_model_is_planned_once(network, monkeypatch):
+    tools, path = oracle("onnxruntime.quantization"), network.with_name("q.onnx")
+    tools.quantize_dynamic(network, path, weight_type=tools.QuantType.QUInt8)
+    model, session = opwright.load_model(path), session_of(path)
+    assert operand_types(model) == ["uint8"] * 4
+    model.run(pictures(0))
+    monkeypatch.setattr(Trace, "advance", lambda self: pytest.fail("it was planned again"))
+    for seed in (1, 2):
+        np.testing.assert_allclose(model.run(pictures(seed))["y"], session.run(None, pictures(seed))[0], atol=2e-3)
+
+
+_STORED = "q, s, z = DynamicQuantizeLinear(x)"
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "y = com.microsoft.Gelu(x)",
+        "y = com.microsoft.DynamicQuantizeMatMul(x, w, scales, points, scales)",
+        f"{_STORED}  y = com.microsoft.MatMulIntegerToFloat(q, w, s, scales, z, points, scales)",
+        f"{_STORED}  y = com.microsoft.QGemm <alpha = 0.5> (q, s, z, w, scales, points, bias)",
+        f"{_STORED}  p = QLinearMatMul(q, s, z, w, scales, points, step, z)  y = DequantizeLinear(p, step, z)",
+        f"{_STORED}  c = Less(x, step)  p = com.microsoft.QLinearWhere(c, q, s, z, q, step, z, step, z)"
+        "  y = com.microsoft.DequantizeLinear(p, step, z)",
+    ],
+)
+def test_scales_that_only_a_run_can_tell(nodes):
+    random = np.random.default_rng(0)
+    constants = {
+        "w": random.integers(0, 100, (8, 4), np.uint8),
+        "scales": random.uniform(0.005, 0.01, 4).astype(np.float32),
+        "points": random.integers(40, 60, 4, np.uint8),
+        "bias": random.integers(-999, 999, 4, np.int32),
+        "step": np.array(0.03, np.float32),
+    }
+    model = model_of(f"(float[3,8] x) => (float[] y) {{ {nodes} }}", **constants)
+    inputs = {"x": random.standard_normal((3, 8), np.float32)}
+    ours = opwright.onnx_backend.run_model(model, inputs)[0]
+    np.testing.assert_allclose(ours, session_of(model).run(None, inputs)[0], rtol=1e-5, atol=1e-5)
