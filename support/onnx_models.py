@@ -16,6 +16,8 @@ import onnx
 from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
 
+from support.model_cache import MODEL_CACHE, from_hub
+
 Arrays = dict[str, NDArray[Any]]
 OPSET, IR_VERSION = 17, 8
 CLASSES = 1000
@@ -102,9 +104,8 @@ def _multiple_of_8(channels: float) -> int:
 
 
 def _cached(name: str, build: Callable[[], onnx.ModelProto]) -> Path:
-    root = Path(os.environ.get("OPWRIGHT_MODEL_CACHE") or Path.home() / ".cache" / "opwright-models")
     # A folder for each version of this file, so that an edit never meets a stale model.
-    path = root / hashlib.sha256(Path(__file__).read_bytes()).hexdigest()[:12] / f"{name}.onnx"
+    path = MODEL_CACHE / hashlib.sha256(Path(__file__).read_bytes()).hexdigest()[:12] / f"{name}.onnx"
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
         partial = path.with_suffix(f".{os.getpid()}")
@@ -113,16 +114,10 @@ def _cached(name: str, build: Callable[[], onnx.ModelProto]) -> Path:
     return path
 
 
-def _download(repository: str, file: str) -> Path:
-    from huggingface_hub import hf_hub_download
-
-    return Path(hf_hub_download(repository, file))
-
-
 def _resnet(repository: str) -> onnx.ModelProto:
     from safetensors.numpy import load_file
 
-    state, net = load_file(_download(repository, "model.safetensors")), Network()
+    state, net = load_file(from_hub(repository, "model.safetensors")), Network()
 
     def normed_conv(x: str, conv: str, norm: str, stride: int) -> str:
         statistics = (state[f"{norm}.{part}"] for part in ("weight", "bias", "running_mean", "running_var"))
@@ -217,7 +212,7 @@ def mobilenet_v3(resolution: int = 224) -> Path:
 
 
 def minilm(quantized: bool = False) -> Path:
-    return _download("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx" if quantized else "onnx/model.onnx")
+    return from_hub("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx" if quantized else "onnx/model.onnx")
 
 
 def image_inputs(batch: int = 1, resolution: int = 224, seed: int = 0) -> Arrays:
