@@ -1,7 +1,6 @@
 """From what was sent (files, a Call and `actual`) to a Diagnosis."""
 
-from collections.abc import Callable, Mapping
-from pathlib import PurePosixPath
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,8 +11,9 @@ from opwright.core.status import parse, refusal
 from opwright.explain.calls import explain_payloads
 from opwright.explain.diagnosis import Diagnosis
 from opwright.explain.models import EVERY_DUMP
-from opwright.files.archive import Archive, is_zip
-from opwright.files.npy import is_npy, npz_members, read_npy
+from opwright.files.archive import is_zip
+from opwright.files.npy import is_npy, read_npy
+from opwright.files.npz import npz_members
 from opwright.graph.model import Model
 from opwright.ops.contract.operator import Arrays, Operator
 from opwright_service.models.calls import model_inputs
@@ -47,16 +47,11 @@ def _read_actual(content: memoryview, call: Document, knows: Callable[[str], boo
     specs = stated_inputs({"inputs": call.get("outputs")})
     if not is_zip(content):
         return _read_dump(content, any(is_raw(specs, name) for name in specs), "actual")
-    archive = Archive.of_zip(content, "actual")
-    members: Mapping[str, str] = npz_members(archive)
-    if any(is_raw(specs, name) for name in specs):
-        dumps = [path for path in archive if path.lower().endswith(_DUMP_SUFFIXES)]
-        members = {archive.folder + path.removesuffix(PurePosixPath(path).suffix): path for path in dumps} or members
+    suffixes = _DUMP_SUFFIXES if any(is_raw(specs, name) for name in specs) else (".npy",)
     actual = {}
-    for name, path in members.items():
-        name = name if knows(name) else name.removeprefix(archive.folder)
+    for name, member in npz_members(content, "actual", knows, suffixes).items():
         as_bytes = is_raw(specs, name if name in specs else EVERY_DUMP)
-        actual[name] = _read_dump(archive[path], as_bytes, f"actual.{name[:200]}")
+        actual[name] = _read_dump(member.read(), as_bytes, f"actual.{name[:200]}")
     return actual
 
 

@@ -3,7 +3,6 @@
 import base64
 import json
 import math
-import zipfile
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -14,15 +13,15 @@ from opwright.core.dtypes import Array
 from opwright.core.status import Answer
 from opwright.core.tensor import TensorInfo
 from opwright.files import storage
-from opwright.files.archive import BufferFile, Bytes, is_zip
-from opwright.files.npy import Chunks, array_bytes, npy_chunks, read_npy, read_npz, zip_chunks
+from opwright.files.archive import Bytes, Chunks, is_zip
+from opwright.files.npy import array_bytes, npy_chunks, read_npy
+from opwright.files.npz import npz_chunks, read_comments, read_npz
 from opwright.graph.description import NodeTime
 from opwright.graph.labels import Score
 from opwright.ops.contract.operator import Arrays, Infos
 from opwright_service.documents import json_bytes, plain
 from opwright_service.payloads import Document, stated_inputs
 
-_LONGEST_ZIP_COMMENT = 0xFFFF
 _LISTED_AT_ONCE = 1 << 14
 
 
@@ -62,16 +61,9 @@ def _tensor_file(array: Array, info: TensorInfo) -> Chunks:
 
 def npz_file(outputs: Outputs) -> Chunks:
     """Each member's zip comment is its TensorInfo, so that NumPy sees nothing but the arrays."""
-    files: dict[str, Chunks] = {}
-    comments = {}
-    for name, array in outputs.arrays.items():
-        info = outputs.infos[name]
-        files[f"{name}.npy"] = npy_chunks(array.ravel().view(np.uint8) if info.is_bytes else array)
-        if len(described := json_bytes(info)) <= _LONGEST_ZIP_COMMENT:
-            comments[f"{name}.npy"] = described
-        else:
-            files[f"{name}.json"] = [described]
-    return zip_chunks(files, comments)
+    infos = outputs.infos
+    arrays = {name: x.ravel().view(np.uint8) if infos[name].is_bytes else x for name, x in outputs.arrays.items()}
+    return npz_chunks(arrays, {name: json_bytes(infos[name]) for name in arrays})
 
 
 def read_outputs(content: Bytes, described: Mapping[str, Any]) -> Outputs:
@@ -82,9 +74,7 @@ def read_outputs(content: Bytes, described: Mapping[str, Any]) -> Outputs:
         raw = info.is_bytes
         return Outputs({name: _typed(np.frombuffer(content, np.uint8), info) if raw else read_npy(content)}, infos)
     arrays = read_npz(content)
-    with zipfile.ZipFile(BufferFile(content)) as archive:
-        texts = {name: archive.getinfo(f"{name}.npy").comment or archive.read(f"{name}.json") for name in arrays}
-    infos = {name: TensorInfo.model_validate(json.loads(text)) for name, text in texts.items()}
+    infos = {name: TensorInfo.model_validate(json.loads(text)) for name, text in read_comments(content).items()}
     return Outputs({name: _typed(array, infos[name]) for name, array in arrays.items()}, infos)
 
 

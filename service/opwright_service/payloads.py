@@ -10,8 +10,9 @@ import numpy as np
 from opwright.core.dtypes import Array
 from opwright.core.schema import quote, suggest
 from opwright.core.status import Code, OpwrightError, Violation, refusal
-from opwright.files.archive import Archive, is_zip
-from opwright.files.npy import is_npy, npz_members, read_npy
+from opwright.files.archive import is_zip
+from opwright.files.npy import is_npy, read_npy
+from opwright.files.npz import npz_members
 from opwright.ops.contract.operator import Arity, Arrays, Operator
 
 Document = dict[str, Any]
@@ -112,30 +113,27 @@ def _read_file(inputs: Inputs, name: str, content: memoryview, specs: Mapping[st
         hint = suggest(name, [*inputs.names, "call"])
         raise refusal("unknown_input", at, f"there is no input {quote(name)}{hint}")
     if is_zip(content):
-        return _member_for(name, Archive.of_zip(content, at), at)
+        return _member_for(name, content, at)
     converted = inputs.convert(content, name)
     return read_npy(content, at) if converted is None else converted
 
 
-def _member_for(name: str, archive: Archive, at: str) -> Array:
-    members = npz_members(archive)
-    if len(members) == 1:
-        return read_npy(archive[next(iter(members.values()))], at)
-    if path := members.get(name) or members.get(archive.folder + name):
-        return read_npy(archive[path], at)
+def _member_for(name: str, content: memoryview, at: str) -> Array:
+    members = npz_members(content, at, lambda found: found == name)
+    if len(members) == 1 or name in members:
+        return read_npy(members.get(name, next(iter(members.values()))).read(), at)
     message = f"{at} is an npz with {len(members)} arrays, {quote(list(members))}, and none is called {name!r}"
     raise refusal("npz_member", at, message)
 
 
 def _read_npz(inputs: Inputs, content: memoryview, free: list[str]) -> list[tuple[str, Array]]:
-    archive = Archive.of_zip(content, "inputs")
-    members = npz_members(archive)
-    names = [name if inputs.knows(name) else name.removeprefix(archive.folder) for name in members]
+    members = npz_members(content, "inputs", inputs.knows)
+    names = list(members)
     # numpy.savez calls the arrays that it is given without names arr_0, arr_1 and so on.
-    unnamed = len(names) == 1 or names == [f"arr_{index}" for index in range(len(names))]
+    unnamed = len(names) == 1 or all(name.rpartition("/")[2] == f"arr_{index}" for index, name in enumerate(names))
     if unnamed and len(names) <= len(free) and not any(map(inputs.knows, names)):
         names = free[: len(names)]
-    return [(name, read_npy(archive[path], f"inputs.{name[:200]}")) for name, path in zip(names, members.values())]
+    return [(name, read_npy(it.read(), f"inputs.{name[:200]}")) for name, it in zip(names, members.values())]
 
 
 def operator_payloads(operator: Operator[Any], call: Document, files: Files) -> tuple[Document, Arrays]:

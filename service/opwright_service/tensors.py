@@ -13,8 +13,9 @@ from opwright.core.settings import settings
 from opwright.core.status import Answer, Code, OpwrightError, Status, parse, refusal
 from opwright.core.tensor import ByteOrder, Quantization, TensorFields, TensorInfo
 from opwright.files import storage
-from opwright.files.archive import Archive, Bytes, is_zip
-from opwright.files.npy import npz_members, read_header, read_npy
+from opwright.files.archive import Bytes, is_zip
+from opwright.files.npy import read_header, read_npy
+from opwright.files.npz import npz_members
 
 _BLOCK = 1 << 16
 """Statistics widen this many values at a time, never the whole tensor."""
@@ -113,11 +114,10 @@ def inspect(content: Bytes, expected: Any = None) -> Inspection:
     spec = TensorSpec(**parse(TensorFields, expected or {}, "info").stated())
     if spec.is_bytes or not is_zip(content):
         return Inspection(**dict(_findings(content, spec, "file")))
-    archive, members = Archive.of_zip(content), {}
-    paths = npz_members(archive)
-    for name, path in paths.items():
+    members = {}
+    for name, member in npz_members(content).items():
         try:
-            members[name] = _findings(archive[path], spec, f"file.{name[:200]}")
+            members[name] = _findings(member.read(), spec, f"file.{name[:200]}")
         except OpwrightError as error:
             members[name] = Findings(status=error.status)
     problems = [violation for member in members.values() for violation in member.status.violations]

@@ -9,7 +9,8 @@ from opwright import OpwrightError
 from opwright.core.dtypes import DType
 from opwright.core.settings import settings
 from opwright.files.archive import Archive
-from opwright.files.npy import native, npy_bytes, npz_chunks, read_npy, read_npz
+from opwright.files.npy import native, npy_bytes, read_npy
+from opwright.files.npz import npz_chunks, read_npz
 from tests.service.helpers import npy, npz, zipped
 from tests.support import assert_refused, random_array
 

@@ -1,4 +1,4 @@
-"""Zips and folders as people make them, read as one flat mapping from path to bytes."""
+"""Reading zips and folders as people make them, and writing zips without copying."""
 
 import io
 import lzma
@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from opwright.core.dtypes import Array
 from opwright.core.memory import aligned_bytes
@@ -19,6 +19,9 @@ from opwright.core.status import Code, OpwrightError, refusal
 
 Bytes = bytes | bytearray | memoryview | Array
 """Any contiguous run of bytes."""
+Chunks = list[bytes | memoryview]
+"""A file in pieces, some of which are views of arrays."""
+
 
 _SIGNATURES = (b"PK\x03\x04", b"PK\x05\x06")
 _LITTER = frozenset({"__macosx", ".ds_store", "thumbs.db", "desktop.ini"})
@@ -62,6 +65,28 @@ class BufferFile(io.RawIOBase):
         return bytes(piece)
 
 
+class Member(NamedTuple):
+    """A file in a zip."""
+
+    path: str
+    """Exactly as the zip has it."""
+    read: Callable[[], memoryview]
+    """Checks the bytes and gives them; a view of the zip if they are not compressed."""
+    comment: bytes
+
+
+def zip_members(buffer: Bytes, field: str = "file") -> list[Member]:
+    try:
+        archive = zipfile.ZipFile(BufferFile(buffer))
+    except _DAMAGE + _BAD_FIELDS as error:
+        raise refusal("zip_format", field, f"{field} is not a whole zip file: {str(error)[:200]}") from None
+    entries = archive.infolist()
+    check_limit(len(entries), "max_archive_members", field, "has {} members")
+    check_limit(sum(entry.file_size for entry in entries), "max_inflated_bytes", field, "would inflate to {} bytes")
+    whole = byte_view(buffer)
+    return [Member(it.orig_filename, partial(_read_member, archive, it, whole, field), it.comment) for it in entries]
+
+
 class Archive(Mapping[str, memoryview]):
     """Files by their paths, with forward slashes and without the folders that enclose them all.
 
@@ -89,19 +114,12 @@ class Archive(Mapping[str, memoryview]):
     @classmethod
     def of_zip(cls, buffer: Bytes, field: str = "file") -> Self:
         """Members that are not compressed are views of `buffer`."""
-        try:
-            archive = zipfile.ZipFile(BufferFile(buffer))
-        except _DAMAGE + _BAD_FIELDS as error:
-            raise refusal("zip_format", field, f"{field} is not a whole zip file: {str(error)[:200]}") from None
-        members = archive.infolist()
-        _within(len(members), "max_archive_members", field, "has {} members")
-        _within(sum(member.file_size for member in members), "max_inflated_bytes", field, "would inflate to {} bytes")
         readers: dict[str, Callable[[], memoryview]] = {}
-        for member in members:
-            if path := _clean_path(member.filename):
+        for member in zip_members(buffer, field):
+            if path := clean_path(member.path):
                 if path in readers:
                     raise refusal("repeated_member", field, f"{field} holds {quote(path)} twice")
-                readers[path] = partial(_read_member, archive, member, byte_view(buffer), field)
+                readers[path] = member.read
         return cls(readers)
 
     @classmethod
@@ -109,9 +127,9 @@ class Archive(Mapping[str, memoryview]):
         readers: dict[str, Callable[[], memoryview]] = {}
         for parent, _, names in os.walk(folder):
             for file in (Path(parent, name) for name in sorted(names)):
-                if path := _clean_path(file.relative_to(folder).as_posix()):
+                if path := clean_path(file.relative_to(folder).as_posix()):
                     readers[path] = partial(read_file, file, field)
-            _within(len(readers), "max_archive_members", field, "has at least {} files")
+            check_limit(len(readers), "max_archive_members", field, "has at least {} files")
         return cls(readers)
 
 
@@ -128,7 +146,7 @@ def read_file(path: Path, field: str = "file") -> memoryview:
         raise refusal("file_readable", field, f"cannot read {path}: {error.strerror}", code=code) from None
 
 
-def _clean_path(name: str) -> str:
+def clean_path(name: str) -> str:
     """Empty for a folder, and for what file managers leave behind."""
     *folders, file = name.replace("\\", "/").split("/")
     if file.startswith("._") or not _LITTER.isdisjoint(part.lower() for part in (*folders, file)):
@@ -136,7 +154,7 @@ def _clean_path(name: str) -> str:
     return file and "/".join([*(folder for folder in folders if folder not in ("", ".")), file])
 
 
-def _within(amount: int, setting: str, field: str, what: str) -> None:
+def check_limit(amount: int, setting: str, field: str, what: str) -> None:
     if amount > (limit := getattr(settings(), setting)):
         message = f"{field} {what.format(amount)}, above the limit of {limit} (OPWRIGHT_{setting.upper()})"
         raise refusal(setting, field, message, f"at most {limit}", amount, code=Code.LIMIT_EXCEEDED)
@@ -148,7 +166,7 @@ def _damaged(member: zipfile.ZipInfo, field: str, why: Any) -> OpwrightError:
 
 def _read_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo, whole: memoryview, field: str) -> memoryview:
     try:
-        with archive.open(member.filename) as file:
+        with archive.open(member) as file:
             if member.compress_type == zipfile.ZIP_STORED:
                 lengths = _LOCAL_HEADER.unpack_from(whole, member.header_offset)
                 start = member.header_offset + _LOCAL_HEADER.size + sum(lengths)
@@ -163,3 +181,33 @@ def _read_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo, whole: memor
             return content[:filled]
     except _DAMAGE + _BAD_FIELDS as error:
         raise _damaged(member, field, error) from None
+
+
+class _ChunkFile(io.RawIOBase):
+    """Keeps what zipfile writes without copying it. zipfile seeks back only to rewrite a whole member header."""
+
+    def __init__(self) -> None:
+        self.chunks: dict[int, bytes | memoryview] = {}
+        self._position = 0
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        self._position = self._position + offset if whence else offset
+        return self._position
+
+    def write(self, chunk: Any) -> int:
+        self.chunks[self._position] = chunk
+        self._position += len(chunk)
+        return len(chunk)
+
+
+def zip_chunks(files: Mapping[str, Chunks], comments: Mapping[str, bytes] | None = None) -> Chunks:
+    """An uncompressed zip. `comments` holds those of the members that have one."""
+    sink = _ChunkFile()
+    with zipfile.ZipFile(sink, "w") as archive:
+        for path, chunks in files.items():
+            member = zipfile.ZipInfo(path)
+            member.comment = (comments or {}).get(path, b"")
+            member.file_size = sum(map(len, chunks))
+            with archive.open(member, "w") as file:
+                file.writelines(chunks)
+    return list(sink.chunks.values())

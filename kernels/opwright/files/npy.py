@@ -1,10 +1,8 @@
-"""Reading and writing npy and npz, without copying the values."""
+"""Reading and writing npy files, without copying the values."""
 
 import io
 import math
 import re
-import zipfile
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -16,7 +14,7 @@ from opwright.core.dtypes import Array, DType
 from opwright.core.schema import quote
 from opwright.core.status import refusal
 from opwright.core.tensor import MAX_BYTES, MAX_RANK
-from opwright.files.archive import Archive, Bytes, byte_view
+from opwright.files.archive import Bytes, Chunks, byte_view
 
 MAGIC = b"\x93NUMPY"
 PREFIX_BYTES = 12
@@ -24,9 +22,6 @@ PREFIX_BYTES = 12
 # NumPy's own limit, since the header is evaluated as a Python literal.
 _LONGEST_HEADER = 10_000
 _REMEMBERED_HEADERS = 512
-
-Chunks = list[bytes | memoryview]
-"""A file in pieces, some of which are views of arrays."""
 
 
 @dataclass(frozen=True)
@@ -128,17 +123,6 @@ def native(array: Array) -> Array:
     return np.require(array, array.dtype if array.dtype.isnative else array.dtype.newbyteorder("="), ("C", "A"))
 
 
-def npz_members(archive: Archive) -> dict[str, str]:
-    """The path of each array, by the name that NumPy gives it. Beside npy files, other files are ignored."""
-    arrays = {archive.folder + path[:-4]: path for path in archive if path.lower().endswith(".npy")}
-    return arrays or {archive.folder + path: path for path in archive}
-
-
-def read_npz(buffer: Bytes, field: str = "file") -> dict[str, Array]:
-    archive = Archive.of_zip(buffer, field)
-    return {name: read_npy(archive[path], f"{field}.{name[:200]}") for name, path in npz_members(archive).items()}
-
-
 @lru_cache(_REMEMBERED_HEADERS)
 def npy_header(shape: tuple[int, ...], dtype: np.dtype[Any], fortran_order: bool = False) -> bytes:
     """Its length is a multiple of 64."""
@@ -159,37 +143,3 @@ def npy_chunks(array: Array) -> Chunks:
 
 def npy_bytes(array: Array) -> bytes:
     return b"".join(npy_chunks(array))
-
-
-class _ChunkFile(io.RawIOBase):
-    """Keeps what zipfile writes without copying it. zipfile seeks back only to rewrite a whole member header."""
-
-    def __init__(self) -> None:
-        self.chunks: dict[int, bytes | memoryview] = {}
-        self._position = 0
-
-    def seek(self, offset: int, whence: int = 0) -> int:
-        self._position = self._position + offset if whence else offset
-        return self._position
-
-    def write(self, chunk: Any) -> int:
-        self.chunks[self._position] = chunk
-        self._position += len(chunk)
-        return len(chunk)
-
-
-def npz_chunks(arrays: Mapping[str, Array]) -> Chunks:
-    return zip_chunks({f"{name}.npy": npy_chunks(array) for name, array in arrays.items()})
-
-
-def zip_chunks(files: Mapping[str, Chunks], comments: Mapping[str, bytes] | None = None) -> Chunks:
-    """An uncompressed zip. `comments` holds those of the members that have one."""
-    sink = _ChunkFile()
-    with zipfile.ZipFile(sink, "w") as archive:
-        for path, chunks in files.items():
-            member = zipfile.ZipInfo(path)
-            member.comment = (comments or {}).get(path, b"")
-            member.file_size = sum(map(len, chunks))
-            with archive.open(member, "w") as file:
-                file.writelines(chunks)
-    return list(sink.chunks.values())

@@ -6,8 +6,7 @@ from urllib.parse import quote
 
 from opwright.core.status import refusal
 from opwright.explain.diagnosis import Diagnosis
-from opwright.files.archive import Archive
-from opwright.files.npy import Chunks, zip_chunks
+from opwright.files.archive import Archive, Chunks, zip_chunks
 from opwright.ops.registry import operators
 from opwright_service import client
 from opwright_service.cli.engines import local_model
@@ -22,7 +21,8 @@ def read_actual(path: str) -> memoryview:
     """A folder stands for a zip of its files."""
     if not os.path.isdir(path):
         return read_argument(path)
-    members: dict[str, Chunks] = {name: [content] for name, content in Archive.of_folder(Path(path)).items()}
+    files = Archive.of_folder(Path(path))
+    members: dict[str, Chunks] = {files.folder + name: [content] for name, content in files.items()}
     return memoryview(b"".join(zip_chunks(members)))
 
 

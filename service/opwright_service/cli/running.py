@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 from opwright.core.status import Code, OpwrightError, refusal
-from opwright.files.npy import Chunks
+from opwright.files.archive import Chunks
 from opwright.ops.registry import operators
 from opwright_service.cli import reports
 from opwright_service.cli.engines import Local, Outcome, Remote, Runnable, Wanted

@@ -15,8 +15,8 @@ from pydantic_core import to_json
 from opwright.core.call import Call
 from opwright.core.dtypes import Array, DType
 from opwright.core.status import refusal
-from opwright.files.archive import byte_view, read_file
-from opwright.files.npy import Chunks, array_bytes, npy_chunks, npy_header
+from opwright.files.archive import Chunks, byte_view, read_file
+from opwright.files.npy import array_bytes, npy_chunks, npy_header
 from opwright_service.payloads import is_raw, stated_inputs
 
 

@@ -16,8 +16,8 @@ from opwright.core.memory import aligned_copy
 from opwright.core.status import OpwrightError, Status, refusal
 from opwright.core.tensor import TensorInfo
 from opwright.explain.diagnosis import Diagnosis
-from opwright.files.archive import Archive
-from opwright.files.npy import zip_chunks
+from opwright.files.archive import Archive, zip_chunks
+from opwright.files.npz import npz_of_files
 from opwright.graph.description import NodeTime
 from opwright.graph.labels import Score
 from opwright.importers.document import GraphStatus
@@ -130,7 +130,7 @@ def _actual_file(actual: Actual) -> bytes:
         raise refusal("actual_masked", "actual", "a file cannot hold a mask; send hex with x for unwritten values")
     if not isinstance(actual, Mapping):
         return b"".join(tensor_file(actual))
-    return b"".join(zip_chunks({f"{name}.npy": tensor_file(tensor) for name, tensor in actual.items()}))
+    return b"".join(npz_of_files({name: tensor_file(tensor) for name, tensor in actual.items()}))
 
 
 def explain(

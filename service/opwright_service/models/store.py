@@ -18,8 +18,7 @@ from pathlib import Path
 
 from opwright.core.schema import quote
 from opwright.core.status import Code, OpwrightError, parse, refusal
-from opwright.files.archive import Archive, read_file
-from opwright.files.npy import Chunks, zip_chunks
+from opwright.files.archive import Archive, Chunks, read_file, zip_chunks
 from opwright.graph.options import ModelOptions
 from opwright_service.documents import json_bytes, read_json
 

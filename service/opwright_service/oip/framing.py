@@ -11,8 +11,8 @@ from opwright.core.call import TensorSpec
 from opwright.core.dtypes import Array, DType
 from opwright.core.schema import quote, suggest
 from opwright.core.status import Code, parse, refusal
-from opwright.files.archive import byte_view
-from opwright.files.npy import Chunks, native
+from opwright.files.archive import Chunks, byte_view
+from opwright.files.npy import native
 from opwright.files.values import array_from_data
 from opwright_service.documents import read_json
 from opwright_service.settings import ServiceSettings

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from opwright.core.dtypes import Array, DType
 from opwright.core.status import refusal
 from opwright.core.tensor import TensorInfo
-from opwright.files.npy import Chunks
+from opwright.files.archive import Chunks
 from opwright.graph.labels import top_scores
 from opwright.graph.model import Model, Result
 from opwright_service.documents import long_json_bytes

@@ -2,7 +2,7 @@
 
 from opwright.core.settings import settings
 from opwright.core.status import Code, refusal
-from opwright.files.npy import Chunks, zip_chunks
+from opwright.files.archive import Chunks, zip_chunks
 from opwright.ops.registry import find_operator
 from opwright.testing.calls import DEFAULT_COUNT
 from opwright.testing.case import parse_formats

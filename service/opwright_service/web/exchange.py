@@ -7,8 +7,7 @@ from urllib.parse import parse_qsl
 
 from opwright.core.schema import quote, suggest
 from opwright.core.status import Code, OpwrightError, SchemaError, Violation
-from opwright.files.archive import byte_view
-from opwright.files.npy import Chunks
+from opwright.files.archive import Chunks, byte_view
 from opwright_service.documents import json_bytes, long_json_bytes, plain
 
 Message = MutableMapping[str, Any]
