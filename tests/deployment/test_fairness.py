@@ -11,9 +11,9 @@ import pytest
 from starlette.testclient import TestClient
 
 from opwright import OpwrightError, TensorInfo
-from opwright_service.documents import json_bytes, long_json_bytes, read_json
+from opwright.files.documents import json_bytes, long_json_bytes, read_json
+from opwright.files.outputs import JsonForm, Outputs, json_outputs
 from opwright_service.monitoring.metrics import WORKING_BYTES, Metrics
-from opwright_service.outputs import JsonForm, Outputs, json_outputs
 from opwright_service.settings import ServiceSettings
 from opwright_service.web.app import App
 from opwright_service.web.headers import compute_seconds

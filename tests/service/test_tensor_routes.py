@@ -5,8 +5,8 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+from opwright.files import inspection
 from opwright.files.archive import Archive
-from opwright_service import tensors
 from support.prerequisites import outside_data
 from tests.service.helpers import IMAGE, assert_error, loaded, npy, npz, post_body
 from tests.support import assert_refused
@@ -63,7 +63,7 @@ def test_inspect_compares_a_file_with_what_it_should_be(client):
     ],
 )
 def test_statistics_neither_overflow_nor_round_integers(x, mean, high):
-    found = tensors.inspect(npy(x)).statistics
+    found = inspection.inspect(npy(x)).statistics
     assert (found.mean, found.max) == (mean, high)
 
 

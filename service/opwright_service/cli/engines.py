@@ -8,21 +8,23 @@ from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from opwright.core.status import Code, OpwrightError, SchemaError, Status, parse, refusal
+from opwright.files import inspection
+from opwright.files.documents import Document, json_bytes
+from opwright.files.outputs import Outputs
+from opwright.files.payloads import Files
 from opwright.graph.description import NodeTime
 from opwright.graph.labels import Score
 from opwright.graph.model import Model
+from opwright.graph.model_payloads import compute_model
 from opwright.graph.options import ModelOptions
 from opwright.importers.loading import open_model
+from opwright.importers.sidecar import sidecar_options, with_labels
 from opwright.ops.registry import find_operator
 from opwright.runtime.calls import check, plan_call
-from opwright_service import client, tensors
+from opwright.runtime.operator_payloads import operator_payloads
+from opwright_service import client
+from opwright_service.answers import Computed, ModelEntry
 from opwright_service.cli.reports import Refused
-from opwright_service.documents import json_bytes
-from opwright_service.models.calls import compute_model
-from opwright_service.models.files import sidecar_options, with_labels
-from opwright_service.models.shelf import ModelEntry
-from opwright_service.outputs import Computed, Outputs
-from opwright_service.payloads import Document, Files, operator_payloads
 
 # What a service says when it cannot read a file, as against a file that it read and found wrong.
 _UNREADABLE = ("npy_", "hex_", "npz_", "zip_", "picture_", "dtype_real", "base64", "connection")
@@ -79,8 +81,8 @@ class Local:
         except Refused as error:
             return error.status
 
-    def inspect(self, content: memoryview, info: Document) -> tensors.Inspection:
-        return tensors.inspect(content, info)
+    def inspect(self, content: memoryview, info: Document) -> inspection.Inspection:
+        return inspection.inspect(content, info)
 
     def operator(self, name: str) -> Runnable:
         operator = find_operator(name)
@@ -120,9 +122,9 @@ class Remote:
         body = client.file_body([json_bytes(call)], "application/json")
         return Status.model_validate_json(self._post(f"/v1/operators/{quote(operator, '')}/validate", body).content)
 
-    def inspect(self, content: memoryview, info: Document) -> tensors.Inspection:
+    def inspect(self, content: memoryview, info: Document) -> inspection.Inspection:
         body = client.form_body({"info": [json_bytes(info)], "file": [content]})
-        return tensors.Inspection.model_validate_json(self._post("/v1/tensors/inspect", body).content)
+        return inspection.Inspection.model_validate_json(self._post("/v1/tensors/inspect", body).content)
 
     def _compute(self, path: str, body: dict[str, Any], **query: Any) -> Outcome:
         response = self._post(path, body, **query)

@@ -6,15 +6,16 @@ from urllib.parse import quote
 
 from opwright.core.status import refusal
 from opwright.explain.diagnosis import Diagnosis
+from opwright.explain.payloads import explain_model, explain_operator
 from opwright.files.archive import Archive, Chunks, zip_chunks
+from opwright.files.documents import Document, json_bytes
+from opwright.files.payloads import Files
 from opwright.ops.registry import operators
+from opwright.runtime.operator_payloads import operator_payloads
 from opwright_service import client
+from opwright_service.answers import ModelEntry
 from opwright_service.cli.engines import local_model
 from opwright_service.cli.sources import read_argument
-from opwright_service.documents import json_bytes
-from opwright_service.explaining import explain_model, explain_operator
-from opwright_service.models.shelf import ModelEntry
-from opwright_service.payloads import Document, Files, operator_payloads
 
 
 def read_actual(path: str) -> memoryview:

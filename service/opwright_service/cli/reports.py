@@ -8,10 +8,10 @@ from pydantic import BaseModel
 
 from opwright.core.status import OpwrightError, Status
 from opwright.core.tensor import TensorInfo
+from opwright.files.documents import plain
+from opwright.files.inspection import Findings, Inspection
 from opwright.graph.description import NodeTime
 from opwright.graph.labels import Score
-from opwright_service.documents import plain
-from opwright_service.tensors import Findings, Inspection
 
 INVALID, UNUSABLE = 1, 2
 

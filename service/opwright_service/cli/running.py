@@ -12,13 +12,12 @@ from rich.progress import MofNCompleteColumn, Progress
 
 from opwright.core.status import Code, OpwrightError, refusal
 from opwright.files.archive import Chunks
+from opwright.files.documents import Document, plain
+from opwright.files.outputs import file_chunks, npz_file
 from opwright.ops.registry import operators
 from opwright_service.cli import reports
 from opwright_service.cli.engines import Local, Outcome, Remote, Runnable, Wanted
 from opwright_service.cli.sources import is_named, read_files
-from opwright_service.documents import plain
-from opwright_service.outputs import file_chunks, npz_file
-from opwright_service.payloads import Document
 
 _STDOUT = Path("-")
 _DEFAULT_TOP = 5

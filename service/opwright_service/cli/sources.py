@@ -7,8 +7,8 @@ from pathlib import Path
 
 from opwright.core.status import refusal
 from opwright.files.archive import read_file
-from opwright_service.documents import read_json
-from opwright_service.payloads import Document, Files
+from opwright.files.documents import Document, read_json
+from opwright.files.payloads import Files
 
 
 def read_argument(path: str) -> memoryview:

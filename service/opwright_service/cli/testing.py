@@ -12,6 +12,8 @@ from rich.console import Console
 from rich.progress import track
 
 from opwright.core.status import refusal
+from opwright.files.documents import Document
+from opwright.graph.model_payloads import model_inputs
 from opwright.ops.registry import operators
 from opwright.runtime.calls import parse_call
 from opwright.testing import checking
@@ -23,8 +25,6 @@ from opwright_service.cli.engines import judging, local_model
 from opwright_service.cli.programs import Program
 from opwright_service.cli.reports import INVALID, say
 from opwright_service.cli.sources import read_files
-from opwright_service.models.calls import model_inputs
-from opwright_service.payloads import Document
 
 V = TypeVar("V")
 _MOST_GROUPS, _MOST_LAYERS = 8, 20

@@ -17,7 +17,7 @@ from opwright.core.dtypes import Array, DType
 from opwright.core.status import refusal
 from opwright.files.archive import Chunks, byte_view, read_file
 from opwright.files.npy import array_bytes, npy_chunks, npy_header
-from opwright_service.payloads import is_raw, stated_inputs
+from opwright.files.payloads import is_raw, stated_inputs
 
 
 class SupportsDLPack(Protocol):

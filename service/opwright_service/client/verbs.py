@@ -17,13 +17,18 @@ from opwright.core.status import OpwrightError, Status, refusal
 from opwright.core.tensor import TensorInfo
 from opwright.explain.diagnosis import Diagnosis
 from opwright.files.archive import Archive, zip_chunks
+from opwright.files.description import Description
+from opwright.files.inspection import Inspection
 from opwright.files.npz import npz_of_files
+from opwright.files.outputs import Outputs, read_outputs
 from opwright.graph.description import NodeTime
 from opwright.graph.labels import Score
 from opwright.importers.document import GraphStatus
+from opwright.importers.sidecar import with_labels
 from opwright.ops.contract.operator import Arrays
 from opwright.testing.calls import DEFAULT_COUNT
 from opwright.testing.case import Case, case_from_files
+from opwright_service.answers import Computed, ModelEntry, ModelList
 from opwright_service.backends import BackendEntry, BackendList
 from opwright_service.catalogue import OperatorEntry, OperatorList
 from opwright_service.client.bodies import (
@@ -39,10 +44,6 @@ from opwright_service.client.bodies import (
     tensor_file,
 )
 from opwright_service.errors import MalformedError, NotFoundError
-from opwright_service.models.files import with_labels
-from opwright_service.models.shelf import ModelEntry, ModelList
-from opwright_service.outputs import Computed, Outputs, read_outputs
-from opwright_service.tensors import Description, Inspection
 
 Actual = Tensor | Mapping[str, Tensor]
 Result = TypeVar("Result")

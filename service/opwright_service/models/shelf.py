@@ -9,12 +9,13 @@ from typing import NamedTuple
 from weakref import WeakSet
 
 from opwright.core.schema import quote, suggest
-from opwright.core.status import Answer, Code, OpwrightError, Status, parse, refusal
-from opwright.graph.description import ModelDescription
+from opwright.core.status import Code, OpwrightError, Status, parse, refusal
 from opwright.graph.model import Model
 from opwright.graph.options import ModelOptions
 from opwright.importers.loading import open_model
-from opwright_service.models.files import models_in, sidecar_options
+from opwright.importers.sidecar import sidecar_options
+from opwright_service.answers import ModelEntry, ModelList
+from opwright_service.models.folder import models_in
 from opwright_service.models.store import Store, check_name
 
 log = logging.getLogger("opwright")
@@ -22,23 +23,6 @@ _READ_ONLY = "read-only"
 """The stamp of a model in the read-only folder, which is read once."""
 _RETRY_SECONDS = 30
 """The cause of a failed load may pass, as when memory was short or a file server was away."""
-
-
-class ModelEntry(ModelDescription):
-    """A model that the service offers."""
-
-    name: str
-    read_only: bool
-    """Whether it comes from OPWRIGHT_MODELS, and so cannot be replaced or deleted."""
-    options: ModelOptions
-    """Those in use, without the labels."""
-
-
-class ModelList(Answer):
-    models: list[ModelEntry]
-    """Without their nodes."""
-    damaged: dict[str, Status] = {}
-    """Why each of the others cannot be loaded."""
 
 
 class _Loaded(NamedTuple):

@@ -19,8 +19,8 @@ from pathlib import Path
 from opwright.core.schema import quote
 from opwright.core.status import Code, OpwrightError, parse, refusal
 from opwright.files.archive import Archive, Chunks, read_file, zip_chunks
+from opwright.files.documents import json_bytes, read_json
 from opwright.graph.options import ModelOptions
-from opwright_service.documents import json_bytes, read_json
 
 VERSION = 1
 NAME_PATTERN = r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}"

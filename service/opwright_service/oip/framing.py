@@ -12,9 +12,9 @@ from opwright.core.dtypes import Array, DType
 from opwright.core.schema import quote, suggest
 from opwright.core.status import Code, parse, refusal
 from opwright.files.archive import Chunks, byte_view
+from opwright.files.documents import read_json
 from opwright.files.npy import native
 from opwright.files.values import array_from_data
-from opwright_service.documents import read_json
 from opwright_service.settings import ServiceSettings
 
 HEADER_LENGTH = "Inference-Header-Content-Length"

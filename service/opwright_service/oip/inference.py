@@ -6,9 +6,9 @@ from opwright.core.dtypes import Array, DType
 from opwright.core.status import refusal
 from opwright.core.tensor import TensorInfo
 from opwright.files.archive import Chunks
+from opwright.files.documents import long_json_bytes
 from opwright.graph.labels import top_scores
 from opwright.graph.model import Model, Result
-from opwright_service.documents import long_json_bytes
 from opwright_service.oip import framing
 from opwright_service.oip.framing import DATATYPES, InferRequest, Parameters, Unframed
 from opwright_service.settings import ServiceSettings

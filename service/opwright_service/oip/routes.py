@@ -6,9 +6,9 @@ from typing import Any
 
 from opwright.core.schema import quote
 from opwright.core.status import Code, OpwrightError, refusal
+from opwright.files.documents import read_json
 from opwright.graph.model import Model
 from opwright.ops.contract.operator import Infos
-from opwright_service.documents import read_json
 from opwright_service.oip import framing
 from opwright_service.oip.inference import VERSION, frame, raw_request
 from opwright_service.web.exchange import BINARY, JSON, Reply, Request, json_reply

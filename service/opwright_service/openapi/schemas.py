@@ -11,16 +11,16 @@ from opwright.core.call import Call
 from opwright.core.status import Status
 from opwright.core.tensor import TensorFields, TensorInfo
 from opwright.explain.diagnosis import Diagnosis
+from opwright.files.description import Description
+from opwright.files.inspection import Inspection
 from opwright.graph.options import ModelOptions
 from opwright.importers.document import GraphDocument, GraphStatus
 from opwright.ops.contract.operator import Arity, Operator
 from opwright.ops.registry import operators
 from opwright.ops.resolve import bound_ports
+from opwright_service.answers import Computed, ModelList
 from opwright_service.backends import BackendList
 from opwright_service.catalogue import OperatorList
-from opwright_service.models.shelf import ModelList
-from opwright_service.outputs import Computed
-from opwright_service.tensors import Description, Inspection
 
 Json = dict[str, Any]
 

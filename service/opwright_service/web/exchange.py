@@ -8,7 +8,7 @@ from urllib.parse import parse_qsl
 from opwright.core.schema import quote, suggest
 from opwright.core.status import Code, OpwrightError, SchemaError, Violation
 from opwright.files.archive import Chunks, byte_view
-from opwright_service.documents import json_bytes, long_json_bytes, plain
+from opwright.files.documents import json_bytes, long_json_bytes, plain
 
 Message = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Message]]

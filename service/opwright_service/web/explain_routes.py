@@ -1,8 +1,8 @@
 """Why somebody else's output differs."""
 
 from opwright.explain.calls import DEFAULT_BUDGET
+from opwright.explain.payloads import explain_model, explain_operator
 from opwright.ops.registry import find_operator
-from opwright_service.explaining import explain_model, explain_operator
 from opwright_service.web.exchange import Reply, Request, bad_query, json_reply
 from opwright_service.web.service import Route, Service, document_in
 

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from opwright.core.lru import Lru
+from opwright.files.documents import json_bytes, plain
 from opwright.graph.model import Result
 from opwright.ops.contract.operator import Infos
 from opwright.runtime.device_times import times_since
-from opwright_service.documents import json_bytes, plain
 from opwright_service.web.exchange import Headers
 
 _MOST_FOR_OUTPUTS = 2200

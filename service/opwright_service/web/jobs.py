@@ -8,11 +8,11 @@ import numpy as np
 
 from opwright.core.tensor import Encoding
 from opwright.files import storage
+from opwright.files.documents import Document
+from opwright.files.outputs import Outputs
 from opwright.ops.contract.operator import Arrays, Operator
 from opwright.runtime.calls import plan_call
 from opwright.runtime.selection import EMPTY, REFERENCE, VIEW
-from opwright_service.outputs import Outputs
-from opwright_service.payloads import Document
 from opwright_service.web.buffers import SMALLEST_POOLED, BufferPool
 from opwright_service.web.exchange import Headers
 from opwright_service.web.headers import compute_headers

@@ -6,14 +6,14 @@ from time import perf_counter
 from typing import Any
 
 from opwright.core.status import Code, Status, parse
+from opwright.files.documents import Document, plain, read_json
+from opwright.files.outputs import JsonForm, Outputs, file_chunks, json_outputs
+from opwright.files.payloads import Files
 from opwright.graph.model import Model
+from opwright.graph.model_payloads import compute_model
 from opwright.graph.options import ModelOptions
 from opwright.importers.loading import check_graph
-from opwright_service.documents import plain, read_json
-from opwright_service.models.calls import compute_model
-from opwright_service.models.files import labels_text
-from opwright_service.outputs import JsonForm, Outputs, file_chunks, json_outputs
-from opwright_service.payloads import Document, Files
+from opwright.importers.sidecar import labels_text
 from opwright_service.web.exchange import BINARY, Reply, Request, bad_query, json_reply, tensors_reply
 from opwright_service.web.headers import model_headers, server_timing
 from opwright_service.web.operator_routes import check_json_size, verdict

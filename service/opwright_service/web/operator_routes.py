@@ -7,15 +7,16 @@ from typing import Any
 
 from opwright.core.status import OpwrightError, SchemaError, Status
 from opwright.files.archive import is_zip
+from opwright.files.documents import read_json
+from opwright.files.outputs import JsonForm, file_chunks, json_outputs
+from opwright.files.payloads import Files
 from opwright.ops.contract.operator import Arrays, Operator
 from opwright.ops.registry import find_operator
 from opwright.ops.resolve import bound_ports
 from opwright.runtime.calls import check
+from opwright.runtime.operator_payloads import operator_payloads
 from opwright.runtime.planned import signature
 from opwright_service.catalogue import operator_entry, operator_list
-from opwright_service.documents import read_json
-from opwright_service.outputs import JsonForm, file_chunks, json_outputs
-from opwright_service.payloads import Files, operator_payloads
 from opwright_service.web.exchange import BINARY, Reply, Request, json_reply, tensors_reply
 from opwright_service.web.headers import server_timing
 from opwright_service.web.jobs import Job

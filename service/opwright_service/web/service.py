@@ -8,13 +8,13 @@ from typing import NamedTuple, TypeVar
 from opwright.core.lru import Lru
 from opwright.core.settings import settings as library_settings
 from opwright.core.status import refusal
+from opwright.files.documents import Document, read_json
+from opwright.files.payloads import Files
 from opwright.ops.registry import operators
 from opwright.runtime.selection import kernels_for
-from opwright_service.documents import read_json
 from opwright_service.models.shelf import Shelf
 from opwright_service.models.store import Store
 from opwright_service.monitoring.metrics import Metrics
-from opwright_service.payloads import Document, Files
 from opwright_service.settings import ServiceSettings
 from opwright_service.web.admission import Admission
 from opwright_service.web.buffers import BufferPool

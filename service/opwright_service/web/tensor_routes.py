@@ -2,16 +2,16 @@
 
 from opwright.core.schema import quote
 from opwright.core.status import refusal
-from opwright_service import tensors
-from opwright_service.documents import read_json
-from opwright_service.payloads import Files
+from opwright.files import description, inspection
+from opwright.files.documents import read_json
+from opwright.files.payloads import Files
 from opwright_service.web.exchange import Reply, Request, json_reply
 from opwright_service.web.service import Route, Service, document_in
 
 
 async def describe(service: Service, request: Request) -> Reply:
     axis, body = request.integer("axis"), await service.json_body(request)
-    return await service.work(lambda: json_reply(tensors.describe(read_json(body, "the TensorInfo"), axis)))
+    return await service.work(lambda: json_reply(description.describe(read_json(body, "the TensorInfo"), axis)))
 
 
 def only_file(files: Files, others: str) -> memoryview:
@@ -29,7 +29,7 @@ async def inspect(service: Service, request: Request) -> Reply:
     files = await service.files(request)
     text = service.take_text(request, files, "info")
     content = only_file(files, "the part 'info'")
-    return await service.work(lambda: json_reply(tensors.inspect(content, document_in(text, "info"))))
+    return await service.work(lambda: json_reply(inspection.inspect(content, document_in(text, "info"))))
 
 
 ROUTES = [

@@ -12,7 +12,7 @@ from opwright.core.schema import quote
 from opwright.core.status import OpwrightError, refusal
 from opwright.files.archive import is_zip
 from opwright.files.npy import PREFIX_BYTES, data_offset, is_npy
-from opwright_service.payloads import Files
+from opwright.files.payloads import Files
 from opwright_service.settings import ServiceSettings
 from opwright_service.web.buffers import SMALLEST_POOLED, BufferPool
 from opwright_service.web.exchange import Disconnected, Request

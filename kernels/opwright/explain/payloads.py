@@ -12,12 +12,14 @@ from opwright.explain.calls import explain_payloads
 from opwright.explain.diagnosis import Diagnosis
 from opwright.explain.models import EVERY_DUMP
 from opwright.files.archive import is_zip
+from opwright.files.documents import Document
 from opwright.files.npy import is_npy, read_npy
 from opwright.files.npz import npz_members
+from opwright.files.payloads import Files, is_raw, stated_inputs
 from opwright.graph.model import Model
+from opwright.graph.model_payloads import model_inputs
 from opwright.ops.contract.operator import Arrays, Operator
-from opwright_service.models.calls import model_inputs
-from opwright_service.payloads import Document, Files, is_raw, operator_payloads, stated_inputs
+from opwright.runtime.operator_payloads import operator_payloads
 
 _DUMP_SUFFIXES = (".npy", ".bin", ".raw", ".hex", ".mem")
 

@@ -11,13 +11,11 @@ from opwright.core.dtypes import Array
 from opwright.core.schema import quote, suggest
 from opwright.core.status import Code, OpwrightError, Violation, refusal
 from opwright.files.archive import is_zip
+from opwright.files.documents import Document
 from opwright.files.npy import is_npy, read_npy
 from opwright.files.npz import npz_members
-from opwright.ops.contract.operator import Arity, Arrays, Operator
 
-Document = dict[str, Any]
-_NAMED_MEMBERS = 16
-"""How many of an npz's unnamed arrays a variadic port takes."""
+Arrays = dict[str, Array]
 
 
 @dataclass
@@ -35,14 +33,6 @@ class Inputs(NamedTuple):
     knows: Callable[[str], bool]
     convert: Callable[[memoryview, str], Array | None] = lambda content, name: None
     """Reads a kind of file other than npy and npz, or gives None."""
-
-
-def inputs_of(operator: Operator[Any], members: int) -> Inputs:
-    """`members` is how many names a variadic port is given."""
-    names: list[str] = []
-    for port in operator.inputs:
-        names += [f"{port.name}_{index}" for index in range(members)] if port.arity is Arity.VARIADIC else [port.name]
-    return Inputs(names, lambda name: any(port.matches(name) for port in operator.inputs))
 
 
 def stated_inputs(call: Mapping[str, Any]) -> dict[str, Document]:
@@ -134,7 +124,3 @@ def _read_npz(inputs: Inputs, content: memoryview, free: list[str]) -> list[tupl
     if unnamed and len(names) <= len(free) and not any(map(inputs.knows, names)):
         names = free[: len(names)]
     return [(name, read_npy(it.read(), f"inputs.{name[:200]}")) for name, it in zip(names, members.values())]
-
-
-def operator_payloads(operator: Operator[Any], call: Document, files: Files) -> tuple[Document, Arrays]:
-    return read_payloads(inputs_of(operator, max(len(files.bare) + len(files.named), _NAMED_MEMBERS)), call, files)

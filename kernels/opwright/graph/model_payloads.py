@@ -12,12 +12,13 @@ from opwright.core.settings import settings
 from opwright.core.status import Code, OpwrightError, parse, refusal
 from opwright.core.tensor import TensorInfo, same_but_outer_ones
 from opwright.files import storage
+from opwright.files.documents import Document
+from opwright.files.payloads import Files, Inputs, read_payloads
 from opwright.files.values import array_from_data
 from opwright.graph.model import Model, Result
 from opwright.graph.pictures import is_picture
 from opwright.graph.selection import select
 from opwright.ops.contract.operator import Arrays
-from opwright_service.payloads import Document, Files, Inputs, read_payloads
 
 
 def model_inputs(model: Model, call: Document, files: Files) -> tuple[Document, Arrays]:

@@ -8,43 +8,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opwright.core.call import TensorSpec
 from opwright.core.dtypes import Array
-from opwright.core.status import Answer
 from opwright.core.tensor import TensorInfo
 from opwright.files import storage
 from opwright.files.archive import Bytes, Chunks, is_zip
+from opwright.files.documents import Document, json_bytes, plain
 from opwright.files.npy import array_bytes, npy_chunks, read_npy
 from opwright.files.npz import npz_chunks, read_comments, read_npz
-from opwright.graph.description import NodeTime
-from opwright.graph.labels import Score
-from opwright.ops.contract.operator import Arrays, Infos
-from opwright_service.documents import json_bytes, plain
-from opwright_service.payloads import Document, stated_inputs
+from opwright.files.payloads import stated_inputs
 
 _LISTED_AT_ONCE = 1 << 14
-
-
-class Computed(Answer):
-    """The answer of a computation in JSON."""
-
-    outputs: dict[str, TensorSpec] = {}
-    """Each with `data`, or with `npy` if an input came so. Empty when `top` was asked for."""
-    kernel: str
-    warnings: list[str] = []
-    top: list[Score] | None = None
-    """With ?top=, the best classes of the first batch item."""
-    batch: list[list[Score]] | None = None
-    """With ?top= and a batch of several, those of every item."""
-    profile: list[NodeTime] | None = None
-    """With ?profile=true, each node's kernel and time."""
 
 
 class Outputs(NamedTuple):
     """Payloads, with the description of the tensor in each."""
 
-    arrays: Arrays
-    infos: Infos
+    arrays: dict[str, Array]
+    infos: Mapping[str, TensorInfo]
 
 
 def file_chunks(outputs: Outputs) -> Chunks:
@@ -94,7 +74,7 @@ class JsonForm(NamedTuple):
         specs = stated_inputs(call).values()
         return cls(any(spec.get("npy") is not None for spec in specs), any(map(_is_flattened, specs)))
 
-    def size(self, infos: Infos) -> int:
+    def size(self, infos: Mapping[str, TensorInfo]) -> int:
         """Roughly the bytes of the values."""
         if self.base64:
             return sum(_payload_bytes(info) * 4 // 3 for info in infos.values())

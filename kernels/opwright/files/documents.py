@@ -1,4 +1,4 @@
-"""JSON as users write it, and as the service answers."""
+"""JSON as users write it, and as Opwright answers."""
 
 import json
 import re
@@ -14,8 +14,10 @@ from opwright.core.status import Code, SchemaError, Violation
 from opwright.files.archive import Bytes, byte_view
 from opwright.files.npy import is_npy
 
+Document = dict[str, Any]
+
 _ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
-# The json module keeps Python's lock from start to end, unless it calls back. Other requests would wait meanwhile.
+# The json module keeps Python's lock from start to end, unless it calls back. Other threads would wait meanwhile.
 _READ_AT_ONCE_BYTES, _WRITTEN_AT_ONCE = 1 << 18, 1 << 12
 _CALLING_BACK: dict[str, Any] = {"parse_float": lambda text: float(text), "parse_int": lambda text: int(text)}
 

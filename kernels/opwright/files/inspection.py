@@ -1,4 +1,4 @@
-"""What can be said of a tensor from its description, and from its file."""
+"""What a tensor's file holds, and whether that is what it should."""
 
 import math
 from collections.abc import Iterator
@@ -8,10 +8,9 @@ import numpy as np
 
 from opwright.core.call import TensorSpec
 from opwright.core.dtypes import Array, DType
-from opwright.core.layouts import Layout
 from opwright.core.settings import settings
 from opwright.core.status import Answer, Code, OpwrightError, Status, parse, refusal
-from opwright.core.tensor import ByteOrder, Quantization, TensorFields, TensorInfo
+from opwright.core.tensor import ByteOrder, TensorFields, TensorInfo
 from opwright.files import storage
 from opwright.files.archive import Bytes, is_zip
 from opwright.files.npy import read_header, read_npy
@@ -19,35 +18,6 @@ from opwright.files.npz import npz_members
 
 _BLOCK = 1 << 16
 """Statistics widen this many values at a time, never the whole tensor."""
-
-
-class Description(Answer):
-    """How a tensor lies in its buffer."""
-
-    shape: tuple[int, ...]
-    dtype: DType
-    layout: Layout | None = None
-    """If none was stated, ACL's own: channels first."""
-    quantization: Quantization | None = None
-    element_size: int
-    size: int
-    """The number of elements."""
-    strides_in_bytes: tuple[int, ...]
-    offset_in_bytes: int
-    total_size: int
-    """The bytes of the whole buffer, holes included."""
-    has_holes: bool
-    """Whether there are gaps along the axis asked for, or along any inside it."""
-    dense_axes: int
-    """How many inner axes have no holes."""
-    axes: dict[str, int]
-    """The index of each dimension."""
-    dimensions: list[str | None]
-    """The dimension at each index."""
-    acl_axes: dict[str, int]
-    """The index of each dimension in ACL's numbering, which starts from the innermost."""
-    acl_shape: tuple[int, ...]
-    """Innermost first, without outer 1s."""
 
 
 class Statistics(Answer):
@@ -82,31 +52,6 @@ class Inspection(Findings):
 
     members: dict[str, Findings] | None = None
     """Each array of an npz. If there is only one, the fields above describe it too."""
-
-
-def describe(given: Any, axis: int | None = None) -> Description:
-    """`axis` is the outermost axis that `has_holes` looks at."""
-    info = storage.complete(parse(TensorInfo, given).stated(), False, "")
-    if not info.layout and info.rank <= len(Layout.NCDHW):
-        info = info.replace(layout=Layout.NCDHW if info.rank == len(Layout.NCDHW) else Layout.NCHW)
-    if axis is not None and not -info.rank <= axis < info.rank:
-        raise refusal("axis_range", "axis", f"axis {axis} is outside a tensor of rank {info.rank}", actual=axis)
-    letters = {index: letter for letter, index in info.axes.items()}
-    outer_ones = next((index for index, size in enumerate(info.shape) if size != 1), info.rank)
-    return Description(
-        **info.dense().stated(),
-        element_size=info.dtype.itemsize,
-        size=info.size,
-        strides_in_bytes=info.strides,
-        offset_in_bytes=info.offset,
-        total_size=info.total_size,
-        has_holes=info.has_holes(axis),
-        dense_axes=info.dense_axes,
-        axes=info.axes,
-        dimensions=[letters.get(index) for index in range(info.rank)],
-        acl_axes=info.layout.acl_axes(info.rank) if info.layout else {},
-        acl_shape=info.shape[outer_ones:][::-1] or (1,),
-    )
 
 
 def inspect(content: Bytes, expected: Any = None) -> Inspection:
