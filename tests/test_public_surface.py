@@ -79,7 +79,7 @@ QUERIES = {
     "POST /v1/graphs/validate": "",
     "GET /v1/models": "",
     "GET /v1/models/{name}": "",
-    "PUT /v1/models/{name}": "architecture resolution layout dtype backend rounding labels "
+    "PUT /v1/models/{name}": "architecture resolution layout dtype signature backend rounding labels "
     "resize keep_aspect resample mean std",
     "DELETE /v1/models/{name}": "",
     "POST /v1/models/{name}/compute": "call outputs top profile",

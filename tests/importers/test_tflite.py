@@ -58,7 +58,13 @@ def test_everything_unsupported_is_listed_with_its_node():
     ]
     tensors = [x, x, x, x, x, const(np.eye(4), "float32"), T((4,), "complex64")]
     status = refused(opwright.load_model, build(tensors, operators, [3, 4]))
-    for says in ("node 0 't1' (custom MyOp)", "weights_format = 1", "node 2", "(REAL)", "tensor 't6': it is complex64"):
+    for says in (
+        "node 0 't1' (custom MyOp)",
+        "weights_format = 'SHUFFLED4x16INT8'",
+        "node 2",
+        "(REAL)",
+        "tensor 't6': it is complex64",
+    ):
         assert_refused(status, "tflite_supported", code="UNSUPPORTED", says=says)
 
 

@@ -5,8 +5,7 @@ import pytest
 from flatbuffers import flexbuffers
 
 import opwright
-from opwright.importers.tflite.recurrent import STATEFUL
-from opwright.importers.tflite.site import BUILTINS
+from opwright.importers.tflite.table import BUILTINS
 from support.oracles.tflite_files import T, const, litert, single
 from support.prerequisites import ROOT
 from tests.support import random_array
@@ -249,6 +248,8 @@ def test_a_builtin_agrees_with_litert(name, inputs, outputs, options, positive):
 
 def test_every_builtin_has_a_case_and_is_documented():
     names = {name.removeprefix("custom ") for name in BUILTINS}
-    assert names - set(STATEFUL) == {parameters.values[0] for parameters in CASES}
+    assert {name for name in names if name not in BUILTINS or not BUILTINS[name].states} == {
+        parameters.values[0] for parameters in CASES
+    }
     page = (ROOT / "docs" / "models.md").read_text()
     assert [name for name in names if f"`{name}`" not in page] == []

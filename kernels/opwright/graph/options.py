@@ -46,6 +46,8 @@ class ModelOptions(Schema):
     """The layout of an npy model's input (NCHW if left out), or of a picture input whose file does not say."""
     dtype: DType | None = None
     """The type in which an npy model runs: float32 (if left out), float16 or bfloat16."""
+    signature: str | None = None
+    """The signature of a TFLite model that is run. Left out, it is the first subgraph."""
     backend: Backend = Backend.AUTO
     rounding: Annotated[dict[str, str], BeforeValidator(_pairs)] | None = None
     """Another rounding for some operators, by the file's name for them or ours, as in CONV_2D:float32,add:exact.

@@ -79,7 +79,7 @@ def _from_file(data: memoryview, beside: Beside | None, options: ModelOptions) -
     if bytes(data[4:8]) == b"TFL3":
         from opwright.importers.tflite import import_tflite
 
-        graph = _checked(partial(import_tflite, bytes(data)))
+        graph = _checked(partial(import_tflite, bytes(data), options.signature))
     elif _is_json(data):
         graph = _checked(partial(import_document, parse_document(_json(data)), beside or (lambda name: None)))
     elif bytes(data[:1]) in _ONNX_STARTS:
@@ -115,6 +115,9 @@ def _check_fixed_by_file(graph: Graph, options: ModelOptions) -> None:
         if (value := getattr(options, option)) is not None and not holds:
             message = f"{option}={value} is for ACL's npy files; this {graph.format} model's own file decides it"
             problems.add(refusal("option_applies", option, message, code=Code.UNSUPPORTED))
+    if options.signature is not None and graph.format != "tflite":
+        message = f"only a TFLite model has signatures, and this one is {graph.format}"
+        problems.add(refusal("option_applies", "signature", message, code=Code.UNSUPPORTED))
     problems.raise_if_any()
 
 

@@ -5,8 +5,10 @@ from typing import Any
 
 from opwright.core.dtypes import DType
 from opwright.graph.form import Tensor
-from opwright.importers.tflite.layers import activated
-from opwright.importers.tflite.site import Site, builtin, unsupported
+from opwright.importers.tflite.context import NodeContext
+from opwright.importers.tflite.reading import unsupported
+from opwright.importers.tflite.table import builtin
+from opwright.importers.tflite.translators.layers import activated, scaled
 
 _UNARY = "ABS CEIL COS EXP FLOOR LOG LOGICAL_NOT NEG ROUND RSQRT SIGN SIN SQRT SQUARE"
 _BINARY = """BITWISE_XOR EQUAL FLOOR_DIV GREATER GREATER_EQUAL LESS LESS_EQUAL LOGICAL_AND LOGICAL_OR NOT_EQUAL
@@ -20,35 +22,35 @@ _INTERPOLATED = ("COS", "ELU", "EXP", "GELU", "HARD_SWISH", "LOG", "RSQRT", "SIN
 _REDUCTIONS = {"MEAN": "mean", "SUM": "sum"} | {f"REDUCE_{kind}": kind for kind in ("PROD", "MAX", "MIN", "ANY", "ALL")}
 
 
-def _unary(operator: str, params: dict[str, Any], site: Site) -> Tensor:
-    return site.op(operator, params, input=site[0])
+def _unary(operator: str, params: dict[str, Any], node: NodeContext) -> Tensor:
+    return node.op(operator, params, input=node[0])
 
 
-def _function(name: str, operator: str, params: dict[str, Any], site: Site) -> Tensor:
-    if name in _INTERPOLATED and site[0].dtype is DType.INT16:
+def _function(name: str, operator: str, params: dict[str, Any], node: NodeContext) -> Tensor:
+    if name in _INTERPOLATED and node[0].dtype is DType.INT16:
         raise unsupported("its 16-bit form is not supported", "inputs[0]")
-    return _unary(operator, params, site)
+    return _unary(operator, params, node)
 
 
-def _binary(operator: str, site: Site) -> Tensor:
-    return site.op(operator, a=site[0], b=site[1])
+def _binary(operator: str, node: NodeContext) -> Tensor:
+    return node.op(operator, a=node[0], b=node[1])
 
 
-def _binary_activated(operator: str, site: Site) -> Tensor:
-    return activated(site, _binary(operator, site))
+def _binary_activated(operator: str, node: NodeContext) -> Tensor:
+    return activated(node, _binary(operator, node))
 
 
-def _on_stored_values(operator: str, site: Site) -> Tensor:
-    return site.inner(operator, a=site.stored(0), b=site.stored(1))
+def _on_stored_values(operator: str, node: NodeContext) -> Tensor:
+    return node.inner(operator, a=node.stored(0), b=node.stored(1))
 
 
-def _reduce(kind: str, site: Site) -> Tensor:
-    params = {"kind": kind, "axes": site.ints(1), "keep_dims": site.options["keep_dims"]}
-    return site.op("reduce", params, input=site[0])
+def _reduce(kind: str, node: NodeContext) -> Tensor:
+    params = {"kind": kind, "axes": node.ints(1), "keep_dims": node.options["keep_dims"]}
+    return node.op("reduce", params, input=node[0])
 
 
-def _arg_extreme(operator: str, site: Site) -> Tensor:
-    return site.op(operator, {"axis": site.ints(1, 1)[0]}, input=site[0])
+def _arg_extreme(operator: str, node: NodeContext) -> Tensor:
+    return node.op(operator, {"axis": node.ints(1, 1)[0]}, input=node[0])
 
 
 for _name in _UNARY.split():
@@ -72,42 +74,42 @@ builtin("QUANTIZE")(partial(_unary, "quantize", {}))
 
 
 @builtin("LEAKY_RELU", "LeakyReluOptions", "alpha")
-def _leaky_relu(site: Site) -> Tensor:
-    return _unary("activation", {"function": "leaky_relu", "a": site.options["alpha"]}, site)
+def _leaky_relu(node: NodeContext) -> Tensor:
+    return _unary("activation", {"function": "leaky_relu", "a": node.options["alpha"]}, node)
 
 
 @builtin("GELU", "GeluOptions", "approximate")
-def _gelu(site: Site) -> Tensor:
-    return _function("GELU", "activation", {"function": "gelu_tanh" if site.options["approximate"] else "gelu"}, site)
+def _gelu(node: NodeContext) -> Tensor:
+    return _function("GELU", "activation", {"function": "gelu_tanh" if node.options["approximate"] else "gelu"}, node)
 
 
 @builtin("DEQUANTIZE")
-def _dequantize(site: Site) -> Tensor:
-    return _unary("cast" if site[0].dtype.is_float else "dequantize", {}, site)
+def _dequantize(node: NodeContext) -> Tensor:
+    return node.op("cast" if node[0].dtype.is_float else "dequantize", input=scaled(node[0]))
 
 
 @builtin("CAST", "CastOptions", "in_data_type out_data_type")
-def _cast(site: Site) -> Tensor:
-    return _unary("cast", {}, site)
+def _cast(node: NodeContext) -> Tensor:
+    return _unary("cast", {}, node)
 
 
 @builtin("ADD_N")
-def _add_n(site: Site) -> Tensor:
-    total = site[0]
+def _add_n(node: NodeContext) -> Tensor:
+    total = node[0]
     if total.info.quantization:
         raise unsupported("a sum of several quantised tensors is not supported", "inputs")
-    for index in range(1, len(site.inputs)):
-        total = site.op("add", a=total, b=site[index])
+    for index in range(1, len(node.inputs)):
+        total = node.op("add", a=total, b=node[index])
     return total
 
 
 @builtin("CUMSUM", "CumsumOptions", "exclusive reverse")
-def _cumsum(site: Site) -> Tensor:
-    return _unary("cumsum", {**site.options, "axis": site.ints(1, 1)[0]}, site)
+def _cumsum(node: NodeContext) -> Tensor:
+    return _unary("cumsum", {**node.options, "axis": node.ints(1, 1)[0]}, node)
 
 
-def _select(by_rows: bool, site: Site) -> Tensor:
-    return site.inner("select", {"vector_picks_rows": by_rows}, condition=site[0], x=site.stored(1), y=site.stored(2))
+def _select(by_rows: bool, node: NodeContext) -> Tensor:
+    return node.inner("select", {"vector_picks_rows": by_rows}, condition=node[0], x=node.stored(1), y=node.stored(2))
 
 
 builtin("SELECT")(partial(_select, True))

@@ -1,25 +1,23 @@
-"""What the translation of one builtin works with, and the table of builtins."""
+"""What the translation of one builtin works with."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 from opwright.core.call import Convention
 from opwright.core.layouts import Layout
-from opwright.core.status import Code, OpwrightError, refusal
+from opwright.core.schema import quote
+from opwright.core.status import refusal
 from opwright.core.tensor import TensorInfo
 from opwright.graph.builder import Builder
 from opwright.graph.form import Tensor
+from opwright.importers.tflite.reading import unsupported
 
 _MOST_INTEGERS = 4096
 
 
-def unsupported(message: str, field: str = "") -> OpwrightError:
-    return refusal("tflite_supported", field, message, code=Code.UNSUPPORTED)
-
-
 @dataclass(frozen=True)
-class Site:
+class NodeContext:
     builder: Builder
     inputs: Sequence[Tensor | None]
     options: Mapping[str, Any]
@@ -64,6 +62,18 @@ class Site:
     def stated(self, index: int = 0) -> dict[str, Any]:
         return {"dtype": self.declared[index].dtype, "quantization": self.declared[index].quantization}
 
+    def choice(self, option: str, names: Mapping[str, str]) -> str:
+        """Our name for the value of an enum."""
+        if (value := self.options[option]) not in names:
+            raise unsupported(f"the option {option} = {quote(value)} is not supported", f"options.{option}")
+        return names[value]
+
+    def ranked(self, index: int, rank: int) -> tuple[int, ...]:
+        """The shape of an input that must have this rank."""
+        if len(shape := self[index].shape) != rank:
+            raise refusal("rank", f"inputs[{index}]", f"input {index} must have rank {rank}, but is {list(shape)}")
+        return shape
+
     def op(self, operator: str, params: Mapping[str, Any] | None = None, /, **inputs: Tensor | None) -> Tensor:
         """An operator whose output has the type and quantisation of the node's."""
         return self.builder.op(operator, params, convention=Convention.TFLITE, output=self.stated(), **inputs)
@@ -72,23 +82,6 @@ class Site:
         """An operator whose output is as its shape rule says."""
         return self.builder.op(operator, params, convention=Convention.TFLITE, output=None, **inputs)
 
-
-Translation = Callable[[Site], Tensor | Sequence[Tensor]]
-
-
-class Builtin(NamedTuple):
-    translate: Translation
-    options_type: str
-    handled: frozenset[str]
-    """The options that it reads, or that cannot change the result. Any other must have its default."""
-
-
-BUILTINS: dict[str, Builtin] = {}
-
-
-def builtin(name: str, options_type: str = "", handled: str = "") -> Callable[[Translation], Translation]:
-    def register(translate: Translation) -> Translation:
-        BUILTINS[name] = Builtin(translate, options_type, frozenset(handled.split()))
-        return translate
-
-    return register
+    def several(self, operator: str, params: Mapping[str, Any] | None, /, **inputs: Tensor | None) -> list[Tensor]:
+        """`inner` for an operator with several outputs."""
+        return list(self.builder.emit(operator, params, inputs, None, Convention.TFLITE).values())

@@ -1,0 +1,163 @@
+"""Turns a subgraph of a .tflite file into a Graph."""
+
+from collections import Counter
+from functools import partial
+from typing import Any
+
+from opwright.core.layouts import Layout
+from opwright.core.schema import quote, suggest
+from opwright.core.status import OpwrightError, parse, refusal
+from opwright.core.tensor import TensorInfo
+from opwright.graph.builder import Builder
+from opwright.graph.form import Constant, Graph, GraphInput, GraphNode, Tensor
+from opwright.graph.trace import Problems, at_node
+from opwright.importers.tflite import translators  # noqa: F401 (they fill BUILTINS)
+from opwright.importers.tflite.context import NodeContext
+from opwright.importers.tflite.reading import File, unsupported
+from opwright.importers.tflite.records import FileOperator, FileTensor, Signature, Subgraph
+from opwright.importers.tflite.table import BUILTINS, checked_options
+from opwright.importers.tflite.tensors import constant_of, tensor_info
+
+_PICTURE_READERS = ("CONV_2D", "DEPTHWISE_CONV_2D", "AVERAGE_POOL_2D", "MAX_POOL_2D")
+
+
+def import_tflite(data: bytes, signature_name: str | None, problems: Problems) -> Graph:
+    """Whatever is added to `problems` is left out of the graph, or marked as broken."""
+    file = File(data)
+    signature = _chosen_signature(file, signature_name)
+    subgraph = file.subgraph(signature.subgraph)
+    imported = _ImportedSubgraph(subgraph, problems)
+    names, infos = imported.names, imported.infos
+    takes_pictures = any(operator.name in _PICTURE_READERS for operator in subgraph.operators)
+    return Graph(
+        "tflite",
+        {names[it]: _input(subgraph.tensors[it], infos[it], takes_pictures) for it in subgraph.inputs if it in infos},
+        imported.constants,
+        imported.nodes,
+        [names[index] for index in subgraph.outputs],
+        declared={names[index]: infos[index] for index in imported.computed if index in infos},
+        numbered=names,
+        broken=imported.broken,
+    )
+
+
+def _chosen_signature(file: File, name: str | None) -> Signature:
+    """Without a name it is the first subgraph, as for LiteRT's interpreter."""
+    if name is None:
+        return next((it for it in file.signatures.values() if it.subgraph == 0), Signature(0, {}, {}))
+    if name not in file.signatures:
+        known = list(file.signatures)
+        message = f"there is no signature {quote(name)}{suggest(name, known)}; the file has {quote(known or 'none')}"
+        raise refusal("unknown_signature", "signature", message, known, name)
+    return file.signatures[name]
+
+
+def _input(tensor: FileTensor, info: TensorInfo, takes_pictures: bool) -> GraphInput:
+    sizes = tensor.signature[: info.rank]
+    free = {axis: f"axis_{axis}" if axis else "batch" for axis, size in enumerate(sizes) if size == -1}
+    if info.rank > 1 and info.shape[0] == 1:
+        free = {0: "batch"} | free
+    is_picture = takes_pictures and info.rank == 4 and info.shape[3] <= 4
+    return GraphInput(info.replace(layout=Layout.NHWC) if is_picture else info, free)
+
+
+class _ImportedSubgraph:
+    """A subgraph's tensors and operators in the graph's terms."""
+
+    def __init__(self, subgraph: Subgraph, problems: Problems) -> None:
+        self._subgraph, self._problems, self._states = subgraph, problems, _states(subgraph)
+        self.computed = {index for operator in subgraph.operators for index in operator.outputs}
+        self.names = _names(subgraph.tensors)
+        self.infos: dict[int, TensorInfo] = {}
+        self.constants: dict[str, Constant] = {}
+        used = subgraph.used()
+        for index in sorted(used):
+            try:
+                self._add_tensor(index)
+            except OpwrightError as error:
+                problems.add(_at_tensor(error, self.names[index]))
+        self.broken = {self.names[index] for index in used - self.computed - self.infos.keys()}
+        # A state is no tensor of the graph: the builtin makes its own zeros, for the batch of the run.
+        self.names = ["" if index in self._states else name for index, name in enumerate(self.names)]
+        self.nodes = [self._node(index, operator) for index, operator in enumerate(subgraph.operators)]
+
+    def _add_tensor(self, index: int) -> None:
+        tensor, field = self._subgraph.tensors[index], f"tensors[{index}]"
+        if tensor.is_variable and index not in self._states:
+            raise unsupported("it is a variable, which would keep its values from one run to the next", field)
+        info = tensor_info(tensor, field)
+        is_given = index in self.computed or index in self._subgraph.inputs
+        if not is_given and (tensor.data is not None or not info.size):
+            self.constants[self.names[index]] = constant_of(tensor, info, field)
+        self.infos[index] = info
+
+    def _node(self, index: int, operator: FileOperator) -> GraphNode:
+        inputs = [self.names[it] if it >= 0 else "" for it in operator.inputs]
+        outputs = [self.names[it] for it in operator.outputs]
+        name, translate = outputs[0] if outputs else f"{operator.name}_{index}", None
+        try:
+            options = checked_options(operator)
+            if not outputs:
+                raise refusal("required", "outputs", "it has no outputs")
+            if all(it in self.infos for it in (*operator.outputs, *operator.intermediates)):
+                translate = partial(_translate, operator, options, self.infos)
+        except OpwrightError as error:
+            self._problems.add(at_node(error, index, name, operator.name))
+        return GraphNode(name, operator.name, inputs, outputs, translate)
+
+
+def _states(subgraph: Subgraph) -> set[int]:
+    """The variables that nothing uses but one recurrent builtin, for its state."""
+    uses = Counter(index for operator in subgraph.operators for index in (*operator.inputs, *operator.outputs))
+    uses.update((*subgraph.inputs, *subgraph.outputs))
+    return {
+        index
+        for operator in subgraph.operators
+        for position, index in enumerate(operator.inputs)
+        if operator.name in BUILTINS and position in BUILTINS[operator.name].states
+        if index >= 0 and uses[index] == 1 and subgraph.tensors[index].is_variable
+    }
+
+
+def _names(tensors: list[FileTensor]) -> list[str]:
+    """A tensor without a name of its own goes by its number."""
+    counts = Counter(tensor.name for tensor in tensors)
+    return [
+        tensor.name if tensor.name and counts[tensor.name] == 1 else f"{tensor.name}#{index}"
+        for index, tensor in enumerate(tensors)
+    ]
+
+
+def _at_tensor(error: OpwrightError, name: str) -> OpwrightError:
+    violations = error.status.violations
+    named = [it.model_copy(update={"message": f"tensor {quote(name)}: {it.message}"}) for it in violations]
+    return OpwrightError.of(named, error.status.code)
+
+
+def _translate(
+    operator: FileOperator,
+    options: dict[str, Any],
+    infos: dict[int, TensorInfo],
+    builder: Builder,
+    inputs: list[Tensor | None],
+) -> list[Tensor]:
+    node = NodeContext(
+        builder,
+        [tensor and tensor.tagged(layout=None) for tensor in inputs],
+        options,
+        declared_inputs=[infos.get(index) for index in operator.inputs],
+        declared=[infos[index] for index in operator.outputs],
+        intermediates=[infos[index] for index in operator.intermediates],
+    )
+    results = BUILTINS[operator.name].translate(node)
+    return list(map(_as_declared, [results] if isinstance(results, Tensor) else results, node.declared))
+
+
+def _as_declared(tensor: Tensor, declared: TensorInfo) -> Tensor:
+    """The file has the last word on scales: LiteRT moves stored values without looking at them."""
+    if tensor.dtype is not declared.dtype:
+        raise unsupported(f"its output is {declared.dtype} in the file, but would be {tensor.dtype}", "outputs")
+    quantization = declared.quantization
+    if quantization and quantization.per_channel:
+        parse(TensorInfo, {"shape": tensor.shape, "dtype": tensor.dtype, "quantization": quantization}, "outputs")
+    return tensor.tagged(quantization=quantization)
