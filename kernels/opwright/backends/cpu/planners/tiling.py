@@ -82,6 +82,8 @@ def product_step(node: Node[Any], plan: Plan, problem: Problem, scratch_at: int 
         and list(problem.runs) == [(0, 0, 0, problem.depth)]
         and (image.height, image.depth, image.output_width) == (1, 1, problem.rows)
         and image.line == problem.rows * image.line_stride
+        # Otherwise the last windows reach into the padding after the line.
+        and problem.depth <= image.line_stride
     )
     whole_depth = block_words == words
     if as_it_lies:
