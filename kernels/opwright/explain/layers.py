@@ -13,8 +13,8 @@ from opwright.explain.dumps import Dump
 from opwright.explain.expectation import Expectation
 from opwright.explain.search import distance
 from opwright.explain.walking import Step, Walker
-from opwright.graph.form import Tensor
 from opwright.graph.selection import numbered_tensors
+from opwright.graph.tensor import Tensor
 
 BY_NAME, BY_INDEX, BY_VALUES, BY_SHAPE = "name", "index", "shape and values", "shape"
 _ALIKE = 0.25

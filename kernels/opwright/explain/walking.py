@@ -10,8 +10,9 @@ import numpy as np
 from opwright.core.dtypes import Array
 from opwright.explain.expectation import Expectation, expect, ulp
 from opwright.graph.builder import Operation
-from opwright.graph.feeding import match_inputs
-from opwright.graph.form import Graph, Tensor
+from opwright.graph.form import Graph
+from opwright.graph.inputs import match_inputs
+from opwright.graph.tensor import Tensor
 from opwright.graph.trace import Trace, input_key
 from opwright.ops.contract.bounds import wide_results
 from opwright.ops.contract.operator import Arrays

@@ -14,7 +14,7 @@ from opwright.core.settings import settings
 from opwright.core.status import Code, parse, refusal
 from opwright.core.tensor import TensorInfo
 from opwright.graph.constants import Constants, Recipe, digest
-from opwright.graph.form import Tensor
+from opwright.graph.tensor import Tensor
 from opwright.ops.contract.operator import Arrays, Node, Operator
 from opwright.ops.registry import find_operator
 from opwright.ops.resolve import bound_ports, resolve

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from opwright.core.status import Answer
 from opwright.core.tensor import TensorInfo
 from opwright.graph.form import Graph
-from opwright.graph.legs import Work
+from opwright.graph.partition import KernelRun
 from opwright.runtime.selection import VIEW
 
 FUSED, NONE = "fused", "none"
@@ -56,7 +56,7 @@ class ModelDescription(Answer):
     nodes: list[NodeDescription]
 
 
-def node_times(graph: Graph, works: Sequence[Work], seconds: Sequence[float] | None = None) -> list[NodeTime]:
+def node_times(graph: Graph, works: Sequence[KernelRun], seconds: Sequence[float] | None = None) -> list[NodeTime]:
     """An operation that does the work of several nodes is counted for the first."""
     kernels: dict[int, list[str]] = defaultdict(list)
     times: dict[int, float] = defaultdict(float)

@@ -4,42 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import NamedTuple
 
 from opwright.core.dtypes import Array, DType
 from opwright.core.tensor import TensorInfo
+from opwright.graph.builder import Builder
+from opwright.graph.tensor import Tensor as Tensor
 
-if TYPE_CHECKING:
-    from opwright.graph.builder import Builder
-
-
-@dataclass(frozen=True)
-class Tensor:
-    """A tensor of a graph that is being planned for fixed shapes."""
-
-    key: str
-    """Names the bytes. Tensors with one key have one shape and dtype, but may differ in layout and quantisation."""
-    info: TensorInfo
-    is_constant: bool = False
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.info.shape
-
-    @property
-    def rank(self) -> int:
-        return self.info.rank
-
-    @property
-    def dtype(self) -> DType:
-        return self.info.dtype
-
-    def tagged(self, **changes: Any) -> Tensor:
-        """The same bytes with another `layout` or `quantization`; None removes one. Nothing is copied or checked."""
-        return Tensor(self.key, self.info.replace(**changes), self.is_constant)
-
-
-Translate = Callable[["Builder", list[Tensor | None]], Tensor | Sequence[Tensor | None]]
+Translate = Callable[[Builder, list[Tensor | None]], Tensor | Sequence[Tensor | None]]
 """Emits a node's operators, given its inputs, and returns its outputs. It refuses by raising OpwrightError.
 
 It is called again for each input shape, and must do the same each time it sees the same tensors.
@@ -69,6 +41,8 @@ class GraphInput:
     """Whether the file says nothing of the shape."""
     rounds: tuple[DType, ...] = ()
     """Wider float types that are accepted too, and rounded on the way in."""
+    fixed_batch: bool = False
+    """Whether the file says that axis 0 is 1. A larger batch then means so many separate runs."""
 
 
 class Constant(NamedTuple):
@@ -98,3 +72,9 @@ class Graph:
     """Tensors that the importer has already reported as missing or unusable. Nodes that read them are not checked."""
     rounding: Mapping[str, str] = field(default_factory=dict)
     """The option of that name, with keys in lower case."""
+    declared_outputs: Mapping[str, GraphInput] = field(default_factory=dict)
+    """What the file says of the outputs. It describes those whose shape is not known before a run."""
+    input_aliases: Mapping[str, str] = field(default_factory=dict)
+    """The input that each second name means."""
+    output_aliases: Mapping[str, str] = field(default_factory=dict)
+    """The output that each second name means."""

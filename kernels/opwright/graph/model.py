@@ -18,17 +18,17 @@ from opwright.files.archive import Bytes
 from opwright.graph import pictures
 from opwright.graph.batching import BATCHES, Batcher, is_batch_of
 from opwright.graph.builder import Operation
+from opwright.graph.checking import checked_trace, free_dimensions, required_inputs
 from opwright.graph.description import UNDECIDED, ModelDescription, NodeDescription, NodeTime, node_times
-from opwright.graph.feeding import match_inputs
 from opwright.graph.form import Graph
+from opwright.graph.inputs import match_inputs
 from opwright.graph.labels import Score, class_count, top_scores
-from opwright.graph.legs import Leg, Record, Shared, Work, plan_operations
 from opwright.graph.options import ModelOptions
+from opwright.graph.partition import KernelRun, ModelState, Partition, RunRecord, plan_operations
 from opwright.graph.passes import PASSES, optimise
-from opwright.graph.passes.flow import Flow, Rule
+from opwright.graph.passes.rewriter import Rewriter, Rule
 from opwright.graph.rounding import check_used
 from opwright.graph.selection import numbered_tensors, select
-from opwright.graph.survey import free_dimensions, required_inputs, survey
 from opwright.graph.trace import Trace, input_key
 from opwright.ops.contract.operator import Arrays, Infos
 from opwright.runtime.selection import VIEW
@@ -42,7 +42,7 @@ Selection = str | Sequence[str] | None
 class _Plan(NamedTuple):
     feeds: list[tuple[str, Any]]
     """The key and the conversion of each input, in the caller's order."""
-    leg: Leg
+    partition: Partition
 
 
 @dataclass(frozen=True)
@@ -63,9 +63,9 @@ class Model:
         rounding = {operator.lower(): mode for operator, mode in (self.options.rounding or {}).items()}
         self.graph = graph = replace(graph, rounding=rounding)
         self.labels: tuple[str, ...] = self.options.labels or ()
-        self._shared = Shared(self.options.backend, () if self.options.backend is Backend.REFERENCE else passes)
+        self._shared = ModelState(self.options.backend, () if self.options.backend is Backend.REFERENCE else passes)
         self._plans: Lru[_Plan] = Lru(_MOST_PLANS)
-        self.trace = survey(graph, self._shared.folded)
+        self.trace = checked_trace(graph, self._shared.folded)
         """Every node's own operations, unfused, at the shapes of `inputs`."""
         known = {**graph.declared, **{name: tensor.info for name, tensor in self.trace.tensors.items()}}
         self.inputs: Infos = {name: known[name] for name in required_inputs(graph)}
@@ -100,8 +100,8 @@ class Model:
 
         `out` holds arrays to write some of them into. A model with one input also takes a bare array.
         """
-        leg, arrays = self._prepare(inputs, outputs)
-        return leg.run(arrays, out)
+        partition, arrays = self._prepare(inputs, outputs)
+        return partition.run(arrays, out)
 
     def compute(
         self, inputs: Inputs, outputs: Selection = None, out: Arrays | None = None, profile: bool = False
@@ -124,8 +124,8 @@ class Model:
             if trace.advance() or any(trace.tensors[name].is_constant for name in self.graph.outputs):
                 return None
             targets = [trace.tensors[name] for name in self.graph.outputs]
-            flow = optimise(trace.builder, targets, frozenset(map(input_key, infos)), self._shared.passes)
-            return flow.operations if all(it.shape[:1] == (batch,) for it in targets) else None
+            rewriter = optimise(trace.builder, targets, frozenset(map(input_key, infos)), self._shared.passes)
+            return rewriter.operations if all(it.shape[:1] == (batch,) for it in targets) else None
 
         if not all(it.shape[:1] == (1,) and it.flags.c_contiguous for it in arrays.values()):
             return False
@@ -143,16 +143,16 @@ class Model:
         )
 
     def _compute(self, inputs: Inputs, outputs: Selection, out: Arrays | None, profile: bool) -> Result:
-        leg, arrays = self._prepare(inputs, outputs)
-        record = Record([] if profile else None)
-        results = leg.run(arrays, out, record)
+        partition, arrays = self._prepare(inputs, outputs)
+        record = RunRecord([] if profile else None)
+        results = partition.run(arrays, out, record)
         kernels = list(dict.fromkeys(work.kernel for work in record.works if work.kernel != VIEW)) or [VIEW]
         times = node_times(self.graph, record.works, record.seconds) if profile else []
         return Result(results, record.infos, kernels, times)
 
-    def _prepare(self, inputs: Inputs, outputs: Selection) -> tuple[Leg, Arrays]:
-        (feeds, leg), arrays = self._planned(inputs, outputs)
-        return leg, {name: convert(array) for (name, convert), array in zip(feeds, arrays.values())}
+    def _prepare(self, inputs: Inputs, outputs: Selection) -> tuple[Partition, Arrays]:
+        (feeds, partition), arrays = self._planned(inputs, outputs)
+        return partition, {name: convert(array) for (name, convert), array in zip(feeds, arrays.values())}
 
     def _planned(self, inputs: Inputs, outputs: Selection) -> tuple[_Plan, Arrays]:
         if isinstance(inputs, np.ndarray):
@@ -166,8 +166,8 @@ class Model:
         wanted, feeds = select(self.graph, selection), match_inputs(self.graph, arrays)
         infos = {name: feed.info for name, feed in feeds.items()}
         trace = Trace(self.graph, infos, self._shared.folded, wanted.values())
-        leg = Leg(self._shared, trace, frozenset(map(input_key, feeds)), wanted)
-        return _Plan([(input_key(name), feed.convert) for name, feed in feeds.items()], leg)
+        partition = Partition(self._shared, trace, frozenset(map(input_key, feeds)), wanted)
+        return _Plan([(input_key(name), feed.convert) for name, feed in feeds.items()], partition)
 
     def _only_input(self) -> str:
         if len(self.inputs) != 1:
@@ -193,22 +193,22 @@ class Model:
 
     def working_bytes(self, inputs: Inputs, outputs: Selection = None) -> int:
         """The arena and the outputs of a run, up to the first value that decides shapes."""
-        leg = self._planned(inputs, outputs)[0].leg
-        return leg.program.arena_bytes + sum(info.nbytes for info in leg.infos.values())
+        partition = self._planned(inputs, outputs)[0].partition
+        return partition.program.arena_bytes + sum(info.nbytes for info in partition.infos.values())
 
     def operations(self) -> list[Operation]:
         """What runs at the shapes of `inputs`, after the passes."""
-        return self._flow().operations
+        return self._optimised().operations
 
-    def _flow(self) -> Flow:
+    def _optimised(self) -> Rewriter:
         undecided = [node for index, node in enumerate(self.graph.nodes) if index not in self.trace.operations]
         names = [*self.graph.outputs, *(name for node in undecided for name in node.inputs)]
         targets = [self.trace.tensors[name] for name in names if name in self.trace.tensors]
         return optimise(self.trace.builder, targets, (), self._shared.passes)
 
-    def _works(self) -> list[Work]:
-        planned = plan_operations(self.graph, self._flow(), self._shared, self.inputs | self.outputs)
-        return [Work(operation.sources, plan.kernel) for operation, plan in planned.items()]
+    def _works(self) -> list[KernelRun]:
+        planned = plan_operations(self.graph, self._optimised(), self._shared, self.inputs | self.outputs)
+        return [KernelRun(operation.sources, plan.kernel) for operation, plan in planned.items()]
 
     def describe(self) -> ModelDescription:
         return self._description

@@ -12,8 +12,9 @@ from opwright.core.status import Code, OpwrightError, Violation, refusal
 from opwright.core.tensor import TensorInfo
 from opwright.graph.builder import Builder, Operation, Undecided
 from opwright.graph.constants import Absent, Constants
-from opwright.graph.form import Graph, Tensor
+from opwright.graph.form import Graph
 from opwright.graph.rounding import overridden
+from opwright.graph.tensor import Tensor
 
 _MOST_VIOLATIONS = 1000
 # Looking for the nearest name reads every name, so doing it for each of many mistakes would take quadratic time.
@@ -147,7 +148,7 @@ class Trace:
         names = (name for index in self._pending for name in self.graph.nodes[index].inputs)
         return [self.tensors[name] for name in names if name in self.tensors]
 
-    def survey(self, problems: Problems) -> None:
+    def check(self, problems: Problems) -> None:
         """Checks every node that can be checked without running anything."""
         self.builder.shapes = None
         while self._pending:

@@ -13,11 +13,11 @@ from opwright.core.schema import quote
 from opwright.core.status import Code, OpwrightError, parse, refusal
 from opwright.files.archive import Archive, Bytes, byte_view, is_zip, read_file
 from opwright.files.npy import is_npy
+from opwright.graph.checking import checked_trace
 from opwright.graph.form import Graph
 from opwright.graph.labels import read_labels
 from opwright.graph.model import Model
 from opwright.graph.options import ModelOptions
-from opwright.graph.survey import survey
 from opwright.graph.trace import Problems
 from opwright.importers.document import Beside, GraphDocument, GraphStatus, NodeStatus, import_document, parse_document
 
@@ -97,7 +97,7 @@ def _checked(importer: Callable[[Problems], Graph]) -> Graph:
     """If the importer finds problems, the nodes are checked as well, so that one Status has them all."""
     graph = importer(problems := Problems())
     if problems.violations:
-        survey(graph, WeakValueDictionary(), problems)
+        checked_trace(graph, WeakValueDictionary(), problems)
     return graph
 
 
@@ -171,7 +171,7 @@ def check_graph(document: GraphDocument | Mapping[str, Any]) -> GraphStatus:
     """`validate_graph`, but a refusal is raised, so that a SchemaError can be told from a broken rule."""
     parsed = parse_document(dict(document) if isinstance(document, GraphDocument) else document)
     graph = import_document(parsed, None, problems := Problems())
-    trace = survey(graph, WeakValueDictionary(), problems, _VERDICT_WORK_DIVISOR)
+    trace = checked_trace(graph, WeakValueDictionary(), problems, _VERDICT_WORK_DIVISOR)
     infos = {name: tensor.info for name, tensor in trace.tensors.items()}
     nodes, warnings = [], []
     for index, node in enumerate(graph.nodes):

@@ -13,9 +13,9 @@ from opwright.core.schema import quote
 from opwright.core.status import refusal
 from opwright.files import storage
 from opwright.graph.builder import Operation
-from opwright.graph.feeding import match_inputs
-from opwright.graph.form import Tensor
+from opwright.graph.inputs import match_inputs
 from opwright.graph.model import Model
+from opwright.graph.tensor import Tensor
 from opwright.graph.trace import Trace, input_key
 from opwright.ops.contract.operator import Arrays
 from opwright.ops.resolve import resolve

@@ -3,14 +3,14 @@
 from collections.abc import Collection, Sequence
 
 from opwright.graph.builder import Builder
-from opwright.graph.form import Tensor
-from opwright.graph.passes.flow import Flow, Rule
-from opwright.graph.passes.fusing import fold_scale_and_shift, fuse_activation, gemm_as_matmul, merge_padding
+from opwright.graph.passes.data_movement import drop_copies, merge_permutes, permute_as_view
+from opwright.graph.passes.layer_fusion import fold_scale_and_shift, fuse_activation, gemm_as_matmul, merge_padding
 from opwright.graph.passes.layout import keep_channels_last
-from opwright.graph.passes.moves import drop_copies, merge_permutes, permute_as_view
-from opwright.graph.passes.spelt_out import recognise_gated_activation, recognise_layer_norm
+from opwright.graph.passes.pattern_fusion import recognise_gated_activation, recognise_layer_norm
+from opwright.graph.passes.rewriter import Rewriter, Rule
+from opwright.graph.tensor import Tensor
 
-# Constants are folded as the graph is built, and a Flow never holds a dead operation, so neither is a rule here.
+# Constants are folded as the graph is built, and a Rewriter never holds a dead operation, so neither is a rule here.
 PASSES: tuple[Rule, ...] = (
     drop_copies,
     merge_permutes,
@@ -25,8 +25,8 @@ PASSES: tuple[Rule, ...] = (
 )
 
 
-def optimise(builder: Builder, targets: Sequence[Tensor], given: Collection[str], passes: Sequence[Rule]) -> Flow:
-    flow = Flow(builder, targets, given)
+def optimise(builder: Builder, targets: Sequence[Tensor], given: Collection[str], passes: Sequence[Rule]) -> Rewriter:
+    rewriter = Rewriter(builder, targets, given)
     for rule in passes:
-        flow.apply(rule)
-    return flow
+        rewriter.apply(rule)
+    return rewriter

@@ -9,10 +9,10 @@ from typing import Any
 
 from opwright.core.layouts import Layout
 from opwright.graph.builder import Operation
-from opwright.graph.form import Tensor
-from opwright.graph.passes.flow import Flow
-from opwright.graph.passes.fusing import CONVOLUTIONS, DECONVOLUTIONS
-from opwright.graph.passes.moves import merge_permutes, moves_only_ones, order_of, permuted
+from opwright.graph.passes.data_movement import merge_permutes, moves_only_ones, order_of, permuted
+from opwright.graph.passes.layer_fusion import CONVOLUTIONS, DECONVOLUTIONS
+from opwright.graph.passes.rewriter import Rewriter
+from opwright.graph.tensor import Tensor
 from opwright.ops.elementwise.base import Elementwise
 
 Order = tuple[int, ...]
@@ -56,21 +56,21 @@ _FOLLOWERS: dict[str, Callable[[Any, Order], Changes]] = {
 }
 
 
-def _was_channels_last(flow: Flow, tensor: Tensor) -> bool:
-    return tensor.rank in _TO_LAST and order_of(flow.producer(tensor)) == _inverse(_TO_LAST[tensor.rank])
+def _was_channels_last(rewriter: Rewriter, tensor: Tensor) -> bool:
+    return tensor.rank in _TO_LAST and order_of(rewriter.producer(tensor)) == _inverse(_TO_LAST[tensor.rank])
 
 
-def _back(flow: Flow, operation: Operation, results: Mapping[str, Tensor], order: Order) -> dict[str, Tensor]:
+def _back(rewriter: Rewriter, operation: Operation, results: Mapping[str, Tensor], order: Order) -> dict[str, Tensor]:
     """Permutes each output back. An operation that removes axes leaves the others in the new order."""
     params = operation.params
     if getattr(params, "keep_dims", True) is False:
         removed = params.axes if operation.name == "reduce" else (params.axis,)
         order = tuple(axis for axis in order if axis not in removed)
     back = tuple(map(order.index, sorted(order)))
-    return {port: flow.builder.permute(tensor, back) for port, tensor in results.items()}
+    return {port: rewriter.builder.permute(tensor, back) for port, tensor in results.items()}
 
 
-def _by_layout_tag(flow: Flow, operation: Operation) -> dict[str, Tensor] | None:
+def _by_layout_tag(rewriter: Rewriter, operation: Operation) -> dict[str, Tensor] | None:
     image = operation.inputs["input"]
     layout, params = image.info.layout, operation.params
     if not layout or layout.channels_last or image.rank != len(layout) or len(operation.outputs) > 1:
@@ -79,14 +79,14 @@ def _by_layout_tag(flow: Flow, operation: Operation) -> dict[str, Tensor] | None
     if getattr(params, "axis", None) not in (None, 1):
         return None
     order = _TO_LAST[image.rank]
-    moved = permuted(flow, image, order).tagged(layout=Layout.of(image.rank - 2, channels_last=True))
+    moved = permuted(rewriter, image, order).tagged(layout=Layout.of(image.rank - 2, channels_last=True))
     changes = {"axis": None} if hasattr(params, "axis") else {}
-    return _back(flow, operation, flow.again_all(operation, changes, input=moved), order)
+    return _back(rewriter, operation, rewriter.rebuild_all(operation, changes, input=moved), order)
 
 
-def _follow(flow: Flow, operation: Operation) -> dict[str, Tensor] | None:
+def _follow(rewriter: Rewriter, operation: Operation) -> dict[str, Tensor] | None:
     rank = max(tensor.rank for tensor in operation.inputs.values())
-    if not any(tensor.rank == rank and _was_channels_last(flow, tensor) for tensor in operation.inputs.values()):
+    if not any(tensor.rank == rank and _was_channels_last(rewriter, tensor) for tensor in operation.inputs.values()):
         return None
     order = _TO_LAST[rank]
     changes = _FOLLOWERS.get(operation.name, _unchanged)(operation.params, order)
@@ -98,19 +98,19 @@ def _follow(flow: Flow, operation: Operation) -> dict[str, Tensor] | None:
         return None
     shapes = {port: (1,) * (rank - tensor.rank) + tensor.shape for port, tensor in moving.items()}
     for port, tensor in moving.items():
-        arrived = tensor.rank == rank and _was_channels_last(flow, tensor)
+        arrived = tensor.rank == rank and _was_channels_last(rewriter, tensor)
         if not (arrived or tensor.is_constant or moves_only_ones(shapes[port], order)):
             return None
-    moved = {port: permuted(flow, flow.builder.reshape(it, shapes[port]), order) for port, it in moving.items()}
-    return _back(flow, operation, flow.again_all(operation, changes, **moved), order)
+    moved = {port: permuted(rewriter, rewriter.builder.reshape(it, shapes[port]), order) for port, it in moving.items()}
+    return _back(rewriter, operation, rewriter.rebuild_all(operation, changes, **moved), order)
 
 
-def keep_channels_last(flow: Flow, operation: Operation) -> Tensor | Mapping[str, Tensor] | None:
+def keep_channels_last(rewriter: Rewriter, operation: Operation) -> Tensor | Mapping[str, Tensor] | None:
     name = operation.name
     if name in (*CONVOLUTIONS, *DECONVOLUTIONS):
-        return _by_layout_tag(flow, operation)
+        return _by_layout_tag(rewriter, operation)
     if name in _BY_LAYOUT_TAG:
-        return _by_layout_tag(flow, operation) if _was_channels_last(flow, operation.inputs["input"]) else None
+        return _by_layout_tag(rewriter, operation) if _was_channels_last(rewriter, operation.inputs["input"]) else None
     if name in _FOLLOWERS or isinstance(operation.node.operator, Elementwise):
-        return _follow(flow, operation)
-    return merge_permutes(flow, operation)
+        return _follow(rewriter, operation)
+    return merge_permutes(rewriter, operation)

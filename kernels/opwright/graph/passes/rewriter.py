@@ -7,13 +7,13 @@ from typing import Any
 
 from opwright.core.status import OpwrightError
 from opwright.graph.builder import Builder, Operation
-from opwright.graph.form import Tensor
+from opwright.graph.tensor import Tensor
 
-Rule = Callable[["Flow", Operation], Tensor | Mapping[str, Tensor] | None]
+Rule = Callable[["Rewriter", Operation], Tensor | Mapping[str, Tensor] | None]
 """Emits a replacement for an operation and gives its outputs, or gives None. It looks only at what came before."""
 
 
-class Flow:
+class Rewriter:
     def __init__(self, builder: Builder, targets: Sequence[Tensor], given: Collection[str]) -> None:
         """`given` are the keys of tensors that are already there, whoever made them."""
         self.builder = builder.fork()
@@ -41,7 +41,7 @@ class Flow:
     def producer(self, tensor: Tensor) -> Operation | None:
         return None if tensor.is_constant else self.builder.producers.get(tensor.key)
 
-    def sole(self, tensor: Tensor, *operators: str) -> Operation | None:
+    def sole_producer(self, tensor: Tensor, *operators: str) -> Operation | None:
         """The producer, if it is one of these, gives nothing else, and its output is read just once, unchanged."""
         operation = self.producer(tensor)
         if not operation or operation.name not in operators or len(operation.outputs) > 1:
@@ -63,11 +63,11 @@ class Flow:
         sources = (*(index for operation in operations for index in operation.sources), *self.builder.sources)
         self.builder.sources = tuple(dict.fromkeys(sources))
 
-    def again(self, operation: Operation, params: Mapping[str, Any] | None = None, **inputs: Tensor) -> Tensor:
+    def rebuild(self, operation: Operation, params: Mapping[str, Any] | None = None, **inputs: Tensor) -> Tensor:
         """The same operation with some parameters and inputs changed."""
-        return self.again_all(operation, params, **inputs)["output"]
+        return self.rebuild_all(operation, params, **inputs)["output"]
 
-    def again_all(
+    def rebuild_all(
         self, operation: Operation, params: Mapping[str, Any] | None = None, **inputs: Tensor
     ) -> dict[str, Tensor]:
         stated = {

@@ -3,8 +3,8 @@
 import math
 
 from opwright.graph.builder import Operation
-from opwright.graph.form import Tensor
-from opwright.graph.passes.flow import Flow, is_plain
+from opwright.graph.passes.rewriter import Rewriter, is_plain
+from opwright.graph.tensor import Tensor
 
 _MOST_FACTORS = 6
 _GELU_CUBE = 0.044715
@@ -13,8 +13,8 @@ _GELU_CUBE = 0.044715
 class _Match:
     """Looks back from one operation, and remembers those that it passes."""
 
-    def __init__(self, flow: Flow, last: Operation) -> None:
-        self.flow, self.passed = flow, [last]
+    def __init__(self, rewriter: Rewriter, last: Operation) -> None:
+        self.rewriter, self.passed = rewriter, [last]
         # Exporters write constants with as few digits as their type holds.
         self._tolerance = 1e-6 if last.output.dtype.itemsize > 2 else 4e-3
 
@@ -22,7 +22,7 @@ class _Match:
         return value is not None and math.isclose(value, wanted, rel_tol=self._tolerance)
 
     def take(self, tensor: Tensor | None, *operators: str) -> Operation | None:
-        operation = tensor and self.flow.sole(tensor, *operators)
+        operation = tensor and self.rewriter.sole_producer(tensor, *operators)
         if not operation or not is_plain(operation):
             return None
         self.passed.append(operation)
@@ -30,16 +30,16 @@ class _Match:
 
     def factors(self, tensor: Tensor) -> tuple[float, list[Tensor]]:
         """A tensor as a number times some tensors."""
-        if (value := self.flow.scalar(tensor)) is not None:
+        if (value := self.rewriter.scalar(tensor)) is not None:
             return value, []
-        operation = self.flow.sole(tensor, "mul", "div")
+        operation = self.rewriter.sole_producer(tensor, "mul", "div")
         if not operation or len(self.passed) > 3 * _MOST_FACTORS or not self.is_product(operation):
             return 1.0, [tensor]
         self.passed.append(operation)
         return self.product(operation)
 
     def is_product(self, operation: Operation) -> bool:
-        divides_by_number = operation.name == "div" and bool(self.flow.scalar(operation.inputs["b"]))
+        divides_by_number = operation.name == "div" and bool(self.rewriter.scalar(operation.inputs["b"]))
         return (operation.name == "mul" or divides_by_number) and is_plain(operation)
 
     def product(self, operation: Operation) -> tuple[float, list[Tensor]]:
@@ -49,14 +49,14 @@ class _Match:
     def plus_number(self, tensor: Tensor) -> tuple[Tensor | None, float | None]:
         if add := self.take(tensor, "add"):
             for ours, other in ("ab", "ba"):
-                if (number := self.flow.scalar(add.inputs[other])) is not None:
+                if (number := self.rewriter.scalar(add.inputs[other])) is not None:
                     return add.inputs[ours], number
         return None, None
 
     def is_multiple(self, tensor: Tensor, factor: float, *keys: str) -> bool:
         number, leaves = self.factors(tensor)
         if len(leaves) == 1 < len(keys) and (power := self.take(leaves[0], "pow")):
-            leaves = [power.inputs["a"]] * len(keys) * (self.flow.scalar(power.inputs["b"]) == len(keys))
+            leaves = [power.inputs["a"]] * len(keys) * (self.rewriter.scalar(power.inputs["b"]) == len(keys))
         return self.near(number, factor) and tuple(leaf.key for leaf in leaves) == keys
 
 
@@ -100,16 +100,16 @@ def _gated(match: _Match, factor: float, x: Tensor, gate: Tensor) -> str | None:
     return "silu" if params.function == "logistic" else None
 
 
-def recognise_gated_activation(flow: Flow, operation: Operation) -> Tensor | None:
+def recognise_gated_activation(rewriter: Rewriter, operation: Operation) -> Tensor | None:
     """x times a gate that is a function of x: GELU in both forms, swish and hard swish."""
     if operation.name not in ("mul", "div"):
         return None
     for order in (1, -1):
-        match = _Match(flow, operation)
+        match = _Match(rewriter, operation)
         factor, leaves = match.product(operation) if match.is_product(operation) else (1.0, [])
         if len(leaves) == 2 and (function := _gated(match, factor, *leaves[::order])):
-            flow.absorb(*match.passed)
-            return flow.builder.op("activation", {"function": function}, input=leaves[::order][0])
+            rewriter.absorb(*match.passed)
+            return rewriter.builder.op("activation", {"function": function}, input=leaves[::order][0])
     return None
 
 
@@ -120,10 +120,10 @@ def _mean_of(match: _Match, tensor: Tensor | None) -> tuple[Tensor | None, tuple
     return reduce.inputs["input"], tuple(reduce.params.axes)
 
 
-def _normalised(flow: Flow, operation: Operation) -> Tensor | None:
+def _normalised(rewriter: Rewriter, operation: Operation) -> Tensor | None:
     """d / sqrt(mean(d^2) + epsilon), with d = x - mean(x) over the last axes."""
-    match, centred = _Match(flow, operation), operation.inputs["a"]
-    root, difference = match.take(operation.inputs["b"], "sqrt"), flow.producer(centred)
+    match, centred = _Match(rewriter, operation), operation.inputs["a"]
+    root, difference = match.take(operation.inputs["b"], "sqrt"), rewriter.producer(centred)
     if not root or not difference or difference.name != "sub" or not is_plain(difference):
         return None
     variance, epsilon = match.plus_number(root.inputs["input"])
@@ -137,18 +137,18 @@ def _normalised(flow: Flow, operation: Operation) -> Tensor | None:
     )
     if not is_square or not axes == mean_axes == tuple(range(axes[0], x.rank)):
         return None
-    flow.absorb(difference, *match.passed)
-    return flow.builder.op("layer_norm", {"axes": axes, "epsilon": epsilon}, input=x)
+    rewriter.absorb(difference, *match.passed)
+    return rewriter.builder.op("layer_norm", {"axes": axes, "epsilon": epsilon}, input=x)
 
 
-def recognise_layer_norm(flow: Flow, operation: Operation) -> Tensor | None:
+def recognise_layer_norm(rewriter: Rewriter, operation: Operation) -> Tensor | None:
     """The normalisation itself, and then a constant gain and offset that follow it."""
     if operation.name not in ("div", "mul", "add") or not is_plain(operation):
         return None
     if operation.name == "div":
-        return _normalised(flow, operation)
+        return _normalised(rewriter, operation)
     source, constant = sorted(operation.inputs.values(), key=lambda tensor: tensor.is_constant)
-    norm = flow.sole(source, "layer_norm")
+    norm = rewriter.sole_producer(source, "layer_norm")
     port = "gamma" if operation.name == "mul" else "beta"
     if not norm or not constant.is_constant or not {port, "beta"}.isdisjoint(norm.inputs):
         return None
@@ -158,5 +158,5 @@ def recognise_layer_norm(flow: Flow, operation: Operation) -> Tensor | None:
         return None
     if constant.shape[-len(inner) :] != inner or constant.info.size != math.prod(inner):
         return None
-    flow.absorb(norm)
-    return flow.again(norm, None, **{port: flow.builder.reshape(constant, inner)})
+    rewriter.absorb(norm)
+    return rewriter.rebuild(norm, None, **{port: rewriter.builder.reshape(constant, inner)})

@@ -1,7 +1,7 @@
 """A graph, ready to run on inputs of fixed shapes.
 
-Most graphs are one leg: one Program. Where a computed value decides later shapes, the leg ends, and the rest of the
-graph is planned for each value that comes up.
+Most graphs are one partition: one Program. Where a computed value decides later shapes, the partition ends, and
+the rest of the graph is planned for each value that comes up.
 """
 
 import threading
@@ -18,10 +18,11 @@ from opwright.core.lru import Lru
 from opwright.core.settings import settings
 from opwright.core.status import Code, OpwrightError, refusal
 from opwright.graph.builder import Operation
-from opwright.graph.form import Graph, Tensor
-from opwright.graph.joining import join_layers
+from opwright.graph.epilogues import fuse_epilogues
+from opwright.graph.form import Graph
 from opwright.graph.passes import PASSES, optimise
-from opwright.graph.passes.flow import Flow, Rule
+from opwright.graph.passes.rewriter import Rewriter, Rule
+from opwright.graph.tensor import Tensor
 from opwright.graph.trace import Trace, at_node
 from opwright.ops.contract.operator import Arrays, Infos, Node
 from opwright.ops.movement.reshaping import ReshapeParams
@@ -38,7 +39,7 @@ V = TypeVar("V")
 
 
 @dataclass
-class Shared:
+class ModelState:
     """What all the plans of one model have in common. A derived weight lives as long as some plan holds it."""
 
     backend: Backend = Backend.AUTO
@@ -55,7 +56,7 @@ class Shared:
             return plans.get(key, plan)
 
 
-class Work(NamedTuple):
+class KernelRun(NamedTuple):
     """An operation as it runs."""
 
     sources: tuple[int, ...]
@@ -63,17 +64,17 @@ class Work(NamedTuple):
 
 
 @dataclass
-class Record:
+class RunRecord:
     """What a run did."""
 
     seconds: list[float] | None
-    works: list[Work] = field(default_factory=list)
+    works: list[KernelRun] = field(default_factory=list)
     infos: Infos = field(default_factory=dict)
 
 
-def plan_operations(graph: Graph, flow: Flow, shared: Shared, ends: Infos) -> dict[Operation, Plan]:
+def plan_operations(graph: Graph, rewriter: Rewriter, shared: ModelState, ends: Infos) -> dict[Operation, Plan]:
     """`ends` are the tensors that go in and come out. Under opencl, a node without a kernel runs on the CPU."""
-    operations, backend = flow.operations, shared.backend
+    operations, backend = rewriter.operations, shared.backend
     for operation in () if backend is Backend.OPENCL else operations:
         try:
             check_backend(operation.node, backend)
@@ -82,7 +83,7 @@ def plan_operations(graph: Graph, flow: Flow, shared: Shared, ends: Infos) -> di
             raise at_node(error, operation.sources[0], node.name, node.operator) from None
     plans = plan_nodes([it.node for it in operations], backend, sum(info.nbytes for info in ends.values()))
     joins = shared.passes and backend is not Backend.OPENCL and not any(isinstance(it, DevicePlan) for it in plans)
-    return join_layers(flow, plans) if joins else dict(zip(operations, plans))
+    return fuse_epilogues(rewriter, plans) if joins else dict(zip(operations, plans))
 
 
 def _within(amount: int, setting: str, what: str) -> None:
@@ -102,9 +103,9 @@ def _view(tensor: Tensor, name: str) -> Task:
     return Task(node, {"input": _inner(tensor.key)}, {"output": name})
 
 
-class Leg:
-    def __init__(self, shared: Shared, trace: Trace, given: frozenset[str], wanted: Mapping[str, str]) -> None:
-        """`given` holds the keys that earlier legs leave; `wanted` the graph's tensor for each output's name."""
+class Partition:
+    def __init__(self, shared: ModelState, trace: Trace, given: frozenset[str], wanted: Mapping[str, str]) -> None:
+        """`given` holds the keys that earlier partitions leave; `wanted` the graph's tensor for each output's name."""
         undecided = trace.advance()
         self._needed = needed = undecided.needed if undecided else None
         if needed is None:
@@ -117,20 +118,20 @@ class Leg:
                 later = [*trace.still_needed(), *(trace.tensors[it] for it in wanted.values() if it in trace.tensors)]
                 targets |= {it.key: it for it in later if it.key not in given and not it.is_constant}
             self._constants = {it.key: trace.builder.value(it) for it in reads if it.is_constant}
-            self._later: Lru[Leg] = Lru(_CONTINUATIONS)
+            self._later: Lru[Partition] = Lru(_CONTINUATIONS)
             self._rest = (shared, trace, given.union(targets), wanted)
         self.infos = {name: tensor.info for name, tensor in targets.items()}
-        flow = optimise(trace.builder, list(targets.values()), given, shared.passes)
-        self._build(shared, trace.graph, flow, given)
+        rewriter = optimise(trace.builder, list(targets.values()), given, shared.passes)
+        self._build(shared, trace.graph, rewriter, given)
 
-    def _build(self, shared: Shared, graph: Graph, flow: Flow, given: frozenset[str]) -> None:
-        operations = flow.operations
+    def _build(self, shared: ModelState, graph: Graph, rewriter: Rewriter, given: frozenset[str]) -> None:
+        operations = rewriter.operations
         _within(sum(it.nbytes for it in self.infos.values()), "max_output_bytes", "the outputs would take {} bytes")
         _within(sum(it.node.operator.work(it.node) for it in operations), "max_work", "it would take {} operations")
         fed = {_inner(it.key): it.info for each in operations for it in each.inputs.values() if it.key in given}
-        planned = plan_operations(graph, flow, shared, fed | self.infos)
+        planned = plan_operations(graph, rewriter, shared, fed | self.infos)
         operations, plans = list(planned), list(planned.values())
-        self._works = [Work(operation.sources, plan.kernel) for operation, plan in zip(operations, plans)]
+        self._works = [KernelRun(operation.sources, plan.kernel) for operation, plan in zip(operations, plans)]
         tasks = [
             Task(
                 operation.node,
@@ -139,10 +140,10 @@ class Leg:
             )
             for operation in operations
         ]
-        tasks += map(_view, flow.targets, self.infos)
-        reads = [*(tensor for operation in operations for tensor in operation.inputs.values()), *flow.targets]
+        tasks += map(_view, rewriter.targets, self.infos)
+        reads = [*(tensor for operation in operations for tensor in operation.inputs.values()), *rewriter.targets]
         self._reads = {_inner(tensor.key): tensor.key for tensor in reads if tensor.key in given}
-        constants = {_inner(tensor.key): flow.builder.value(tensor) for tensor in reads if tensor.is_constant}
+        constants = {_inner(tensor.key): rewriter.builder.value(tensor) for tensor in reads if tensor.is_constant}
         packed = dict(shared.packed.items())
         plans += [Plan(VIEW)] * len(self.infos)
         self.program = make_program(tasks, list(self._reads), list(self.infos), constants, packed, plans)
@@ -151,19 +152,19 @@ class Leg:
         packed.clear()
         _within(self.program.arena_bytes, "max_output_bytes", "the activations would take {} bytes")
 
-    def run(self, arrays: Arrays, out: Arrays | None = None, record: Record | None = None) -> Arrays:
+    def run(self, arrays: Arrays, out: Arrays | None = None, record: RunRecord | None = None) -> Arrays:
         """`arrays` holds the inputs by key, and is added to."""
-        leg = self
-        while leg._needed is not None:
-            arrays |= leg._run_program(arrays, None, record)
-            leg = leg._next(arrays, record)
+        partition = self
+        while partition._needed is not None:
+            arrays |= partition._run_program(arrays, None, record)
+            partition = partition._next(arrays, record)
         if out:
-            leg._check_out(out, list(arrays.values()))
+            partition._check_out(out, list(arrays.values()))
         if record:
-            record.infos = leg.infos
-        return leg._run_program(arrays, out, record)
+            record.infos = partition.infos
+        return partition._run_program(arrays, out, record)
 
-    def _run_program(self, arrays: Arrays, out: Arrays | None, record: Record | None) -> Arrays:
+    def _run_program(self, arrays: Arrays, out: Arrays | None, record: RunRecord | None) -> Arrays:
         seconds = record.seconds if record else None
         results = self.program.run({name: arrays[key] for name, key in self._reads.items()}, out, seconds)
         if record:
@@ -179,7 +180,7 @@ class Leg:
             check_out(name, array, self.infos[name].shape, self.infos[name].dtype.numpy, others)
             others.append(array)
 
-    def _next(self, arrays: Arrays, record: Record | None) -> "Leg":
+    def _next(self, arrays: Arrays, record: RunRecord | None) -> "Partition":
         needed, shared = self._needed, self._rest[0]
         if isinstance(needed, Tensor):
             value = arrays[needed.key]
@@ -189,15 +190,15 @@ class Leg:
         results = run_reference(needed.node, {port: known[tensor.key] for port, tensor in needed.inputs.items()})
         arrays |= {tensor.key: contiguous(results[port]) for port, tensor in needed.outputs.items()}
         if record:
-            record.works.append(Work(needed.sources, REFERENCE))
+            record.works.append(KernelRun(needed.sources, REFERENCE))
             if record.seconds is not None:
                 record.seconds.append(time.perf_counter() - started)
         shapes = {tensor.key: arrays[tensor.key].shape for tensor in needed.outputs.values()}
         return shared.planned(self._later, tuple(shapes.values()), lambda: self._plan_rest({}, shapes))
 
-    def _plan_rest(self, values: Arrays, shapes: dict[str, tuple[int, ...]]) -> "Leg":
+    def _plan_rest(self, values: Arrays, shapes: dict[str, tuple[int, ...]]) -> "Partition":
         shared, stopped, given, wanted = self._rest
         trace = stopped.retry()
         trace.builder.values |= values
         trace.builder.shapes = (trace.builder.shapes or {}) | shapes
-        return Leg(shared, trace, given.union(shapes), wanted)
+        return Partition(shared, trace, given.union(shapes), wanted)

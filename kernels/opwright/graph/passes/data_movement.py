@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from opwright.graph.builder import Operation
-from opwright.graph.form import Tensor
-from opwright.graph.passes.flow import Flow
+from opwright.graph.passes.rewriter import Rewriter
+from opwright.graph.tensor import Tensor
 from opwright.ops.movement.reshaping import layout_order
 
 
@@ -21,20 +21,20 @@ def moves_only_ones(shape: Sequence[int], order: Sequence[int]) -> bool:
     return kept == sorted(kept)
 
 
-def permuted(flow: Flow, tensor: Tensor, order: Sequence[int]) -> Tensor:
+def permuted(rewriter: Rewriter, tensor: Tensor, order: Sequence[int]) -> Tensor:
     """In one step from whatever the tensor was itself permuted from, and only once for all its readers. Untagged."""
-    quantization, producer = tensor.info.quantization, flow.producer(tensor)
+    quantization, producer = tensor.info.quantization, rewriter.producer(tensor)
     if quantization and quantization.per_channel:
-        return flow.builder.permute(tensor, order).tagged(layout=None)
+        return rewriter.builder.permute(tensor, order).tagged(layout=None)
     if producer and (earlier := order_of(producer)) is not None:
         tensor, order = producer.inputs["input"], [earlier[axis] for axis in order]
     key = (tensor.key, tuple(order))
-    if key not in flow.memo:
-        flow.memo[key] = flow.builder.permute(tensor.tagged(quantization=None), order)
-    return flow.memo[key].tagged(layout=None, quantization=quantization)
+    if key not in rewriter.memo:
+        rewriter.memo[key] = rewriter.builder.permute(tensor.tagged(quantization=None), order)
+    return rewriter.memo[key].tagged(layout=None, quantization=quantization)
 
 
-def drop_copies(flow: Flow, operation: Operation) -> Tensor | None:
+def drop_copies(rewriter: Rewriter, operation: Operation) -> Tensor | None:
     """Removes views, copies and casts that change nothing, so that they hide no pattern from the other passes."""
     if not (operation.node.operator.is_view or operation.name in ("copy", "cast", "expand")):
         return None
@@ -47,17 +47,17 @@ def drop_copies(flow: Flow, operation: Operation) -> Tensor | None:
     return source if same else None
 
 
-def merge_permutes(flow: Flow, operation: Operation) -> Tensor | None:
+def merge_permutes(rewriter: Rewriter, operation: Operation) -> Tensor | None:
     """Two permutes in a row become one, or none."""
     order = order_of(operation)
-    if order is None or order_of(flow.producer(operation.inputs["input"])) is None:
+    if order is None or order_of(rewriter.producer(operation.inputs["input"])) is None:
         return None
-    return permuted(flow, operation.inputs["input"], order)
+    return permuted(rewriter, operation.inputs["input"], order)
 
 
-def permute_as_view(flow: Flow, operation: Operation) -> Tensor | None:
+def permute_as_view(rewriter: Rewriter, operation: Operation) -> Tensor | None:
     """A permute that moves only axes of size 1 leaves the bytes as they are."""
     order = order_of(operation)
     if order is None or not moves_only_ones(operation.node.input.shape, order):
         return None
-    return flow.builder.reshape(operation.inputs["input"].tagged(quantization=None), operation.output.shape)
+    return rewriter.builder.reshape(operation.inputs["input"].tagged(quantization=None), operation.output.shape)

@@ -31,7 +31,7 @@ def _candidates(graph: Graph) -> Iterator[Infos]:
             yield {name: declared.info.replace(shape=_sized(declared, *sizes)) for name, declared in inputs.items()}
 
 
-def survey(
+def checked_trace(
     graph: Graph, folded: "WeakValueDictionary[str, Array]", problems: Problems | None = None, work_divisor: int = 1
 ) -> Trace:
     """Raises one error that lists every problem, after those that the caller has found."""
@@ -41,7 +41,7 @@ def survey(
     errors = []
     for inputs in _candidates(graph):
         trace, found = Trace(graph, inputs, folded, work_divisor=work_divisor), known.copy()
-        trace.survey(found)
+        trace.check(found)
         try:
             found.raise_if_any()
             return trace
@@ -66,7 +66,7 @@ def free_dimensions(trace: Trace, folded: "WeakValueDictionary[str, Array]") -> 
             shape = [size * (2 if declared.free.get(axis) == label else 1) for axis, size in enumerate(info.shape)]
             doubled[name] = info.replace(shape=tuple(shape))
         other = Trace(graph, doubled, folded, graph.outputs)
-        other.survey(problems := Problems())
+        other.check(problems := Problems())
         for name in graph.outputs:
             if name in trace.tensors and name in other.tensors and not problems.violations:
                 pairs = enumerate(zip(trace.tensors[name].shape, other.tensors[name].shape))

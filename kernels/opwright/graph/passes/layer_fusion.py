@@ -9,8 +9,8 @@ import numpy as np
 from opwright.core.dtypes import EIGHT_BIT, Array, DType
 from opwright.core.tensor import TensorInfo
 from opwright.graph.builder import Operation
-from opwright.graph.form import Tensor
-from opwright.graph.passes.flow import Flow, is_plain
+from opwright.graph.passes.rewriter import Rewriter, is_plain
+from opwright.graph.tensor import Tensor
 from opwright.numerics.activations import NO_ACTIVATION, Activation, ActivationFunction
 from opwright.numerics.quantized import every_stored_value
 from opwright.numerics.rounding import round_to_float
@@ -37,24 +37,24 @@ def _channel_axes(layer: Operation) -> tuple[str, int | None, int]:
     return "weights", letters.index("O") if "O" in letters else None, layer.node.output.axes["C"]
 
 
-def _along(flow: Flow, constant: Tensor, output: Tensor, axis: int) -> Array | None:
+def _along(rewriter: Rewriter, constant: Tensor, output: Tensor, axis: int) -> Array | None:
     """A constant as one float64 for each index of an axis, if it varies along no other."""
     shape = (1,) * (output.rank - constant.rank) + constant.shape
     if not constant.is_constant or constant.rank > output.rank or constant.info.size != shape[axis]:
         return None
-    return flow.builder.value(constant).astype(np.float64).reshape(-1)
+    return rewriter.builder.value(constant).astype(np.float64).reshape(-1)
 
 
-def _factor_and_offset(flow: Flow, operation: Operation, port: str, axis: int) -> tuple[Any, Any] | None:
+def _factor_and_offset(rewriter: Rewriter, operation: Operation, port: str, axis: int) -> tuple[Any, Any] | None:
     """With which the operation is x * factor + offset along an axis, for the x at `port`."""
     if operation.name == "batch_norm":
         statistics = {name: tensor for name, tensor in operation.inputs.items() if name != "input"}
         if channel_axis(operation.node) != axis or not all(it.is_constant for it in statistics.values()):
             return None
-        values = {name: flow.builder.value(tensor) for name, tensor in statistics.items()}
+        values = {name: rewriter.builder.value(tensor) for name, tensor in statistics.items()}
         mean, factor, offset = batch_norm_terms(values, operation.params.epsilon)
         return factor, offset - mean * factor
-    other = _along(flow, operation.inputs["b" if port == "a" else "a"], operation.inputs[port], axis)
+    other = _along(rewriter, operation.inputs["b" if port == "a" else "a"], operation.inputs[port], axis)
     if other is None:
         return None
     if operation.name == "div":
@@ -69,12 +69,12 @@ def _scaled(axis: int, weights: Array, factor: Array) -> Array:
     return round_to_float(weights * spread, DType.of(weights.dtype))
 
 
-def fold_scale_and_shift(flow: Flow, operation: Operation) -> Tensor | None:
+def fold_scale_and_shift(rewriter: Rewriter, operation: Operation) -> Tensor | None:
     """Batch norm, or arithmetic with one constant for each channel, goes into the weights and bias before it."""
     if operation.name not in ("batch_norm", "add", "sub", "mul", "div") or not operation.output.dtype.is_float:
         return None
     port = "input" if operation.name == "batch_norm" else "b" if operation.inputs["a"].is_constant else "a"
-    layer = flow.sole(operation.inputs[port], *_WEIGHTED)
+    layer = rewriter.sole_producer(operation.inputs[port], *_WEIGHTED)
     if not layer or not is_plain(layer) or layer.output.shape != operation.output.shape:
         return None
     weights_port, weights_axis, axis = _channel_axes(layer)
@@ -82,11 +82,11 @@ def fold_scale_and_shift(flow: Flow, operation: Operation) -> Tensor | None:
     if weights_axis is None or (bias and not bias.is_constant):
         return None
     with np.errstate(all="ignore"):
-        terms = _factor_and_offset(flow, operation, port, axis)
+        terms = _factor_and_offset(rewriter, operation, port, axis)
     if terms is None or not all(np.isfinite(term).all() for term in terms):
         return None
     factor, offset = (np.broadcast_to(np.asarray(term, np.float64), layer.output.shape[axis]) for term in terms)
-    builder, changed = flow.builder, {}
+    builder, changed = rewriter.builder, {}
     if (factor != 1).any():
         if not (weights.is_constant and weights.dtype.is_float and weights.shape[weights_axis] == len(factor)):
             return None
@@ -99,8 +99,8 @@ def fold_scale_and_shift(flow: Flow, operation: Operation) -> Tensor | None:
     total = offset + (builder.value(bias).astype(np.float64).reshape(-1) * factor if bias else 0)
     wide = DType.FLOAT64 if layer.output.dtype is DType.FLOAT64 else DType.FLOAT32
     changed["bias"] = builder.constant(round_to_float(total, wide))
-    flow.absorb(layer)
-    return flow.again(layer, {"activation": getattr(operation.params, "activation", NO_ACTIVATION)}, **changed)
+    rewriter.absorb(layer)
+    return rewriter.rebuild(layer, {"activation": getattr(operation.params, "activation", NO_ACTIVATION)}, **changed)
 
 
 def _as_activation(operation: Operation) -> Activation | None:
@@ -126,28 +126,28 @@ def _has_kernel(node: Node[Any]) -> bool:
     return any(kernel.supports(node) for kernel in kernels_for(node.operator.name))
 
 
-def fuse_activation(flow: Flow, operation: Operation) -> Tensor | None:
+def fuse_activation(rewriter: Rewriter, operation: Operation) -> Tensor | None:
     """An activation or a clip becomes the `activation` parameter of the operation before it."""
     activation = _as_activation(operation)
-    producer = activation and flow.producer(operation.inputs["input"])
-    layer = producer and flow.sole(operation.inputs["input"], producer.name)
+    producer = activation and rewriter.producer(operation.inputs["input"])
+    layer = producer and rewriter.sole_producer(operation.inputs["input"], producer.name)
     if not (activation and layer and hasattr(layer.params, "activation") and layer.params.activation.is_identity):
         return None
     if not layer.output.dtype.is_float and not _narrows_clamp(operation, activation, layer.node.output):
         return None
-    flow.absorb(layer)
-    fused = flow.again(layer, {"activation": activation})
+    rewriter.absorb(layer)
+    fused = rewriter.rebuild(layer, {"activation": activation})
     # Two kernels are far faster than one reference.
-    result = flow.producer(fused)
+    result = rewriter.producer(fused)
     return fused if result and (_has_kernel(result.node) or not _has_kernel(layer.node)) else None
 
 
-def merge_padding(flow: Flow, operation: Operation) -> Tensor | None:
+def merge_padding(rewriter: Rewriter, operation: Operation) -> Tensor | None:
     """A border of real zeros round a picture becomes the `padding` of the convolution that reads it."""
     if operation.name not in CONVOLUTIONS or "input_zero_point" in operation.inputs:
         return None
     image = operation.inputs["input"]
-    pad = flow.producer(image)
+    pad = rewriter.producer(image)
     if not pad or pad.name != "pad" or pad.params.mode != "constant" or pad.params.value != image.info.zero_point:
         return None
     assert image.info.layout
@@ -159,11 +159,11 @@ def merge_padding(flow: Flow, operation: Operation) -> Tensor | None:
         (ours[0] + pairs[axis][0], ours[1] + pairs[axis][1]) for axis, ours in zip(spatial, operation.params.padding)
     ]
     source = pad.inputs["input"].tagged(layout=image.info.layout, quantization=image.info.quantization)
-    flow.absorb(operation, pad)
-    return flow.again(operation, {"padding": padding}, input=source)
+    rewriter.absorb(operation, pad)
+    return rewriter.rebuild(operation, {"padding": padding}, input=source)
 
 
-def gemm_as_matmul(flow: Flow, operation: Operation) -> Tensor | None:
+def gemm_as_matmul(rewriter: Rewriter, operation: Operation) -> Tensor | None:
     """A gemm that scales nothing and adds at most a bias is a matmul, into which other passes can fold."""
     if operation.name != "gemm" or operation.params.alpha != 1:
         return None
@@ -171,4 +171,4 @@ def gemm_as_matmul(flow: Flow, operation: Operation) -> Tensor | None:
     if bias and (params.beta != 1 or not bias.shape[-1:] == (bias.info.size,) == operation.output.shape[-1:]):
         return None
     kept = {name: getattr(params, name) for name in ("transpose_a", "transpose_b", "activation")}
-    return flow.builder.op("matmul", kept, a=operation.inputs["a"], b=operation.inputs["b"], bias=bias)
+    return rewriter.builder.op("matmul", kept, a=operation.inputs["a"], b=operation.inputs["b"], bias=bias)

@@ -15,13 +15,13 @@ from opwright.numerics.rounding import round_to_float
 from opwright.runtime.copying import contiguous
 
 
-class Feed(NamedTuple):
+class MatchedInput(NamedTuple):
     info: TensorInfo
     convert: Callable[[Array], Array]
     """Makes any array of the same shape, type and memory order into the tensor that kernels read."""
 
 
-def match_inputs(graph: Graph, arrays: Mapping[str, Array]) -> dict[str, Feed]:
+def match_inputs(graph: Graph, arrays: Mapping[str, Array]) -> dict[str, MatchedInput]:
     problems, feeds = Problems(), {}
     for name, array in arrays.items():
         try:
@@ -50,7 +50,7 @@ def _fitted(declared: GraphInput, shape: tuple[int, ...]) -> tuple[int, ...] | N
     return shape if fits else None
 
 
-def _feed(name: str, declared: GraphInput, array: Array) -> Feed:
+def _feed(name: str, declared: GraphInput, array: Array) -> MatchedInput:
     field, wanted = f"inputs.{name}", declared.info
     bits = wanted.dtype is DType.BFLOAT16 and array.dtype.name == "uint16"
     dtype = storage.payload_dtype(array.dtype, wanted.dtype if bits else None, field)
@@ -66,8 +66,8 @@ def _feed(name: str, declared: GraphInput, array: Array) -> Feed:
         raise _wrong_shape(name, declared, array.shape)
     info = parse(TensorInfo, {**wanted.stated(), "shape": shape}, field)
     if shape == array.shape and array.dtype == info.dtype.numpy and not reverse:
-        return Feed(info, contiguous)
-    return Feed(info, partial(_converted, TensorInfo(shape=shape, dtype=dtype), info.dtype, reverse, field))
+        return MatchedInput(info, contiguous)
+    return MatchedInput(info, partial(_converted, TensorInfo(shape=shape, dtype=dtype), info.dtype, reverse, field))
 
 
 def _converted(stored: TensorInfo, dtype: DType, reverse: bool, field: str, array: Array) -> Array:
