@@ -6,7 +6,7 @@ from types import ModuleType
 from opwright.core.call import Call
 from opwright.core.status import OpwrightError, Status
 from opwright.core.tensor import TensorInfo
-from opwright.explain.calls import explain
+from opwright.explain.api import explain
 from opwright.explain.diagnosis import Diagnosis
 from opwright.graph.model import Model
 from opwright.importers.loading import load_model, validate_graph

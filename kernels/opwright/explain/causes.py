@@ -23,7 +23,7 @@ class Asked:
 
 
 def causes_of(fits: list[Fit], asked: Asked, port: str) -> list[Cause]:
-    """Simplest first: a framework's default, then what a Call can say, then the operator's own slips."""
+    """Simplest first: a framework's default, then what a Call can say, then the operator's own faults."""
 
     def rank(fit: Fit, cause: Cause) -> tuple[int, bool, int]:
         return -sum(change.conventional for change in fit.trial.changes), cause.call is None, len(fit.misreadings)

@@ -7,7 +7,7 @@ import numpy as np
 from opwright.core.dtypes import Array
 from opwright.core.tensor import TensorInfo
 from opwright.explain.comparison import LEAST_EVIDENCE
-from opwright.explain.slips import moved_zero_point, requantized
+from opwright.explain.faults import moved_zero_point, requantized
 from opwright.explain.trials import Trial
 from opwright.ops.contract.operator import Alternative
 

@@ -15,9 +15,9 @@ from opwright.explain.diagnosing import diagnose
 from opwright.explain.diagnosis import Cause, Diagnosis, LayerReport, Verdict
 from opwright.explain.dumps import Dump
 from opwright.explain.expectation import Expectation, expect
+from opwright.explain.faults import alternatives
 from opwright.explain.layers import BY_SHAPE, Checked, Layers
 from opwright.explain.search import Fit
-from opwright.explain.slips import alternatives
 from opwright.explain.trials import MISFITS, Trial
 from opwright.explain.walking import Walker, operands, traced
 from opwright.explain.wording import with_summary

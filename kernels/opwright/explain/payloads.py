@@ -8,7 +8,7 @@ import numpy as np
 from opwright.core.call import Call
 from opwright.core.dtypes import Array
 from opwright.core.status import parse, refusal
-from opwright.explain.calls import explain_payloads
+from opwright.explain.api import explain_payloads
 from opwright.explain.diagnosis import Diagnosis
 from opwright.explain.models import EVERY_DUMP
 from opwright.files.archive import is_zip

@@ -14,9 +14,9 @@ from opwright.core.dtypes import Array, DType
 from opwright.explain.budget import Budget
 from opwright.explain.dumps import Dump, Misreading, Reading
 from opwright.explain.expectation import Expectation
+from opwright.explain.faults import alternatives
 from opwright.explain.fitting import fitted_scales, fitted_zero_points
-from opwright.explain.pairing import Lead, Probe, is_likely, lead_of
-from opwright.explain.slips import alternatives
+from opwright.explain.pairs import Lead, Probe, is_likely, lead_of
 from opwright.explain.trials import MISFITS, Trial
 from opwright.ops.contract.operator import Alternative, CauseKind
 

@@ -1,6 +1,6 @@
 """For tests of somebody else's kernel."""
 
-from opwright.explain.calls import DEFAULT_BUDGET, Actual, Payload, explain
+from opwright.explain.api import DEFAULT_BUDGET, Actual, Payload, explain
 from opwright.graph.model import Model
 from opwright.runtime.calls import CallLike
 

@@ -13,7 +13,7 @@ import numpy as np
 from opwright.core.dtypes import Array
 from opwright.core.status import OpwrightError, parse, refusal
 from opwright.core.tensor import Encoding, TensorInfo
-from opwright.explain.calls import explain
+from opwright.explain.api import explain
 from opwright.explain.diagnosis import Diagnosis
 from opwright.files.archive import read_file
 from opwright.files.npy import read_npy

@@ -164,7 +164,7 @@ def explain(
     as_json: JsonOption = False,
 ) -> None:
     """Say whether somebody else's output is right, and if not, why. Exit status 0 only on a match."""
-    from opwright.explain.calls import DEFAULT_BUDGET
+    from opwright.explain.api import DEFAULT_BUDGET
     from opwright_service.cli.explaining import explain_target, read_actual
 
     with _exit_on_refusal(as_json):

@@ -1,6 +1,6 @@
 """Why somebody else's output differs."""
 
-from opwright.explain.calls import DEFAULT_BUDGET
+from opwright.explain.api import DEFAULT_BUDGET
 from opwright.explain.payloads import explain_model, explain_operator
 from opwright.ops.registry import find_operator
 from opwright_service.web.exchange import Reply, Request, bad_query, json_reply

@@ -100,7 +100,7 @@ def swapped_axes(node: Node[Any], *names: str) -> Iterator[Alternative]:
 
 
 def moved_edges(node: Node[Any], name: str, noun: str = "the padding") -> Iterator[Alternative]:
-    """Slips in a parameter that is a (before, after) pair for each axis."""
+    """Faults in a parameter that is a (before, after) pair for each axis."""
     pairs: tuple[tuple[int, int], ...] = getattr(node.params, name)
     everywhere = range(len(pairs))
 
@@ -124,7 +124,7 @@ def moved_edges(node: Node[Any], name: str, noun: str = "the padding") -> Iterat
         yield from changed("was off by one", shifted(*steps), True)
 
 
-def window_slips(node: Node[Any], *also: str) -> Iterator[Alternative]:
+def window_faults(node: Node[Any], *also: str) -> Iterator[Alternative]:
     """For an operator with `strides`, `dilations` and `padding`. `also` names its other per-axis parameters."""
     yield from swapped_axes(node, *also, "strides", "dilations", "padding")
     yield from moved_edges(node, "padding")

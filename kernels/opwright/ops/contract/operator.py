@@ -147,7 +147,7 @@ class Alternative:
     rare: bool = False
     """Whether it is seldom seen, so that a pair with it is tried last unless the dump speaks for it."""
     conventional: bool = False
-    """Whether it is some framework's default, and so likelier than a slip."""
+    """Whether it is some framework's default, and so likelier than a fault."""
 
 
 Cut = Any
@@ -208,7 +208,7 @@ class Operator(Generic[P]):
         return {}
 
     def alternatives(self, node: Node[P]) -> Iterator[Alternative]:
-        """The usual slips, likeliest first. explain adds the other values of each switch, choice and axis."""
+        """The usual faults, likeliest first. explain adds the other values of each switch, choice and axis."""
         return iter(())
 
     def can_change(self, node: Node[P], parameter: str) -> bool:

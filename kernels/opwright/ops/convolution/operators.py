@@ -11,7 +11,7 @@ from opwright.numerics.accumulation import Accumulation, SumOrder, is_narrow
 from opwright.numerics.windows import AutoPadding, SizeRounding, Slide, explicit_geometry, slide_windows
 from opwright.ops.contract.operator import INPUT, Alternative, Arrays, CauseKind, Example, Infos, Node, Part, Port
 from opwright.ops.contract.parts import few_windows, filled_padding
-from opwright.ops.convolution.explaining import convolution_slips
+from opwright.ops.convolution.faults import convolution_faults
 from opwright.ops.convolution.params import (
     ConvParams,
     DepthwiseParams,
@@ -23,8 +23,8 @@ from opwright.ops.convolution.params import (
 )
 from opwright.ops.convolution.reference import convolution_factors, convolve, from_channels_last, to_channels_last
 from opwright.ops.convolution.weights import check_order, depthwise_order, plain_order
+from opwright.ops.linear.faults import product_faults
 from opwright.ops.linear.weighted import BIAS, WeightedOperator, zero_point_ports
-from opwright.ops.linear.weighted_explaining import product_slips
 from opwright.ops.registry import register
 
 C = TypeVar("C", ConvParams, DepthwiseParams)
@@ -91,13 +91,13 @@ class _Convolution(WeightedOperator[C]):
         return node.output.size * max(taps * node.input.extent("C") // max(groups_of(node), 1), 1)
 
     def alternatives(self, node: Node[C]) -> Iterator[Alternative]:
-        yield from convolution_slips(node)
+        yield from convolution_faults(node)
         if any(map(any, node.params.padding)):
             yield filled_padding(node, CauseKind.PARAMETER, "the padding repeated the input's edge", None)
             if node.input.zero_point:
                 yield filled_padding(node, CauseKind.QUANTIZATION, "the padding held a stored 0, not the zero point", 0)
         depth = node.input.extent("C") // max(groups_of(node), 1)
-        yield from product_slips(node, tuple(SumOrder) if 1 < depth < self.terms(node) else (SumOrder.CHANNELS_INNER,))
+        yield from product_faults(node, tuple(SumOrder) if 1 < depth < self.terms(node) else (SumOrder.CHANNELS_INNER,))
 
     def part(self, node: Node[C], index: tuple[int, ...]) -> Part | None:
         return few_windows(node, index, slides_of(node))

@@ -14,7 +14,7 @@ from opwright.core.status import Code
 from opwright.numerics.accumulation import Accumulation, is_narrow
 from opwright.numerics.windows import AutoPadding, Slide, explicit_geometry, resolved_slides
 from opwright.ops.contract.operator import INPUT, Alternative, Arrays, Example, Infos, Node
-from opwright.ops.convolution.explaining import convolution_slips
+from opwright.ops.convolution.faults import convolution_faults
 from opwright.ops.convolution.operators import WEIGHTS, check_groups, check_weights_extent, checked_window
 from opwright.ops.convolution.params import WindowedParams, ordered_weights, weights_extent, window_of
 from opwright.ops.convolution.reference import (
@@ -132,7 +132,7 @@ class _Transposed(WeightedOperator[TransposedParams]):
         return math.prod(window_of(node)) * node.input.extent("C") // node.params.groups
 
     def alternatives(self, node: Node[TransposedParams]) -> Iterator[Alternative]:
-        yield from convolution_slips(node)
+        yield from convolution_faults(node)
         yield from super().alternatives(node)
 
 

@@ -15,6 +15,7 @@ from opwright.numerics.fixed_point import HIGHEST, LEAST_SHIFT, MOST_SHIFT, spli
 from opwright.numerics.rounding import Overflow, round_to_float
 from opwright.ops.contract.operator import Alternative, Arity, Arrays, Node, Operator, Port, Steps
 from opwright.ops.elementwise.activation import activation_table, look_up
+from opwright.ops.linear.faults import product_bound, product_faults, product_steps
 from opwright.ops.linear.requantization import (
     MultiplierPrecision,
     Requantization,
@@ -25,7 +26,6 @@ from opwright.ops.linear.requantization import (
     requantizer_of,
     requantizes,
 )
-from opwright.ops.linear.weighted_explaining import product_bound, product_slips, product_steps
 
 W = TypeVar("W", bound=WeightedParams)
 BIAS = Port(
@@ -171,7 +171,7 @@ class WeightedOperator(Operator[W]):
         return product_bound(node, inputs, self.terms(node))
 
     def alternatives(self, node: Node[W]) -> Iterator[Alternative]:
-        return product_slips(node, (SumOrder.CHANNELS_INNER,))
+        return product_faults(node, (SumOrder.CHANNELS_INNER,))
 
     def can_change(self, node: Node[W], parameter: str) -> bool:
         return requantizes(node.output.dtype) or parameter not in ("requantization", "multiplier_precision", "overflow")

@@ -117,7 +117,7 @@ def _from_nhwc(array: Array, info: TensorInfo) -> Arrays:
     return {"output": (full if info.layout.channels_last else full.transpose(0, 3, 1, 2)).reshape(info.shape)}
 
 
-def _block_slips(node: Node[Any], edges: str, noun: str) -> Iterator[Alternative]:
+def _block_faults(node: Node[Any], edges: str, noun: str) -> Iterator[Alternative]:
     block, pairs = node.params.block_shape, getattr(node.params, edges)
     phrase, turned = "height and width were swapped", {"height": block.width, "width": block.height}
     yield setting(node, phrase, block_shape=turned)
@@ -187,7 +187,7 @@ class BatchToSpace(Operator[BatchToSpaceParams]):
         return _from_nhwc(x[:, top : top + node.output.extent("H"), left : left + node.output.extent("W")], node.output)
 
     def alternatives(self, node: Node[BatchToSpaceParams]) -> Iterator[Alternative]:
-        return _block_slips(node, "crops", "the cropping")
+        return _block_faults(node, "crops", "the cropping")
 
 
 class SpaceToBatch(Operator[SpaceToBatchParams]):
@@ -232,7 +232,7 @@ class SpaceToBatch(Operator[SpaceToBatchParams]):
         return _from_nhwc(x.transpose(2, 4, 0, 1, 3, 5), node.output)
 
     def alternatives(self, node: Node[SpaceToBatchParams]) -> Iterator[Alternative]:
-        yield from _block_slips(node, "padding", "the padding")
+        yield from _block_faults(node, "padding", "the padding")
         if node.input.zero_point and any(map(any, node.params.padding)):
             yield filled_padding(node, CauseKind.QUANTIZATION, "the padding held a stored 0, not the zero point", 0)
 

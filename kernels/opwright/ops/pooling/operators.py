@@ -23,7 +23,7 @@ from opwright.ops.contract.operator import (
     Steps,
 )
 from opwright.ops.contract.parts import few_windows
-from opwright.ops.pooling.explaining import pool_bound, pool_slips, pool_steps
+from opwright.ops.pooling.faults import pool_bound, pool_faults, pool_steps
 from opwright.ops.pooling.params import GlobalWindow, IndexScope, PoolKind, PoolParams, WindowStrides, slides_of
 from opwright.ops.pooling.reference import pool
 from opwright.ops.registry import register
@@ -105,7 +105,7 @@ class _Pool(Operator[PoolParams]):
         return pool_bound(node, inputs)
 
     def alternatives(self, node: Node[PoolParams]) -> Iterator[Alternative]:
-        return pool_slips(node)
+        return pool_faults(node)
 
     def can_change(self, node: Node[PoolParams], parameter: str) -> bool:
         params, is_integer = node.params, node.input.dtype.is_integer

@@ -140,7 +140,7 @@ def _stored(whole: Array, params: QuantizeParams, dtype: DType) -> Array:
     return np.asarray(np.fmod(whole, 2**32)).astype(np.int64).astype(dtype.numpy)
 
 
-def _scale_slips(node: Node[Any]) -> Iterator[Alternative]:
+def _scale_faults(node: Node[Any]) -> Iterator[Alternative]:
     """For scales and zero points that come as inputs."""
     edits: list[tuple[str, str, Callable[[Array], Array]]] = [
         ("zero_point", "was ignored", np.zeros_like),
@@ -217,7 +217,7 @@ class Quantize(Operator[QuantizeParams]):
 
     def alternatives(self, node: Node[QuantizeParams]) -> Iterator[Alternative]:
         yield setting(node, "results wrapped round instead of saturating", overflow="wrap")
-        yield from _scale_slips(node)
+        yield from _scale_faults(node)
 
     def can_change(self, node: Node[QuantizeParams], parameter: str) -> bool:
         requantizes = node.input.dtype.is_integer and "scale" not in node.inputs
@@ -285,7 +285,7 @@ class Dequantize(Operator[ScaleParams]):
         return float_bands(node, inputs, lambda port, exact: sizes + np.abs(exact))
 
     def alternatives(self, node: Node[ScaleParams]) -> Iterator[Alternative]:
-        return _scale_slips(node)
+        return _scale_faults(node)
 
     def can_change(self, node: Node[ScaleParams], parameter: str) -> bool:
         return "scale" in node.inputs

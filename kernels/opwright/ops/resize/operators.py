@@ -14,7 +14,7 @@ from opwright.ops.contract.operator import INPUT, Alternative, Arrays, Example, 
 from opwright.ops.contract.parts import across
 from opwright.ops.normalization.channels import checked_axes
 from opwright.ops.registry import register
-from opwright.ops.resize.explaining import resize_bound, resize_can_change, resize_slips
+from opwright.ops.resize.faults import resize_bound, resize_can_change, resize_faults
 from opwright.ops.resize.params import AspectPolicy, Coordinates, Interpolation, NearestRounding, ResizeParams
 from opwright.ops.resize.reference import resize
 from opwright.ops.resize.tables import stretches_of, tap_count
@@ -152,7 +152,7 @@ class Resize(Operator[ResizeParams]):
         return resize_bound(node, inputs)
 
     def alternatives(self, node: Node[ResizeParams]) -> Iterator[Alternative]:
-        return resize_slips(node)
+        return resize_faults(node)
 
     def can_change(self, node: Node[ResizeParams], parameter: str) -> bool:
         return resize_can_change(node, parameter)

@@ -1,4 +1,4 @@
-"""What explain needs to know of resize: its error bound and its usual slips."""
+"""What explain needs to know of resize: its error bound and its usual faults."""
 
 from collections.abc import Iterator
 
@@ -40,7 +40,7 @@ def resize_bound(node: Node[ResizeParams], inputs: Arrays) -> Bands:
     return float_bands(node, inputs, slack)
 
 
-def resize_slips(node: Node[ResizeParams]) -> Iterator[Alternative]:
+def resize_faults(node: Node[ResizeParams]) -> Iterator[Alternative]:
     params = node.params
     phrase = "the samples were placed by another rule"
     for rule in (Coordinates.HALF_PIXEL, Coordinates.ASYMMETRIC, Coordinates.ALIGN_CORNERS):

@@ -1,4 +1,4 @@
-"""The usual slips in a convolution's weights and padding."""
+"""The usual faults in a convolution's weights and padding."""
 
 import itertools
 from collections.abc import Callable, Iterator
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from opwright.core.dtypes import Array
-from opwright.ops.contract.alternatives import editing, setting, window_slips
+from opwright.ops.contract.alternatives import editing, setting, window_faults
 from opwright.ops.contract.operator import Alternative, CauseKind, Node
 from opwright.ops.convolution.params import DepthwiseParams
 
@@ -25,9 +25,9 @@ def _written_as(letters: str, other: str) -> Callable[[Array], Array]:
     return lambda weights: weights.transpose([letters.index(letter) for letter in other]).reshape(weights.shape)
 
 
-def convolution_slips(node: Node[Any]) -> Iterator[Alternative]:
+def convolution_faults(node: Node[Any]) -> Iterator[Alternative]:
     assert node.input.layout
-    yield from window_slips(node)
+    yield from window_faults(node)
     letters, spatial, info = node.params.weights_layout, node.input.layout.spatial, node.inputs["weights"]
     sizes = dict(zip(letters, info.shape))
     axes = tuple(letters.index(letter) for letter in spatial if sizes[letter] > 1)

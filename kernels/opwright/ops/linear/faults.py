@@ -1,4 +1,4 @@
-"""What explain needs to know of every sum of products: its error bound, its usual slips and its integer steps."""
+"""What explain needs to know of every sum of products: its error bound, its usual faults and its integer steps."""
 
 import itertools
 from collections.abc import Iterator
@@ -31,7 +31,7 @@ def product_bound(node: Node[Any], inputs: Arrays, terms: int) -> Bands:
     return {"output": activated(node, band, node.params.activation)}
 
 
-def product_slips(node: Node[Any], orders: tuple[SumOrder, ...]) -> Iterator[Alternative]:
+def product_faults(node: Node[Any], orders: tuple[SumOrder, ...]) -> Iterator[Alternative]:
     """`orders` are those that differ for this node."""
     if "bias" in node.inputs:
         yield editing(CauseKind.BIAS, "the bias was left out", "bias", np.zeros_like)

@@ -1,4 +1,4 @@
-"""What explain needs to know of pooling: its error bound, its usual slips and its integer steps."""
+"""What explain needs to know of pooling: its error bound, its usual faults and its integer steps."""
 
 import math
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ from opwright.core.dtypes import Array, DType
 from opwright.numerics.accumulation import is_narrow, narrowed
 from opwright.numerics.bounds import Band, Bands
 from opwright.numerics.rounding import round_to_float, round_to_integer
-from opwright.ops.contract.alternatives import narrow_types, setting, window_slips
+from opwright.ops.contract.alternatives import narrow_types, setting, window_faults
 from opwright.ops.contract.bounds import magnitudes, sum_band, unit_of, wide_results
 from opwright.ops.contract.operator import Alternative, Arrays, CauseKind, Node, Steps
 from opwright.ops.contract.parts import filled_padding
@@ -50,7 +50,7 @@ def _narrow_mean(dtype: DType, reciprocal: bool, node: Node[PoolParams], inputs:
     return {"output": round_to_float(narrowed(means, dtype), node.output.dtype)}
 
 
-def pool_slips(node: Node[PoolParams]) -> Iterator[Alternative]:
+def pool_faults(node: Node[PoolParams]) -> Iterator[Alternative]:
     params, padded = node.params, any(map(any, node.params.padding))
     if params.kind is not PoolKind.MAX:
         phrase = (
@@ -80,7 +80,7 @@ def pool_slips(node: Node[PoolParams]) -> Iterator[Alternative]:
         yield setting(node, phrase, round_with_zero_point=inside)
         for mode in ("half_away", "truncate"):
             yield setting(node, f"{phrase}, and by another rule", round_with_zero_point=inside, result_rounding=mode)
-    yield from window_slips(node, "window")
+    yield from window_faults(node, "window")
     if padded and params.kind is PoolKind.MAX and not params.indices:
         phrase = "the padding took part in the maximum, as a zero"
         yield filled_padding(node, CauseKind.PARAMETER, phrase, node.input.zero_point)

@@ -24,16 +24,16 @@ def alternatives(node: Node[Any]) -> list[Alternative]:
     found = [*node.operator.alternatives(node), *from_parameters(node)]
     for side, infos in (("inputs", node.inputs), ("outputs", node.outputs)):
         for port, info in infos.items():
-            found += _quantization_slips(node, side, port, info)
+            found += _quantization_faults(node, side, port, info)
     ports = [name for port in node.operator.inputs for name in node.inputs if port.matches(name)]
     for port in ports[:_OPERANDS]:
         # The operator knows better than this module which axis of its weights is which.
         if port == ports[0] or (node.inputs[port].shape == node.inputs[ports[0]].shape and port != "weights"):
-            found += _order_slips(port, node.inputs[port])
+            found += _order_faults(port, node.inputs[port])
         elif node.inputs[port].rank > 1:
-            found += [it for it in _order_slips(port, node.inputs[port].replace(layout=None)) if "Fortran" in it.name]
-        found += _pitch_slips(port, node.inputs[port]) if port == ports[0] else ()
-        found += _element_slips(node, port, node.inputs[port])
+            found += [it for it in _order_faults(port, node.inputs[port].replace(layout=None)) if "Fortran" in it.name]
+        found += _pitch_faults(port, node.inputs[port]) if port == ports[0] else ()
+        found += _element_faults(node, port, node.inputs[port])
     return found
 
 
@@ -61,7 +61,7 @@ def moved_zero_point(node: Node[Any], side: str, port: str, step: int) -> Altern
     return requantized(node, side, port, "zero point was off", detail, zero_point=tuple(it + step for it in points))
 
 
-def _quantization_slips(node: Node[Any], side: str, port: str, info: TensorInfo) -> Iterator[Alternative]:
+def _quantization_faults(node: Node[Any], side: str, port: str, info: TensorInfo) -> Iterator[Alternative]:
     if not (ours := info.quantization):
         return
     change = partial(requantized, node, side, port)
@@ -91,7 +91,7 @@ def _written_as(order: tuple[int, ...], values: Array) -> Array:
     return values.transpose(order).reshape(values.shape)
 
 
-def _order_slips(port: str, info: TensorInfo) -> Iterator[Alternative]:
+def _order_faults(port: str, info: TensorInfo) -> Iterator[Alternative]:
     for words, order, _ in other_orders(info):
         misread = editing(
             CauseKind.LAYOUT, f"{_owner(port)} bytes were read in {words}", port, partial(_read_as, order)
@@ -125,7 +125,7 @@ def _read_padded(length: int, pitch: int, values: Array) -> Array:
     return buffer.reshape(-1, pitch)[:, :length].reshape(values.shape)
 
 
-def _pitch_slips(port: str, info: TensorInfo) -> Iterator[Alternative]:
+def _pitch_faults(port: str, info: TensorInfo) -> Iterator[Alternative]:
     """A row is the last axis or, with channels last, a row of pixels. What the call does not hold is taken as 0."""
     pixels = info.layout is not None and info.layout.channels_last
     lengths = {math.prod(info.shape[-inner:]) for inner in range(1, min(info.rank, 2 + pixels))} if info.size else ()
@@ -142,7 +142,7 @@ def _pitch_slips(port: str, info: TensorInfo) -> Iterator[Alternative]:
                 yield Alternative(CauseKind.LAYOUT, name, f"{_owner(port)} rows {how}", edits=edits, rare=True)
 
 
-def _element_slips(node: Node[Any], port: str, info: TensorInfo) -> Iterator[Alternative]:
+def _element_faults(node: Node[Any], port: str, info: TensorInfo) -> Iterator[Alternative]:
     dtype = info.dtype
     if dtype.itemsize > 1:
         yield editing(CauseKind.BYTE_ORDER, f"{_owner(port)} bytes were swapped", port, swap_bytes)
