@@ -24,6 +24,8 @@ class PortEntry(Answer):
 class OperatorEntry(Answer):
     name: str
     family: str
+    aliases: list[str] = []
+    """What ACL, ONNX, PyTorch and TFLite call it."""
     description: str
     inputs: list[PortEntry]
     outputs: list[PortEntry]
@@ -50,6 +52,7 @@ def operator_entry(name: str) -> OperatorEntry:
     return OperatorEntry(
         name=name,
         family=operator.family,
+        aliases=list(operator.aliases),
         description=inspect.cleandoc(operator.description),
         inputs=_ports(operator.inputs),
         outputs=_ports(operator.outputs),

@@ -31,6 +31,7 @@ def test_a_valid_call_gives_acls_answer(case, backend):
     call, expected = {**case["call"], "backend": backend}, case["expected"]
     status = opwright.validate(case["operator"], call)
     assert status.ok, status
+    assert not any("ACL refuses" in warning for warning in status.warnings)
     result = opwright.compute(case["operator"], call, **arrays_of(case))
     assert list(result.shape) == list(status.outputs["output"].shape) == expected["shape"]
     assert result.dtype == expected["dtype"]

@@ -89,3 +89,5 @@ FLOATS = tuple(dtype for dtype in DType if dtype.is_float)
 INTEGERS = tuple(dtype for dtype in DType if dtype.is_integer)
 UNSIGNED = (DType.UINT8, DType.UINT16, DType.UINT32, DType.UINT64)
 EIGHT_BIT = (DType.UINT8, DType.INT8)
+ACL_LAYER_TYPES = (DType.FLOAT32, DType.FLOAT16, *EIGHT_BIT)
+"""What most of ACL's layers take."""

@@ -28,6 +28,8 @@ class Rules:
         self.inputs = inputs
         """Dense descriptions. What a rule writes back, such as a layout or a scale's axis, reaches the Node."""
         self.stated_outputs = outputs
+        self.stated_params: Collection[str] = ()
+        """The parameters that were not left out."""
         self.bound: set[str] = set()
         """The parameters that were given as tensors."""
         self.violations: list[Violation] = []

@@ -80,6 +80,7 @@ _USUAL = {
     _F.CELU: (1.0, 0.0),
     _F.THRESHOLDED_RELU: (1.0, 0.0),
 }
+_USUAL_IN_PYTORCH = {_F.HARD_SIGMOID: (1 / 6, 0.5)}
 
 
 def logistic(x: Array) -> Array:
@@ -144,6 +145,8 @@ class Activation(Params):
         """With no alias, and with `a` and `b` filled in. A shape rule puts this in the explicit parameters."""
         under_acl = rules.convention is Convention.ACL
         usual = (_USUAL if under_acl else _USUAL | _USUAL_OUTSIDE_ACL).get(self.function, (0.0, 0.0))
+        if rules.convention is Convention.PYTORCH:
+            usual = _USUAL_IN_PYTORCH.get(self.function, usual)
         function, a, b = _ALIASES.get(self.function, (self.function, *usual))
         if under_acl and self.function in _USUAL_OUTSIDE_ACL:
             left_out = ["a"] * (self.a is None) + ["b"] * (self.b is None and function is _F.TANH)

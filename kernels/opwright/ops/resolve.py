@@ -51,6 +51,7 @@ def resolve(
     except SchemaError as error:
         raise SchemaError.of(error.status.violations + rules.violations, subject=operator.name) from None
     rules.stop_if_broken()
+    rules.stated_params = given.keys()
 
     explicit, inferred = operator.infer(rules, parsed)
     rules.stop_if_broken()
@@ -61,6 +62,8 @@ def resolve(
     _check_limits(rules, node, inputs, stored)
     rules.stop_if_broken()
     warnings = rules.warnings + ([] if convention else _convention_warnings(node, given, rules))
+    if rules.convention is Convention.ACL:
+        warnings += [f"ACL refuses {what}, so it has no answer to compare." for what in operator.acl_refusals(node)]
     return Resolution(node, inputs, stored, warnings)
 
 

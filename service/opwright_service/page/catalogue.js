@@ -21,7 +21,7 @@ function found() {
     );
   const matching = (text) => entries.filter((entry) => words.every((word) => text(entry).toLowerCase().includes(word)));
   const named = matching((entry) => entry.name).sort((a, b) => a.name.length - b.name.length);
-  const related = matching((entry) => `${entry.name} ${entry.family} ${entry.description}`);
+  const related = matching((entry) => `${entry.name} ${entry.aliases.join(" ")} ${entry.family} ${entry.description}`);
   return new Map([
     ["By name", named],
     ["Related", related.filter((entry) => !named.includes(entry))],

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 
-from opwright.core.dtypes import Array
+from opwright.core.dtypes import Array, DType
 from opwright.core.params import Params
 from opwright.core.rules import Rules
 from opwright.core.schema import Choice
@@ -167,6 +168,8 @@ class Operator(Generic[P]):
     name: str
     family: str
     """Given by `register`."""
+    aliases: tuple[str, ...] = ()
+    """What ACL, ONNX, PyTorch and TFLite call it, where that differs from `name` by more than case and underscores."""
     params: type[P]
     inputs: tuple[Port, ...] = (INPUT,)
     outputs: tuple[Port, ...] = (OUTPUT,)
@@ -179,6 +182,15 @@ class Operator(Generic[P]):
     """Parameters that `infer` works out from the tensors when they are left out, all together."""
     settled: tuple[str, ...] = ()
     """Parameters whose other values explain does not try by itself."""
+    acl_dtypes: tuple[DType, ...] = ()
+    """The types that ACL takes for the first input, if it does not take all that we do."""
+    acl_rank: int | None = None
+    """The most axes that ACL takes for the first input, apart from outer ones of size 1, if it has such a limit."""
+
+    def known_as(self, *aliases: str) -> Self:
+        """Gives `aliases` to an operator that shares its class with others."""
+        self.aliases = aliases
+        return self
 
     def infer(self, rules: Rules, params: P) -> tuple[P, Infos]:
         """The shape rule: reports every broken rule, then gives the explicit parameters and the outputs.
@@ -194,6 +206,14 @@ class Operator(Generic[P]):
     def matters(self, node: Node[P], parameter: str) -> bool:
         """Whether this `by_convention` parameter can change the values or shapes of this very node's outputs."""
         return True
+
+    def acl_refusals(self, node: Node[P]) -> Iterator[str]:
+        """What ACL itself would refuse in this valid node. Each phrase follows the words "ACL refuses"."""
+        if first := node.inputs.get(self.inputs[0].name if self.inputs else "") or node.inputs.get("input_0"):
+            if self.acl_dtypes and first.dtype not in self.acl_dtypes:
+                yield f"{first.dtype} for {self.name}"
+            if self.acl_rank and math.prod(first.shape[: -self.acl_rank]) > 1:
+                yield f"more than {self.acl_rank} axes for {self.name}"
 
     def work(self, node: Node[P]) -> int:
         """Roughly how many elementary operations the node takes, for the limit on work."""

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from typing import TypeVar
 
 from opwright.core.call import Convention
+from opwright.core.dtypes import ACL_LAYER_TYPES, DType
+from opwright.core.layouts import Layout
 from opwright.core.rules import Rules
 from opwright.core.tensor import TensorInfo
 from opwright.numerics.accumulation import Accumulation, SumOrder, is_narrow
@@ -126,6 +128,11 @@ class Conv2d(_Grouped):
     """
 
     name = "conv2d"
+    acl_dtypes = (*ACL_LAYER_TYPES, DType.BFLOAT16)
+    aliases = (
+        *("ConvolutionLayer", "DirectConvolutionLayer", "GEMMConv2d", "GEMMConvolutionLayer", "FFTConvolutionLayer"),
+        *("WinogradConvolutionLayer", "Conv", "ConvInteger", "QLinearConv"),
+    )
     spatial = "HW"
     example = Example(
         {"strides": [2, 2], "padding": [[1, 1], [1, 1]], "activation": "relu6"},
@@ -136,11 +143,20 @@ class Conv2d(_Grouped):
         },
     )
 
+    def acl_refusals(self, node: Node[ConvParams]) -> Iterator[str]:
+        yield from super().acl_refusals(node)
+        if node.params.groups > 1 and node.input.layout is Layout.NHWC:
+            yield "a grouped convolution in NHWC"
+        if node.input.dtype is DType.INT8 and node.inputs["weights"].dtype is DType.UINT8:
+            yield "uint8 weights for an int8 input"
+
 
 class Conv3d(_Grouped):
     """conv2d over depth, height and width. Under acl and tflite, the weights for NDHWC are DHWIO."""
 
     name = "conv3d"
+    acl_dtypes = ACL_LAYER_TYPES
+    aliases = ("Conv",)
     spatial = "DHW"
     example = Example(
         {"padding": 1},
@@ -150,6 +166,13 @@ class Conv3d(_Grouped):
         },
     )
 
+    def acl_refusals(self, node: Node[ConvParams]) -> Iterator[str]:
+        yield from super().acl_refusals(node)
+        if node.input.layout is not Layout.NDHWC:
+            yield "a 3-D convolution in any layout but NDHWC"
+        if max(*node.params.dilations, node.params.groups) > 1:
+            yield "a 3-D convolution with dilations or groups"
+
 
 class DepthwiseConv2d(_Convolution[DepthwiseParams]):
     """Convolves each channel with filters of its own.
@@ -158,6 +181,8 @@ class DepthwiseConv2d(_Convolution[DepthwiseParams]):
     """
 
     name = "depthwise_conv2d"
+    acl_dtypes = ACL_LAYER_TYPES
+    aliases = ("DepthwiseConvolutionLayer",)
     params = DepthwiseParams
     example = Example(
         {"padding": "same_upper", "depth_multiplier": 2},
@@ -180,6 +205,12 @@ class DepthwiseConv2d(_Convolution[DepthwiseParams]):
             check_weights_extent(rules, letters, "O", channels * multiplier, because)
         check_weights_extent(rules, letters, "I", 1, "each filter reads one channel")
         return self.slide(rules, params.replace(depth_multiplier=multiplier), image, letters)
+
+    def acl_refusals(self, node: Node[DepthwiseParams]) -> Iterator[str]:
+        yield from super().acl_refusals(node)
+        weights = node.inputs["weights"]
+        if weights.dtype is not node.input.dtype and not (weights.quantization and weights.quantization.per_channel):
+            yield "depthwise weights of another type than the input, unless they are quantised per channel"
 
 
 register("convolution", Conv2d(), Conv3d(), DepthwiseConv2d())

@@ -29,6 +29,7 @@ class ReorderWeights(Operator[ReorderParams]):
     """
 
     name = "reorder_weights"
+    aliases = ("ReorderLayer",)
     params = ReorderParams
     example = Example({"block": 4}, {"input": {"shape": [6, 3, 3, 2], "dtype": "float32"}})
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from opwright.core.call import Convention
-from opwright.core.dtypes import Array
+from opwright.core.dtypes import ACL_LAYER_TYPES, Array
 from opwright.core.layouts import Layout
 from opwright.core.rules import Rules
 from opwright.core.schema import Int, Ints
@@ -143,6 +143,11 @@ class ConvTranspose2d(_Transposed):
     """
 
     name = "conv_transpose2d"
+    acl_dtypes = ACL_LAYER_TYPES
+    aliases = (
+        *("DeconvolutionLayer", "DeconvolutionLayerUpsample", "DirectDeconvolutionLayer", "GEMMDeconvolutionLayer"),
+        *("ConvTranspose", "TRANSPOSE_CONV"),
+    )
     spatial = "HW"
     example = Example(
         {"strides": [2, 2]},
@@ -152,11 +157,20 @@ class ConvTranspose2d(_Transposed):
         },
     )
 
+    def acl_refusals(self, node: Node[TransposedParams]) -> Iterator[str]:
+        yield from super().acl_refusals(node)
+        params = node.params
+        if max(*params.dilations, params.groups) > 1 or any(params.output_padding) or not params.activation.is_identity:
+            yield "a deconvolution with dilations, groups, output padding or an activation"
+        if any(slide.before + slide.after > 2 * (slide.window - 1) for slide in transposed_slides(node)):
+            yield "a deconvolution whose paddings add up to more than 2 * (window - 1)"
+
 
 class ConvTranspose3d(_Transposed):
     """conv_transpose2d over depth, height and width."""
 
     name = "conv_transpose3d"
+    aliases = ("ConvTranspose", "CONV_3D_TRANSPOSE")
     spatial = "DHW"
     example = Example(
         {"strides": 2},

@@ -63,6 +63,7 @@ class Fill(Operator[FillParams]):
     """A tensor in which every element is one value."""
 
     name = "fill"
+    aliases = ("ConstantOfShape", "full")
     params = FillParams
     inputs = (
         Port("input", "A tensor whose shape and type the output takes. Its values are not read.", Arity.OPTIONAL),
@@ -105,6 +106,7 @@ class Range(Operator[RangeParams]):
     """start + i * step, for as long as that is short of end. A quantised output holds these as real values."""
 
     name = "range"
+    aliases = ("arange",)
     params = RangeParams
     inputs = (value_port("start"), value_port("end"), value_port("step"))
     example = Example({"start": 1, "end": 4, "step": 0.5}, {})

@@ -114,6 +114,7 @@ class PriorBox(Operator[PriorBoxParams]):
     fractions of the picture, and its second row the variances."""
 
     name = "prior_box"
+    aliases = ("PriorBoxLayer",)
     params = PriorBoxParams
     inputs = (
         Port("input", "The feature map. Only its size is used."),

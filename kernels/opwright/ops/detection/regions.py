@@ -120,6 +120,7 @@ class RoiAlign(Operator[RoiAlignParams]):
     """Pools bilinear samples in each bin of each region. A sample more than a cell outside the map is 0."""
 
     name = "roi_align"
+    aliases = ("ROIAlignLayer",)
     params = RoiAlignParams
     inputs = _PORTS
     example = _EXAMPLE
@@ -159,6 +160,7 @@ class RoiPool(Operator[RoiParams]):
     """The maximum in each bin of each region, whose origin and size are rounded to cells. An empty bin is 0."""
 
     name = "roi_pool"
+    aliases = ("ROIPoolingLayer", "MaxRoiPool")
     params = RoiParams
     inputs = _PORTS
     example = _EXAMPLE

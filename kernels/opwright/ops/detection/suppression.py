@@ -92,6 +92,7 @@ class NonMaxSuppression(Operator[SuppressionParams]):
     a class. The data decides how many rows there are; validate gives the most."""
 
     name = "non_max_suppression"
+    aliases = ("NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5", "nms")
     params = SuppressionParams
     inputs = (
         Port("boxes", "[N, R, 4]."),
@@ -161,6 +162,7 @@ class DetectionPostProcess(Operator[PostProcessParams]):
     filled with zeros to max_detections * max_classes_per_detection rows."""
 
     name = "detection_post_process"
+    aliases = ("DetectionPostProcessLayer", "TFLite_Detection_PostProcess")
     params = PostProcessParams
     inputs = (
         Port("box_encodings", "[1, R, 4]: (y, x, h, w). Further columns are ignored."),
@@ -235,6 +237,7 @@ class GenerateProposals(Operator[ProposalParams]):
     decides how many there are; validate gives the most."""
 
     name = "generate_proposals"
+    aliases = ("GenerateProposalsLayer",)
     params = ProposalParams
     inputs = (
         Port("scores", "A map with one channel for each anchor."),

@@ -59,6 +59,11 @@ class ActivationLayer(Operator[ActivationParams]):
     """One activation function on every element. Integers of 32 and 64 bits take only the functions that clamp."""
 
     name = "activation"
+    aliases = (
+        *("ActivationLayer", "Relu", "Relu6", "LeakyRelu", "Elu", "Selu", "Celu", "Gelu", "Sigmoid", "Logistic"),
+        *("HardSigmoid", "HardSwish", "Hardtanh", "Swish", "SiLU", "Mish", "Softplus", "Softsign"),
+        *("ThresholdedRelu", "RELU_N1_TO_1"),
+    )
     params = ActivationParams
     settled = ("function",)
     example = Example({"function": "leaky_relu", "a": 0.1}, {"input": {"shape": [2, 8], "dtype": "float32"}})

@@ -147,6 +147,7 @@ class Add(_Sum):
     """a + b."""
 
     name = "add"
+    aliases = ("ArithmeticAddition", "ElementwiseOperations", "ADD_N")
     function = np.add
     tflite = staticmethod(tflite_steps.add)
 
@@ -155,6 +156,7 @@ class Sub(_Sum):
     """a - b."""
 
     name = "sub"
+    aliases = ("ArithmeticSubtraction", "subtract")
     function = np.subtract
     tflite = staticmethod(tflite_steps.sub)
 
@@ -163,6 +165,7 @@ class Mul(Arithmetic[MulParams]):
     """a * b * scale. As in ACL, plain uint8 and int16 may be mixed, and uint8 may give an int16 output."""
 
     name = "mul"
+    aliases = ("PixelWiseMultiplication", "multiply")
     roundings = 2
     params = MulParams
     tflite = staticmethod(tflite_steps.mul)
@@ -211,6 +214,7 @@ class Div(Arithmetic[DivParams]):
     """a / b. Plain integers truncate, and give 0 where b is 0."""
 
     name = "div"
+    aliases = ("ElementwiseDivision", "ElementwiseOperations", "divide")
     roundings = 3
     params = DivParams
     tflite = staticmethod(tflite_steps.div)
@@ -226,6 +230,7 @@ class FloorDiv(Arithmetic[NoParams]):
     """a / b, rounded down. A float quotient is first rounded to its type. Plain integers give 0 where b is 0."""
 
     name = "floor_div"
+    aliases = ("floor_divide",)
     roundings = 0
     params = NoParams
 
@@ -245,6 +250,7 @@ class Mod(Arithmetic[ModParams]):
     """The remainder of a / b. Plain integers give 0 where b is 0."""
 
     name = "mod"
+    aliases = ("FLOOR_MOD", "remainder", "fmod")
     params = ModParams
 
     def real(self, a: Array, b: Array, params: ModParams) -> Array:
@@ -255,6 +261,8 @@ class Pow(Arithmetic[NoParams]):
     """a to the power b, in the type of a; b may have another. Powers of two integers wrap; others truncate."""
 
     name = "pow"
+    acl_dtypes = (DType.FLOAT32, DType.FLOAT16)
+    aliases = ("ElementwisePower",)
     roundings = 2 * FUNCTION_ROUNDINGS
     params = NoParams
 
@@ -277,6 +285,7 @@ class SquaredDifference(Arithmetic[QuantizedParams]):
     """(a - b)^2. Plain integers wrap."""
 
     name = "squared_difference"
+    aliases = ("ElementwiseSquaredDiff",)
     roundings = 3
     params = QuantizedParams
     tflite = staticmethod(tflite_steps.squared_difference)
@@ -289,6 +298,7 @@ class Prelu(Arithmetic[QuantizedParams]):
     """a where it is positive, else a * b: b holds the slopes."""
 
     name = "prelu"
+    aliases = ("PReluLayer",)
     params = QuantizedParams
     tflite = staticmethod(tflite_steps.prelu)
 
@@ -300,6 +310,7 @@ class Maximum(Arithmetic[NoParams]):
     """The larger of a and b. NaN propagates."""
 
     name = "maximum"
+    aliases = ("ElementwiseMax", "Max")
     roundings = 0
     params = NoParams
 
@@ -311,6 +322,7 @@ class Minimum(Arithmetic[NoParams]):
     """The smaller of a and b. NaN propagates."""
 
     name = "minimum"
+    aliases = ("ElementwiseMin", "Min")
     roundings = 0
     params = NoParams
 

@@ -50,6 +50,7 @@ class Clip(Unary[ClipParams]):
     """Limits values to a range. NaN stays NaN."""
 
     name = "clip"
+    aliases = ("clamp",)
     params = ClipParams
     inputs = (INPUT, value_port("min"), value_port("max"))
     example = Example({"min": 0.25, "max": 0.75}, {"input": _MATRIX})
@@ -72,6 +73,7 @@ class Cast(Unary[CastParams]):
     """Converts stored values and ignores scales. To an integer, a float truncates and saturates, and NaN gives 0."""
 
     name = "cast"
+    aliases = ("DepthConvertLayer", "CastLike")
     params = CastParams
     example = Example({"dtype": "float16"}, {"input": _MATRIX})
 
@@ -98,6 +100,7 @@ class Select(Operator[SelectParams]):
     """x where the condition is not 0, and y elsewhere. All three broadcast."""
 
     name = "select"
+    aliases = ("Where", "SELECT_V2")
     params = SelectParams
     inputs = (
         Port("condition", "A mask: bool or uint8."),

@@ -69,8 +69,10 @@ class Function(Unary[QuantizedParams]):
 
 register(
     "elementwise",
-    Function("abs", np.abs, "The absolute value. Plain integers wrap.", NUMERIC, tflite_steps.absolute),
-    Function("neg", np.negative, "The negative. Plain integers wrap.", NUMERIC),
+    Function("abs", np.abs, "The absolute value. Plain integers wrap.", NUMERIC, tflite_steps.absolute).known_as(
+        "ElementwiseUnaryLayer"
+    ),
+    Function("neg", np.negative, "The negative. Plain integers wrap.", NUMERIC).known_as("negative"),
     Function("sign", np.sign, "-1, 0 or 1. NaN stays NaN.", NUMERIC),
     Function("square", np.square, "The square. Plain integers wrap.", NUMERIC),
     Function("floor", np.floor, "The nearest whole number below."),
@@ -79,15 +81,15 @@ register(
     Function("reciprocal", np.reciprocal, "1 / x."),
     Function("sqrt", np.sqrt, "The square root.", tflite=tflite_steps.sqrt),
     Function("rsqrt", lambda x: 1 / np.sqrt(x), "1 / sqrt(x).", tflite=tflite_steps.rsqrt),
-    Function("exp", np.exp, "The exponential."),
+    Function("exp", np.exp, "The exponential.").known_as("ElementwiseUnaryLayer"),
     Function("log", np.log, "The natural logarithm."),
     Function("erf", erf, "The error function."),
     Function("sin", np.sin, "The sine, of radians."),
     Function("cos", np.cos, "The cosine, of radians."),
     Function("tan", np.tan, "The tangent, of radians."),
-    Function("asin", np.arcsin, "The inverse sine."),
-    Function("acos", np.arccos, "The inverse cosine."),
-    Function("atan", np.arctan, "The inverse tangent."),
+    Function("asin", np.arcsin, "The inverse sine.").known_as("arcsin"),
+    Function("acos", np.arccos, "The inverse cosine.").known_as("arccos"),
+    Function("atan", np.arctan, "The inverse tangent.").known_as("arctan"),
     Function("sinh", np.sinh, "The hyperbolic sine."),
     Function("cosh", np.cosh, "The hyperbolic cosine."),
     Function("tanh", np.tanh, "The hyperbolic tangent."),

@@ -161,22 +161,30 @@ _LONG_SHIFT = "A count that is negative or not below the type's width shifts eve
 
 register(
     "elementwise",
-    Comparison("equal", np.equal, "=="),
-    Comparison("not_equal", np.not_equal, "!="),
-    Comparison("greater", np.greater, ">"),
-    Comparison("greater_equal", np.greater_equal, ">="),
-    Comparison("less", np.less, "<"),
-    Comparison("less_equal", np.less_equal, "<="),
+    Comparison("equal", np.equal, "==").known_as("Comparison", "ElementwiseComparison", "eq"),
+    Comparison("not_equal", np.not_equal, "!=").known_as("Comparison", "ne"),
+    Comparison("greater", np.greater, ">").known_as("Comparison", "gt"),
+    Comparison("greater_equal", np.greater_equal, ">=").known_as("Comparison", "GreaterOrEqual", "ge"),
+    Comparison("less", np.less, "<").known_as("Comparison", "lt"),
+    Comparison("less_equal", np.less_equal, "<=").known_as("Comparison", "LessOrEqual", "le"),
     IsNan(),
     IsInf(),
-    BinaryBits("logical_and", np.logical_and, MASKS, f"Whether both a and b are true. {_TRUTH}"),
-    BinaryBits("logical_or", np.logical_or, MASKS, f"Whether a or b is true. {_TRUTH}"),
-    BinaryBits("logical_xor", np.logical_xor, MASKS, f"Whether exactly one of a and b is true. {_TRUTH}"),
-    UnaryBits("logical_not", np.logical_not, MASKS, f"Whether the input is false. {_TRUTH}"),
+    BinaryBits("logical_and", np.logical_and, MASKS, f"Whether both a and b are true. {_TRUTH}").known_as(
+        "Logical", "And"
+    ),
+    BinaryBits("logical_or", np.logical_or, MASKS, f"Whether a or b is true. {_TRUTH}").known_as("Logical", "Or"),
+    BinaryBits("logical_xor", np.logical_xor, MASKS, f"Whether exactly one of a and b is true. {_TRUTH}").known_as(
+        "Xor"
+    ),
+    UnaryBits("logical_not", np.logical_not, MASKS, f"Whether the input is false. {_TRUTH}").known_as("Logical", "Not"),
     BinaryBits("bitwise_and", np.bitwise_and, _BITS, "The bits that both a and b have."),
     BinaryBits("bitwise_or", np.bitwise_or, _BITS, "The bits that a or b has."),
     BinaryBits("bitwise_xor", np.bitwise_xor, _BITS, "The bits in which a and b differ."),
     UnaryBits("bitwise_not", np.invert, _BITS, "Every bit inverted."),
-    BinaryBits("shift_left", np.left_shift, INTEGERS, f"a shifted left by b bits. {_LONG_SHIFT}"),
-    BinaryBits("shift_right", np.right_shift, INTEGERS, f"a shifted right by b bits, keeping its sign. {_LONG_SHIFT}"),
+    BinaryBits("shift_left", np.left_shift, INTEGERS, f"a shifted left by b bits. {_LONG_SHIFT}").known_as(
+        "BitShift", "bitwise_left_shift"
+    ),
+    BinaryBits(
+        "shift_right", np.right_shift, INTEGERS, f"a shifted right by b bits, keeping its sign. {_LONG_SHIFT}"
+    ).known_as("BitShift", "bitwise_right_shift", "RIGHT_SHIFT"),
 )

@@ -93,6 +93,7 @@ class Gather(_Gather[GatherParams]):
     """Takes whole slices along an axis, like numpy.take: the axes of indices replace that axis."""
 
     name = "gather"
+    aliases = ("index_select", "embedding", "EMBEDDING_LOOKUP")
     params = GatherParams
     example = Example({"axis": 1}, {"input": TENSOR, "indices": {"shape": [2], "dtype": "int32", "data": [2, 0]}})
 
@@ -121,6 +122,7 @@ class GatherElements(_Gather[GatherElementsParams]):
     """Takes one element for each index, which replaces that element's own position along the axis."""
 
     name = "gather_elements"
+    aliases = ("take_along_dim",)
     params = GatherElementsParams
     example = Example(
         {"axis": 2}, {"input": TENSOR, "indices": {"shape": [2, 1, 2], "dtype": "int32", "data": [3, 0, 1, 1]}}

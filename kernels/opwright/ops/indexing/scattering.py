@@ -110,6 +110,7 @@ class Scatter(_Scatter[ScatterParams]):
     """Writes the slices whose outer coordinates the last axis of indices holds, like ScatterND."""
 
     name = "scatter"
+    aliases = ("ScatterND", "index_put")
     params = ScatterParams
     example = Example(
         {"reduction": "add"},
@@ -137,6 +138,7 @@ class ScatterElements(_Scatter[ScatterElementsParams]):
     """Writes one element for each index, which replaces that element's own position along the axis."""
 
     name = "scatter_elements"
+    aliases = ("scatter_reduce",)
     params = ScatterElementsParams
     example = Example(
         {"axis": 0},

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 
 from opwright.core.call import Convention
-from opwright.core.dtypes import Array
+from opwright.core.dtypes import ACL_LAYER_TYPES, Array
 from opwright.core.layouts import Layout
 from opwright.core.params import by_convention
 from opwright.core.rules import Rules, channels_last_by_default
@@ -67,6 +67,8 @@ class FullyConnected(WeightedOperator[FullyConnectedParams]):
     """input @ weights.T + bias, with the input's inner axes flattened to the weights' K, and a fused activation."""
 
     name = "fully_connected"
+    acl_dtypes = ACL_LAYER_TYPES
+    aliases = ("FullyConnectedLayer", "ConvertFullyConnectedWeights", "linear", "dense")
     params = FullyConnectedParams
     inputs = (INPUT, Port("weights", "[O, K], or [K, O] without transpose_weights."), BIAS)
     example = Example(
@@ -141,6 +143,14 @@ class FullyConnected(WeightedOperator[FullyConnectedParams]):
     def part(self, node: Node[FullyConnectedParams], index: tuple[int, ...]) -> Part | None:
         outer = node.input.rank - (node.params.flattened_axes or 0)
         return first_rows(node, index, "input") if 0 < outer == node.output.rank - 1 else None
+
+    def acl_refusals(self, node: Node[FullyConnectedParams]) -> Iterator[str]:
+        yield from super().acl_refusals(node)
+        weights = node.inputs["weights"]
+        if weights.dtype is not node.input.dtype or (weights.quantization and weights.quantization.per_channel):
+            yield "fully connected weights of another type than the input, or quantised per channel"
+        if node.input.dtype.is_integer and not node.params.activation.clamp():
+            yield "a quantised fully connected layer with any activation but a ReLU"
 
 
 register("fully_connected", FullyConnected())

@@ -1,11 +1,12 @@
 """Matrix products: matmul and gemm."""
 
+import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from opwright.core.dtypes import FLOATS, Array, DType
+from opwright.core.dtypes import ACL_LAYER_TYPES, FLOATS, Array, DType
 from opwright.core.params import Params
 from opwright.core.rules import Rules
 from opwright.core.tensor import TensorInfo
@@ -120,6 +121,11 @@ class Matmul(WeightedOperator[MatmulParams]):
     """
 
     name = "matmul"
+    acl_dtypes = (*ACL_LAYER_TYPES, DType.BFLOAT16)
+    aliases = (
+        *("GEMMLowpMatrixMultiplyCore", "GEMMLowpOutputStage", "MatMulInteger", "QLinearMatMul", "BATCH_MATMUL"),
+        *("mm", "bmm", "scaled_mm"),
+    )
     params = MatmulParams
     inputs = (*_OPERANDS, BIAS, *zero_point_ports("a", "b"))
     dtypes = (*FLOATS, *QUANTIZED, DType.INT32, DType.UINT32, DType.INT64, DType.UINT64)
@@ -151,11 +157,19 @@ class Matmul(WeightedOperator[MatmulParams]):
         by_rows = node.inputs["a"].rank == node.inputs["b"].rank == 2 and not node.params.transpose_a
         return first_rows(node, index, "a") if by_rows else None
 
+    def acl_refusals(self, node: Node[MatmulParams]) -> Iterator[str]:
+        yield from super().acl_refusals(node)
+        sizes = product_of(node)
+        # GEMM serves a single matrix b.
+        if sizes.a_batch != sizes.b_batch and math.prod(sizes.b_batch) > 1:
+            yield "batch axes that broadcast"
+
 
 class Gemm(Operator[GemmParams]):
     """alpha * a @ b + beta * c on floats, and a fused activation."""
 
     name = "gemm"
+    aliases = ("addmm",)
     params = GemmParams
     inputs = (*_OPERANDS, Port("c", "A bias, or any tensor that broadcasts to the output.", Arity.OPTIONAL))
     example = Example(

@@ -145,6 +145,7 @@ class BatchToSpace(Operator[BatchToSpaceParams]):
     """Interleaves groups of batch items into larger pictures, then crops them."""
 
     name = "batch_to_space"
+    aliases = ("BatchToSpaceLayer", "BATCH_TO_SPACE_ND")
     params = BatchToSpaceParams
     inputs = (INPUT, value_port("block_shape"))
     example = Example(
@@ -194,6 +195,7 @@ class SpaceToBatch(Operator[SpaceToBatchParams]):
     """Pads pictures with real zeros, then deals their cells out to a larger batch. The inverse of batch_to_space."""
 
     name = "space_to_batch"
+    aliases = ("SpaceToBatchLayer", "SPACE_TO_BATCH_ND")
     params = SpaceToBatchParams
     inputs = (INPUT, value_port("block_shape"))
     example = Example(
@@ -258,6 +260,7 @@ class DepthToSpace(_DepthOperator):
     """Spreads groups of channels out into square blocks of cells."""
 
     name = "depth_to_space"
+    aliases = ("DepthToSpaceLayer", "pixel_shuffle")
     example = Example({"block_size": 2}, {"input": {"shape": [1, 8, 2, 3], "dtype": "float32"}})
 
     def infer(self, rules: Rules, params: DepthParams) -> tuple[DepthParams, Infos]:
@@ -275,11 +278,17 @@ class DepthToSpace(_DepthOperator):
             return _from_nhwc(x.reshape(*x.shape[:3], size, size, channels).transpose(0, 1, 3, 2, 4, 5), node.output)
         return _from_nhwc(x.reshape(*x.shape[:3], channels, size, size).transpose(0, 1, 4, 2, 5, 3), node.output)
 
+    def acl_refusals(self, node: Node[DepthParams]) -> Iterator[str]:
+        yield from super().acl_refusals(node)
+        if node.params.block_size == 1 or node.params.mode is DepthMode.CRD:
+            yield "depth_to_space with a block of 1, or in mode CRD"
+
 
 class SpaceToDepth(_DepthOperator):
     """Gathers square blocks of cells into channels. The inverse of depth_to_space."""
 
     name = "space_to_depth"
+    aliases = ("SpaceToDepthLayer", "ReorgLayer", "pixel_unshuffle")
     example = Example({"block_size": 2}, {"input": {"shape": [1, 2, 4, 6], "dtype": "float32"}})
 
     def infer(self, rules: Rules, params: DepthParams) -> tuple[DepthParams, Infos]:

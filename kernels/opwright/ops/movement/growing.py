@@ -1,5 +1,8 @@
 """Operators that make a tensor larger: pad, expand and tile."""
 
+import math
+from collections.abc import Iterator
+
 import numpy as np
 
 from opwright.core.dtypes import Array
@@ -76,6 +79,7 @@ class Pad(Operator[PadParams]):
     """Adds a border along each axis."""
 
     name = "pad"
+    aliases = ("PadLayer", "FillBorder", "PADV2", "MIRROR_PAD")
     params = PadParams
     inputs = (INPUT, value_port("padding"), value_port("value"), value_port("axes"))
     example = Example({"padding": [[0, 0], [1, 1], [2, 0]]}, {"input": TENSOR})
@@ -117,6 +121,7 @@ class Expand(Operator[ExpandParams]):
     """Broadcasts the input to a shape."""
 
     name = "expand"
+    aliases = ("BROADCAST_TO",)
     params = ExpandParams
     inputs = (INPUT, value_port("shape"))
     example = Example({"shape": [2, 3, 4]}, {"input": {"shape": [3, 1], "dtype": "float32"}})
@@ -137,6 +142,7 @@ class Tile(Operator[TileParams]):
     """Repeats the whole input along each axis."""
 
     name = "tile"
+    aliases = ("repeat",)
     params = TileParams
     inputs = (INPUT, value_port("multiples"))
     example = Example({"multiples": [1, 2, 3]}, {"input": TENSOR})
@@ -151,6 +157,11 @@ class Tile(Operator[TileParams]):
 
     def reference(self, node: Node[TileParams], inputs: Arrays) -> Arrays:
         return {"output": np.tile(inputs["input"], node.params.multiples)}
+
+    def acl_refusals(self, node: Node[TileParams]) -> Iterator[str]:
+        yield from super().acl_refusals(node)
+        if math.prod(node.params.multiples[:-4]) > 1:
+            yield "more than 4 multiples"
 
 
 register("movement", Pad(), Expand(), Tile())

@@ -1,5 +1,7 @@
 """Operators that join several tensors into one, or part one into several."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from opwright.core.dtypes import Array, DType
@@ -98,6 +100,7 @@ class Concat(_Join):
     """Joins tensors along an axis. Those with another quantisation are requantised to the output's."""
 
     name = "concat"
+    aliases = ("ConcatenateLayer", "CONCATENATION", "cat")
 
     def infer(self, rules: Rules, params: JoinParams) -> tuple[JoinParams, Infos]:
         axis = rules.axis("axis", params.axis, rules.inputs["input_0"].rank)
@@ -109,11 +112,18 @@ class Concat(_Join):
     def reference(self, node: Node[JoinParams], inputs: Arrays) -> Arrays:
         return {"output": np.concatenate(self.parts(node, inputs), node.params.axis)}
 
+    def acl_refusals(self, node: Node[JoinParams]) -> Iterator[str]:
+        yield from super().acl_refusals(node)
+        if node.params.axis < node.output.rank - 4:
+            yield "joining along any but the 4 innermost axes"
+
 
 class Stack(_Join):
     """Joins tensors of one shape along a new axis."""
 
     name = "stack"
+    acl_rank = 4
+    aliases = ("StackLayer", "PACK")
 
     def infer(self, rules: Rules, params: JoinParams) -> tuple[JoinParams, Infos]:
         first = self.check_parts(rules, None)
@@ -163,6 +173,7 @@ class Split(Operator[SplitParams]):
     """Cuts an axis into consecutive parts."""
 
     name = "split"
+    aliases = ("SPLIT_V", "chunk")
     params = SplitParams
     inputs = (INPUT, value_port("sizes"), value_port("axis"))
     outputs = (_PARTS_OUT,)
@@ -187,6 +198,7 @@ class Unstack(Operator[UnstackParams]):
     """One output for each index of an axis, which is removed."""
 
     name = "unstack"
+    aliases = ("UNPACK", "unbind")
     params = UnstackParams
     outputs = (_PARTS_OUT,)
     example = Example({"axis": 1}, {"input": TENSOR})

@@ -1,6 +1,7 @@
 """Operators that rearrange or mask elements by a fixed pattern: channel_shuffle, triangular and col2im."""
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -42,6 +43,7 @@ class ChannelShuffle(Operator[ChannelShuffleParams]):
     """Interleaves groups of channels: output channel k * groups + g is channel k of group g."""
 
     name = "channel_shuffle"
+    aliases = ("ChannelShuffleLayer",)
     params = ChannelShuffleParams
     example = Example({"groups": 2}, {"input": {"shape": [1, 2, 2, 6], "dtype": "float32", "layout": "NHWC"}})
 
@@ -57,11 +59,17 @@ class ChannelShuffle(Operator[ChannelShuffleParams]):
         order = np.arange(node.input.extent("C")).reshape(node.params.groups, -1).T.ravel()
         return {"output": inputs["input"].take(order, node.input.axes["C"])}
 
+    def acl_refusals(self, node: Node[ChannelShuffleParams]) -> Iterator[str]:
+        yield from super().acl_refusals(node)
+        if not 2 <= node.params.groups < node.input.extent("C"):
+            yield "a channel shuffle with one group, or with one channel in each"
+
 
 class Triangular(Operator[TriangularParams]):
     """Keeps one triangle of the last two axes, and sets the rest to a real 0."""
 
     name = "triangular"
+    aliases = ("Trilu", "triu", "tril")
     params = TriangularParams
     inputs = (INPUT, value_port("diagonal"))
     example = Example({"upper": False}, {"input": {"shape": [3, 4], "dtype": "float32"}})
@@ -86,6 +94,7 @@ class Col2Im(Operator[Col2ImParams]):
     """Sums sliding blocks back into an image: from [N, C * taps, blocks] to [N, C, *image_shape]."""
 
     name = "col2im"
+    aliases = ("fold",)
     params = Col2ImParams
     inputs = (INPUT, value_port("image_shape"), value_port("block_shape"))
     example = Example(

@@ -1,6 +1,7 @@
 """Operators that give the same elements another shape or axis order."""
 
 import math
+from collections.abc import Iterator
 
 from opwright.core.layouts import Layout
 from opwright.core.params import Params, by_convention
@@ -53,6 +54,7 @@ class Reshape(Operator[ReshapeParams]):
     """Keeps the elements' row-major order under a new shape. A dense input is not copied."""
 
     name = "reshape"
+    aliases = ("ReshapeLayer", "view")
     params = ReshapeParams
     inputs = (INPUT, value_port("shape"))
     is_view = True
@@ -96,6 +98,7 @@ class Permute(Operator[PermuteParams]):
     """Reorders the axes. The layout tag follows them where they still spell a layout."""
 
     name = "permute"
+    aliases = ("Transpose",)
     params = PermuteParams
     example = Example({"order": [2, 0, 1]}, {"input": {"shape": [2, 3, 4], "dtype": "float32"}})
 
@@ -114,6 +117,12 @@ class Permute(Operator[PermuteParams]):
 
     def reference(self, node: Node[PermuteParams], inputs: Arrays) -> Arrays:
         return {"output": inputs["input"].transpose(node.params.order)}
+
+    def acl_refusals(self, node: Node[PermuteParams]) -> Iterator[str]:
+        yield from super().acl_refusals(node)
+        outer = node.params.order[:-4]
+        if outer != tuple(range(len(outer))):
+            yield "permuting any but the 4 innermost axes"
 
 
 def layout_order(source: TensorInfo, target: Layout) -> tuple[int, ...]:

@@ -97,6 +97,7 @@ class Slice(Slicing[SliceParams]):
     """A box of the input, with optional steps. The rank stays."""
 
     name = "slice"
+    aliases = ("narrow",)
     params = SliceParams
     inputs = (INPUT, *map(value_port, ("starts", "ends", "sizes", "axes", "steps")))
     example = Example({"starts": [0, 1, 1], "ends": [2, 3, -1]}, {"input": TENSOR})
@@ -204,6 +205,7 @@ class Reverse(Slicing[ReverseParams]):
     """Flips axes."""
 
     name = "reverse"
+    aliases = ("REVERSE_V2", "flip")
     params = ReverseParams
     inputs = (INPUT, value_port("axes"))
     example = Example({"axes": [0, -1]}, {"input": TENSOR})

@@ -43,6 +43,7 @@ class Flatten(_View[FlattenParams]):
     """Merges the inner axes in stored order, so NCHW and NHWC flatten differently."""
 
     name = "flatten"
+    aliases = ("FlattenLayer",)
     params = FlattenParams
     example = Example({}, {"input": {"shape": [2, 3, 4, 5], "dtype": "float32"}})
 
@@ -78,6 +79,7 @@ class Unsqueeze(_View[UnsqueezeParams]):
     """Adds axes of size 1."""
 
     name = "unsqueeze"
+    aliases = ("EXPAND_DIMS",)
     params = UnsqueezeParams
     inputs = (INPUT, value_port("axes"))
     example = Example({"axes": [0, -1]}, {"input": TENSOR})
@@ -95,6 +97,7 @@ class Copy(Operator[NoParams]):
     """The same values in a new buffer, whose padding and strides may differ."""
 
     name = "copy"
+    aliases = ("Identity", "clone")
     params = NoParams
     example = Example({}, {"input": TENSOR})
 

@@ -5,7 +5,7 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
-from opwright.core.dtypes import EIGHT_BIT, FLOATS, Array
+from opwright.core.dtypes import EIGHT_BIT, FLOATS, Array, DType
 from opwright.core.params import Params, by_convention
 from opwright.core.rules import Rules
 from opwright.core.schema import Int
@@ -49,6 +49,8 @@ class BatchNorm(Operator[BatchNormParams]):
     """gamma * (x - mean) / sqrt(variance + epsilon) + beta for each channel, and a fused activation."""
 
     name = "batch_norm"
+    acl_dtypes = (DType.FLOAT32, DType.FLOAT16)
+    aliases = ("BatchNormalizationLayer", "BatchNormalization")
     params = BatchNormParams
     inputs = (INPUT, *_STATISTICS)
     example = Example(
@@ -92,6 +94,7 @@ class FuseBatchNorm(Operator[FuseParams]):
     """The weights and bias of one convolution that equals a convolution followed by batch_norm."""
 
     name = "fuse_batch_norm"
+    aliases = ("FuseBatchNormalization",)
     params = FuseParams
     inputs = (Port("weights", "The convolution's."), *_STATISTICS, Port("bias", "The convolution's.", Arity.OPTIONAL))
     outputs = (
@@ -128,6 +131,7 @@ class NormalizePlanarYuv(Operator[ChannelParams]):
     """(x - mean) / std for each channel, on real values. It converts no colours."""
 
     name = "normalize_planar_yuv"
+    aliases = ("NormalizePlanarYUVLayer",)
     params = ChannelParams
     inputs = (INPUT, _MEAN, Port("std", "One for each channel."))
     example = Example({}, {"input": {"shape": [1, 4, 3, 3], "dtype": "float32"}, "mean": _VECTOR, "std": _VECTOR})

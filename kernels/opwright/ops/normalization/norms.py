@@ -1,6 +1,7 @@
 """Dividing by a norm: along a whole axis, or over a window."""
 
 import math
+from collections.abc import Iterator
 from typing import Annotated
 
 import numpy as np
@@ -40,6 +41,8 @@ class L2Normalize(Operator[L2NormalizeParams]):
     """x over its norm along one axis; 0 where the norm is 0. An 8-bit output has scale 1/128 unless it is stated."""
 
     name = "l2_normalize"
+    acl_dtypes = (DType.FLOAT32, DType.FLOAT16)
+    aliases = ("L2NormalizeLayer", "LpNormalization", "L2_NORMALIZATION", "normalize")
     params = L2NormalizeParams
     example = Example({}, {"input": {"shape": [2, 8], "dtype": "float32"}})
 
@@ -69,6 +72,11 @@ class L2Normalize(Operator[L2NormalizeParams]):
 
     def error_bound(self, node: Node[L2NormalizeParams], inputs: Arrays) -> Bands:
         return estimated(node, inputs, 32)
+
+    def acl_refusals(self, node: Node[L2NormalizeParams]) -> Iterator[str]:
+        yield from super().acl_refusals(node)
+        if node.params.axis % node.input.rank < node.input.rank - 3:
+            yield "normalising along any but the 3 innermost axes"
 
 
 class Neighbourhood(Choice):
@@ -111,6 +119,8 @@ class LocalResponseNorm(Operator[LocalResponseParams]):
     """x / (kappa + alpha * sum(x * x))^beta, over a centred window that is clipped at the edges."""
 
     name = "local_response_norm"
+    acl_dtypes = (DType.FLOAT32, DType.FLOAT16)
+    aliases = ("NormalizationLayer", "LRN", "LOCAL_RESPONSE_NORMALIZATION")
     params = LocalResponseParams
     example = Example({"size": 3}, {"input": {"shape": [1, 6, 3, 3], "dtype": "float32"}})
 

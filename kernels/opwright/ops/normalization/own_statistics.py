@@ -88,6 +88,8 @@ class InstanceNorm(Operator[InstanceNormParams]):
     """Normalises each channel of each batch item over its other axes; gamma and beta have one value a channel."""
 
     name = "instance_norm"
+    acl_dtypes = (DType.FLOAT32, DType.FLOAT16)
+    aliases = ("InstanceNormalizationLayer", "InstanceNormalization")
     params = InstanceNormParams
     inputs = (INPUT, *_AFFINE)
     example = Example({"gamma": 2.0}, _IMAGE)
@@ -107,6 +109,7 @@ class GroupNorm(Operator[GroupNormParams]):
     """Normalises each group of neighbouring channels of each batch item; gamma and beta have one value a channel."""
 
     name = "group_norm"
+    aliases = ("GroupNormalization",)
     params = GroupNormParams
     inputs = (INPUT, *_AFFINE)
     example = Example({"groups": 2}, _IMAGE)
@@ -123,14 +126,19 @@ class GroupNorm(Operator[GroupNormParams]):
         return estimated(node, inputs, 64)
 
 
-class RmsNormParams(Params):
+class NormAxesParams(Params):
     axes: Ints | None = None
     """The axes to normalise over. Left out: the last one, or under pytorch as many last ones as gamma has."""
+
+
+class RmsNormParams(NormAxesParams):
+    epsilon: Epsilon = by_convention(1e-5, pytorch=float(np.finfo(np.float32).eps))
+    """Added under the root. PyTorch's is float32's machine epsilon, and for a float64 input that of float64."""
+
+
+class LayerNormParams(NormAxesParams):
     epsilon: Epsilon = 1e-5
     """Added under the root."""
-
-
-class LayerNormParams(RmsNormParams):
     statistics: bool = False
     """Whether the outputs mean and inverse_std are given too."""
 
@@ -142,7 +150,7 @@ def affine_shape(shape: tuple[int, ...], axes: tuple[int, ...], given: tuple[int
     return (1,) * (len(shape) - len(given)) + given
 
 
-def _check_layer(rules: Rules, params: RmsNormParams) -> tuple[int, ...]:
+def _check_layer(rules: Rules, params: NormAxesParams) -> tuple[int, ...]:
     rules.dtype("input", FLOATS)
     source, gamma = rules.inputs["input"], rules.inputs.get("gamma")
     count = gamma.rank if gamma and rules.convention is Convention.PYTORCH else 1
@@ -175,6 +183,7 @@ class LayerNorm(Operator[LayerNormParams]):
     """
 
     name = "layer_norm"
+    aliases = ("LayerNormalization",)
     params = LayerNormParams
     inputs = (INPUT, *_AFFINE)
     outputs = (
@@ -207,11 +216,15 @@ class RmsNorm(Operator[RmsNormParams]):
     """x / sqrt(mean(x * x) + epsilon) * gamma over some axes. gamma is shaped as for layer_norm."""
 
     name = "rms_norm"
+    aliases = ("RMSNormalization", "SimplifiedLayerNormalization")
     params = RmsNormParams
     inputs = (INPUT, _AFFINE[0])
     example = Example({}, _ROWS)
 
     def infer(self, rules: Rules, params: RmsNormParams) -> tuple[RmsNormParams, Infos]:
+        by_pytorch = rules.convention is Convention.PYTORCH and "epsilon" not in rules.stated_params
+        if by_pytorch and rules.inputs["input"].dtype is DType.FLOAT64:
+            params = params.replace(epsilon=float(np.finfo(np.float64).eps))
         return params.replace(axes=_check_layer(rules, params)), {"output": rules.inputs["input"]}
 
     def reference(self, node: Node[RmsNormParams], inputs: Arrays) -> Arrays:
@@ -235,6 +248,8 @@ class MeanStddevNorm(Operator[MeanStddevParams]):
     """(x - mean) / sqrt(variance + epsilon) over some axes, with no gain or bias."""
 
     name = "mean_stddev_norm"
+    acl_rank = 2
+    aliases = ("MeanStdDevNormalizationLayer", "MeanVarianceNormalization")
     params = MeanStddevParams
     example = Example({}, _ROWS)
 

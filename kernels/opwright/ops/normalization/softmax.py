@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 from pydantic import FiniteFloat
 
-from opwright.core.dtypes import EIGHT_BIT, FLOATS, Array, DType
+from opwright.core.dtypes import ACL_LAYER_TYPES, EIGHT_BIT, FLOATS, Array, DType
 from opwright.core.params import Params, by_convention
 from opwright.core.rules import Rules
 from opwright.core.schema import Int
@@ -158,6 +158,9 @@ class Softmax(_Softmax):
     """exp(beta * x) over its sum along one axis. An int16 output has scale 2^-15."""
 
     name = "softmax"
+    acl_rank = 4
+    acl_dtypes = (*ACL_LAYER_TYPES, DType.BFLOAT16)
+    aliases = ("SoftmaxLayer",)
     dtypes = (*FLOATS, *EIGHT_BIT, DType.INT16)
 
     def usual_quantization(self, dtype: DType) -> Quantization:
@@ -196,6 +199,9 @@ class LogSoftmax(_Softmax):
     """The logarithm of softmax."""
 
     name = "log_softmax"
+    acl_rank = 4
+    acl_dtypes = (*ACL_LAYER_TYPES, DType.BFLOAT16)
+    aliases = ("LogSoftmaxLayer",)
 
     def usual_quantization(self, dtype: DType) -> Quantization:
         return Quantization(scale=(1 / 16,), zero_point=(dtype.limits[1],))

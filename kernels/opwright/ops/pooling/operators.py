@@ -3,7 +3,8 @@
 import math
 from collections.abc import Iterator
 
-from opwright.core.dtypes import EIGHT_BIT, FLOATS, DType
+from opwright.core.dtypes import ACL_LAYER_TYPES, EIGHT_BIT, FLOATS, DType
+from opwright.core.layouts import Layout
 from opwright.core.rules import Rules
 from opwright.core.status import Code
 from opwright.core.tensor import TensorInfo
@@ -126,6 +127,10 @@ class _Pool(Operator[PoolParams]):
         return pool_steps(node, inputs, index)
 
 
+def _has_window_in_padding(node: Node[PoolParams]) -> bool:
+    return any(max(slide.before, slide.after) >= slide.window for slide in slides_of(node))
+
+
 def _default_accumulator(dtype: DType) -> DType:
     return DType.INT32 if dtype in EIGHT_BIT else DType.FLOAT64 if dtype is DType.FLOAT64 else DType.FLOAT32
 
@@ -160,22 +165,63 @@ class Pool2d(_Pool):
     """The maximum, average or L2 norm of each window over height and width. A maximum propagates NaN."""
 
     name = "pool2d"
+    acl_dtypes = ACL_LAYER_TYPES
+    aliases = (
+        *("PoolingLayer", "MaxPool", "AveragePool", "LpPool", "GlobalMaxPool", "GlobalAveragePool", "GlobalLpPool"),
+        *("max_pool2d", "avg_pool2d", "lp_pool2d", "AVERAGE_POOL_2D", "L2_POOL_2D"),
+    )
     spatial_rank = 2
     example = Example(
         {"kind": "max", "window": [3, 3], "strides": [2, 2]},
         {"input": {"shape": [1, 8, 8, 4], "dtype": "float32", "layout": "NHWC"}},
     )
 
+    def acl_refusals(self, node: Node[PoolParams]) -> Iterator[str]:
+        yield from super().acl_refusals(node)
+        params, channels_last = node.params, node.input.layout is Layout.NHWC
+        quantized = node.input.dtype.is_integer and not params.exclude_padding
+        if max(params.dilations) > 1:
+            yield "dilated pooling"
+        if quantized and _has_window_in_padding(node):
+            yield "quantised pooling with a padding as wide as the window, unless exclude_padding is set"
+        # Its assembly kernel for int8 is asked first, and does not make this check.
+        unchecked = node.input.dtype is DType.INT8 and node.input.quantization == node.output.quantization
+        if (
+            quantized
+            and channels_last
+            and params.kind is PoolKind.AVG
+            and any(map(any, params.padding))
+            and not unchecked
+        ):
+            yield "a quantised NHWC average that counts its padding"
+        served = channels_last if params.index_scope is IndexScope.WINDOW else params.window == (2, 2)
+        if params.indices and not (served and node.input.dtype.is_float):
+            yield "indices, except of floats with a 2 x 2 window or, within the window, in NHWC"
+
 
 class Pool3d(_Pool):
     """The maximum, average or L2 norm of each window over depth, height and width. A maximum propagates NaN."""
 
     name = "pool3d"
+    acl_dtypes = ACL_LAYER_TYPES
+    aliases = ("Pooling3dLayer", "MaxPool", "AveragePool", "LpPool", "max_pool3d", "avg_pool3d")
     spatial_rank = 3
     example = Example(
         {"kind": "avg", "window": [2, 2, 2], "strides": [2, 2, 2]},
         {"input": {"shape": [1, 4, 4, 4, 2], "dtype": "float32", "layout": "NDHWC"}},
     )
+
+    def acl_refusals(self, node: Node[PoolParams]) -> Iterator[str]:
+        yield from super().acl_refusals(node)
+        params = node.params
+        if node.input.layout is not Layout.NDHWC:
+            yield "3-D pooling in any layout but NDHWC"
+        if max(params.dilations) > 1 or params.indices:
+            yield "3-D pooling with dilations or indices"
+        if _has_window_in_padding(node):
+            yield "3-D pooling with a padding as wide as the window"
+        if node.input.dtype.is_integer and params.kind is PoolKind.AVG and not params.exclude_padding:
+            yield "a quantised 3-D average without exclude_padding"
 
 
 register("pooling", Pool2d(), Pool3d())

@@ -1,11 +1,12 @@
 """Max unpooling."""
 
+from collections.abc import Iterator
 from typing import Annotated
 
 import numpy as np
 from pydantic import Tag
 
-from opwright.core.dtypes import EIGHT_BIT, FLOATS, DType
+from opwright.core.dtypes import ACL_LAYER_TYPES, EIGHT_BIT, FLOATS, DType
 from opwright.core.params import Params, by_convention
 from opwright.core.rules import Rules
 from opwright.core.schema import BY_FORM, KEYWORD, NUMBERS, Ints, Pairs
@@ -33,6 +34,8 @@ class MaxUnpool2d(Operator[UnpoolParams]):
     """Writes each value into real zeros at its index. The last of equal indices wins; one out of range is skipped."""
 
     name = "max_unpool2d"
+    acl_dtypes = ACL_LAYER_TYPES
+    aliases = ("MaxUnpoolingLayer", "MaxUnpool")
     params = UnpoolParams
     inputs = (INPUT, Port("indices", "From pool2d; shaped like input."))
     example = Example(
@@ -72,6 +75,11 @@ class MaxUnpool2d(Operator[UnpoolParams]):
         if scope is IndexScope.PLANE:
             result = from_channels_last(np.moveaxis(flat.reshape([output.extent(x) for x in "NCHW"]), 1, -1), output)
         return {"output": result}
+
+    def acl_refusals(self, node: Node[UnpoolParams]) -> Iterator[str]:
+        yield from super().acl_refusals(node)
+        if node.params.window != (2, 2):
+            yield "unpooling with any window but 2 x 2"
 
 
 register("unpooling", MaxUnpool2d())

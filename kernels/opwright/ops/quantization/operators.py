@@ -170,6 +170,7 @@ class Quantize(Operator[QuantizeParams]):
     """
 
     name = "quantize"
+    aliases = ("QuantizationLayer", "QuantizeLinear", "quantize_per_tensor", "quantize_per_channel")
     params = QuantizeParams
     inputs = (INPUT, *_SCALE_PORTS)
     example = Example(
@@ -255,6 +256,7 @@ class Dequantize(Operator[ScaleParams]):
     """(q - zero_point) * scale, by the input's quantization or by the inputs scale and zero_point."""
 
     name = "dequantize"
+    aliases = ("DequantizationLayer", "DequantizeLinear")
     params = ScaleParams
     inputs = (INPUT, *_SCALE_PORTS)
     example = Example(
@@ -302,6 +304,7 @@ class DynamicQuantize(Operator[DynamicQuantizeParams]):
     """Quantises to uint8 with the scale and zero point that span the tensor's own range, and 0. It works in float32."""
 
     name = "dynamic_quantize"
+    aliases = ("DynamicQuantizeLinear",)
     params = DynamicQuantizeParams
     outputs = (
         OUTPUT,

@@ -112,6 +112,7 @@ class Lstm(LstmStep[LstmParams]):
     """
 
     name = "lstm"
+    aliases = ("LSTMLayer", "LSTMCell")
     params = LstmParams
     example = Example({}, lstm_example(lambda port: {"dtype": "float32"}))
 
@@ -159,6 +160,7 @@ class Rnn(Operator[RnnParams]):
     """One step: act(input @ weights.T + bias + hidden_state @ recurrent_weights), which is also the next state."""
 
     name = "rnn"
+    aliases = ("RNNLayer", "RNNCell")
     params = RnnParams
     _shapes = {
         "input": "batch, inputs",

@@ -68,6 +68,7 @@ class LstmQuantized(LstmStep[LstmQuantizedParams]):
     """
 
     name = "lstm_quantized"
+    aliases = ("LSTMLayerQuantized",)
     params = LstmQuantizedParams
     inputs = tuple(Port(port, f"[{names}].") for port, names in PLAIN_SHAPES.items())
     example = Example({}, lstm_example(lambda port: _example_fields(port, "uint8", 128)))
@@ -142,6 +143,7 @@ class Qlstm(LstmStep[QlstmParams]):
     """
 
     name = "qlstm"
+    aliases = ("QLSTMLayer",)
     params = QlstmParams
     example = Example({}, lstm_example(lambda port: _example_fields(port, "int8", 0)))
 

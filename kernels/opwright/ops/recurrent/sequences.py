@@ -200,6 +200,7 @@ class RnnSequence(_Sequence[SequenceParams]):
     """h' = act(x @ W.T + h @ R.T + biases) at each step of a sequence."""
 
     name = "rnn_sequence"
+    aliases = ("UNIDIRECTIONAL_SEQUENCE_RNN",)
     params = SequenceParams
     gates, usual_activations, example = "h", (TANH,), _example(1)
 
@@ -211,6 +212,7 @@ class GruSequence(_Sequence[GruParams]):
     """h' = (1 - z) * n + z * h at each step of a sequence, where the new gate n sees h through the reset gate r."""
 
     name = "gru_sequence"
+    aliases = ("GRU",)
     params = GruParams
     gates, usual_activations, example = "zrn", (LOGISTIC, TANH), _example(3)
 
@@ -227,6 +229,7 @@ class LstmSequence(_Sequence[LstmSequenceParams]):
     """c' = f * c + i * act(cell gate) and h' = o * act(c') at each step of a sequence."""
 
     name = "lstm_sequence"
+    aliases = ("UNIDIRECTIONAL_SEQUENCE_LSTM", "BIDIRECTIONAL_SEQUENCE_LSTM")
     params = LstmSequenceParams
     inputs = (
         *_INPUTS,

@@ -35,6 +35,7 @@ class TopK(Operator[TopKParams]):
     """The k best values along an axis, best first. Among equals the lower index leads. NaN is the largest value."""
 
     name = "top_k"
+    aliases = ("TOPK_V2",)
     params = TopKParams
     inputs = (INPUT, value_port("k"))
     outputs = (Port("values", "The best values."), Port("indices", "Where they lie along the axis."))
@@ -77,6 +78,7 @@ class InTopK(Operator[InTopKParams]):
     """uint8 1 for each row in which fewer than k scores exceed the target's. A target that is no class gives 0."""
 
     name = "in_top_k"
+    aliases = ("TopKV",)
     params = InTopKParams
     inputs = (Port("predictions", "Scores, [N, classes]."), Port("targets", "A class for each row, [N]."))
     example = Example({"k": 2}, {"predictions": _SCORES, "targets": {"shape": [2], "dtype": "uint32", "data": [4, 1]}})

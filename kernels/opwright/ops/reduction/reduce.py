@@ -1,9 +1,11 @@
 """Operators that fold whole axes: reduce, argmax, argmin and cumsum."""
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
+from opwright.core.call import Convention
 from opwright.core.dtypes import Array, DType
 from opwright.core.params import Params, by_convention
 from opwright.core.rules import Rules
@@ -52,6 +54,8 @@ class ArgParams(Params):
     axis: OneInt = by_convention(-1, onnx=0)
     keep_dims: bool = by_convention(False, onnx=True)
     """Whether the axis stays, with size 1."""
+    flatten: bool | None = None
+    """Whether the index counts through the whole tensor. Left out, it does so only under pytorch without an axis."""
     last_index: bool = False
     """Whether the last of equal extremes wins, rather than the first."""
     index_dtype: DType = by_convention(DType.INT32, onnx=DType.INT64, pytorch=DType.INT64, tflite=DType.INT64)
@@ -117,6 +121,11 @@ class Reduce(Operator[ReduceParams]):
     truncate. Over no elements, a mean is NaN and the other kinds give their identity."""
 
     name = "reduce"
+    aliases = (
+        *("ReductionOperation", "ReduceMean", "ReduceSum", "ReduceProd", "ReduceMax", "ReduceMin", "ReduceL1"),
+        *("ReduceL2", "ReduceLogSum", "ReduceLogSumExp", "ReduceSumSquare", "sum", "mean", "prod", "amax", "amin"),
+        "logsumexp",
+    )
     params = ReduceParams
     inputs = (INPUT, value_port("axes"))
     example = Example({"kind": "mean", "axes": [1, 2]}, _TENSOR)
@@ -165,6 +174,11 @@ class Reduce(Operator[ReduceParams]):
             return float_bands(node, inputs, lambda port, exact: terms + FUNCTION_ROUNDINGS * (2 + np.abs(exact)))
         return float_bands(node, inputs, lambda port, exact: (terms + 2) * np.abs(exact))
 
+    def acl_refusals(self, node: Node[ReduceParams]) -> Iterator[str]:
+        yield from super().acl_refusals(node)
+        if any(axis < node.input.rank - 4 and node.input.shape[axis] > 1 for axis in node.params.axes or ()):
+            yield "reducing any but the 4 innermost axes"
+
 
 class ArgExtreme(Operator[ArgParams]):
     params = ArgParams
@@ -178,15 +192,23 @@ class ArgExtreme(Operator[ArgParams]):
     def infer(self, rules: Rules, params: ArgParams) -> tuple[ArgParams, Infos]:
         source = rules.inputs["input"]
         rules.whole_tensor_quantization(source.quantization, "inputs.input")
-        axis = rules.axis("axis", params.axis, source.rank)
-        message = f"axis {axis} of input is empty, so it has no extreme"
-        rules.require(source.shape[axis], "axis_not_empty", f"inputs.input.shape[{axis}]", message, "at least 1", 0)
-        dtype = index_dtype(rules, "output", params.index_dtype, source.shape[axis])
-        output = _reduced(source, (axis,), params.keep_dims).replace(dtype=dtype, quantization=None)
-        return params.replace(axis=axis, index_dtype=dtype), {"output": output}
+        flatten = params.flatten
+        if flatten is None:
+            flatten = rules.convention is Convention.PYTORCH and "axis" not in rules.stated_params
+        axis = 0 if flatten else rules.axis("axis", params.axis, source.rank)
+        axes = tuple(range(source.rank)) if flatten else (axis,)
+        for index in axes:
+            message, field = f"axis {index} of input is empty, so it has no extreme", f"inputs.input.shape[{index}]"
+            rules.require(source.shape[index], "axis_not_empty", field, message, "at least 1", 0)
+        dtype = index_dtype(rules, "output", params.index_dtype, source.size if flatten else source.shape[axis])
+        output = _reduced(source, axes, params.keep_dims).replace(dtype=dtype, quantization=None)
+        return params.replace(axis=axis, flatten=flatten, index_dtype=dtype), {"output": output}
+
+    def needs_reference(self, node: Node[ArgParams]) -> bool:
+        return bool(node.params.flatten) and node.input.rank != 1
 
     def reference(self, node: Node[ArgParams], inputs: Arrays) -> Arrays:
-        values, axis = inputs["input"], node.params.axis
+        values, axis = inputs["input"].ravel() if node.params.flatten else inputs["input"], node.params.axis
         values = values.astype(np.float32) if node.input.dtype is DType.BFLOAT16 else values
         find = np.argmax if self.name == "argmax" else np.argmin
         last = values.shape[axis] - 1
@@ -227,4 +249,10 @@ class Cumsum(Operator[CumsumParams]):
         return {"output": sum_band(node, exact, sizes, node.input.shape[node.params.axis], roundings=0)}
 
 
-register("reductions", Reduce(), ArgExtreme("argmax", "largest"), ArgExtreme("argmin", "smallest"), Cumsum())
+register(
+    "reductions",
+    Reduce(),
+    ArgExtreme("argmax", "largest").known_as("ArgMinMaxLayer"),
+    ArgExtreme("argmin", "smallest").known_as("ArgMinMaxLayer"),
+    Cumsum(),
+)

@@ -87,6 +87,7 @@ class Resize(Operator[ResizeParams]):
     """Resamples along any axes, by the nearest cell or by linear, cubic or area weights. It is ACL's Scale."""
 
     name = "resize"
+    aliases = ("Scale", "Upsample", "interpolate", "RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR")
     params = ResizeParams
     settled = ("aspect", "axes")
     inputs = (INPUT, value_port("sizes"), value_port("scales"), value_port("roi"))

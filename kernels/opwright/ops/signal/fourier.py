@@ -1,11 +1,11 @@
 """Discrete Fourier transforms. A complex tensor has a last axis of 2: real, imaginary."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from opwright.core.dtypes import FLOATS, Array
+from opwright.core.dtypes import FLOATS, Array, DType
 from opwright.core.params import Params
 from opwright.core.rules import Rules
 from opwright.core.schema import Ints
@@ -109,6 +109,8 @@ class Fft(_Fourier[FftParams]):
     """The Fourier transform along one axis, of any length. The output's last axis is (real, imaginary)."""
 
     name = "fft"
+    acl_dtypes = (DType.FLOAT32,)
+    aliases = ("FFT1D", "DFT", "rfft")
     params = FftParams
     inputs = (INPUT, value_port("axis"), value_port("length"))
     example = Example({}, {"input": {"shape": [3, 8, 2], "dtype": "float32"}})
@@ -122,11 +124,19 @@ class Fft(_Fourier[FftParams]):
         assert node.params.axis is not None and node.params.length
         return _transform(node, inputs, [node.params.axis], [node.params.length])
 
+    def acl_refusals(self, node: Node[FftParams]) -> Iterator[str]:
+        yield from super().acl_refusals(node)
+        length = node.params.length or 1
+        if pow(2 * 3 * 5 * 7, length.bit_length(), length):
+            yield "an FFT whose length has a prime factor above 7"
+
 
 class Fft2d(_Fourier[Fft2dParams]):
     """The Fourier transform along two axes, of any lengths. The output's last axis is (real, imaginary)."""
 
     name = "fft2d"
+    acl_dtypes = (DType.FLOAT32,)
+    aliases = ("RFFT2D", "fft2")
     params = Fft2dParams
     inputs = (INPUT, value_port("lengths"))
     example = Example({}, {"input": {"shape": [4, 6, 2], "dtype": "float32"}})
