@@ -1,64 +1,139 @@
-"""Runs kernels where a stray access shows: inputs end at an unreadable page, and outputs lie between guard values."""
+"""Runs kernels where a stray read or write shows.
+
+Every buffer that a step is given (inputs, weights, packed weights, tables, temporaries, outputs and scratch) is a copy
+between unreadable pages. Each job runs twice. First the buffers end at such a page, with NaNs before them and in all
+that is not yet written. Then they start at one, among other bytes, and the items run in pieces from last to first, as
+threads may run them. Both runs must give the same bits. A stray access ends the process; under `pytest -s` the last
+line printed is its call.
+"""
 
 import ctypes
 import mmap
+from functools import cache
+from itertools import pairwise
+from typing import NamedTuple
+from unittest import mock
 
 import numpy as np
 
-from opwright.runtime import workspace
+from opwright.backends.cpu.plan import SCRATCH, HostStep
+from opwright.runtime import schedule, table_format
 from opwright.runtime.calls import plan_call
 
-GUARD, GUARD_BYTES = 0xA5, 512
+FENCE_BYTES = 1 << 20
 _libc = ctypes.CDLL(None)
+_KERNEL = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 3)
 
 
-def fenced(array, at_start=False):
-    """A copy between two unreadable pages, touching the second or, with `at_start`, the first."""
-    pages = -(-array.nbytes // mmap.PAGESIZE) + 2
-    memory = np.frombuffer(mmap.mmap(-1, pages * mmap.PAGESIZE), np.uint8)
-    for page in (0, pages - 1):
-        assert _libc.mprotect(ctypes.c_void_p(memory.ctypes.data + page * mmap.PAGESIZE), mmap.PAGESIZE, 0) == 0
-    start = mmap.PAGESIZE if at_start else (pages - 1) * mmap.PAGESIZE - array.nbytes
-    copy = memory[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
+class Trial(NamedTuple):
+    at_start: bool
+    fill: int
+    pieces: int
+
+
+# Bytes of 0xFF are a NaN in every float type.
+TRIALS = (Trial(at_start=False, fill=0xFF, pieces=1), Trial(at_start=True, fill=0x3C, pieces=5))
+
+
+def _between_fences(nbytes):
+    size = -(-nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
+    memory = np.frombuffer(mmap.mmap(-1, size + 2 * FENCE_BYTES), np.uint8)
+    for start in (0, FENCE_BYTES + size):
+        assert _libc.mprotect(ctypes.c_void_p(memory.ctypes.data + start), FENCE_BYTES, 0) == 0
+    return memory[FENCE_BYTES : FENCE_BYTES + size]
+
+
+@cache
+def _reused_page(index):
+    return _between_fences(4 * mmap.PAGESIZE)
+
+
+def _place(nbytes, trial, index):
+    """The `index`-th buffer of a stage, full of the trial's bytes."""
+    memory = _reused_page(index) if nbytes <= 4 * mmap.PAGESIZE else _between_fences(nbytes)
+    memory[:] = trial.fill
+    return memory[:nbytes] if trial.at_start else memory[len(memory) - nbytes :]
+
+
+def fenced(array):
+    """A copy that ends at an unreadable page."""
+    memory = _between_fences(array.nbytes)
+    copy = memory[len(memory) - array.nbytes :].view(array.dtype).reshape(array.shape)
     copy[...] = array
     return copy
 
 
+def _bytes_of(array):
+    return array.reshape(-1).view(np.uint8)
+
+
+def _run_step(step, places, copies, trial):
+    def array(name):
+        return copies[name].view(places[name].info.dtype.numpy).reshape(places[name].info.shape)
+
+    if isinstance(step, HostStep):
+        for name, values in step.function({name: array(name) for name in step.reads}).items():
+            if name in places:
+                array(name)[...] = values
+        return
+    moved = places | {name: schedule.Place.fixed(copy) for name, copy in copies.items()}
+    words = list(schedule._words(step.arguments, moved))
+    cuts = sorted({step.items * piece // trial.pieces for piece in range(trial.pieces + 1)})
+    for begin, end in reversed(list(pairwise(cuts))):
+        scratch = _place(step.scratch, trial, SCRATCH)
+        bases = {table_format.ABSOLUTE: 0, table_format.SCRATCH: scratch.ctypes.data}
+        block = np.array([bases[slot] + value for slot, value in words], np.int64)
+        _KERNEL(step.code.address)(block.ctypes.data, begin, end)
+
+
+def _run_schedule(trial, self, external, between_stages=None):
+    arena = np.full(self._workspace_bytes, trial.fill, np.uint8)
+
+    def home(place):
+        if place.slot == table_format.ARENA:
+            return arena[place.offset : place.offset + place.info.nbytes]
+        return _bytes_of(external[place.slot - table_format.FIRST_EXTERNAL] if place.array is None else place.array)
+
+    for steps, places in self._stages:
+        # A run without inputs packs constants, and reaches nothing else.
+        reached = {name: it for name, it in places.items() if external or it.array is not None}
+        homes = {name: home(place) for name, place in reached.items() if place.slot != table_format.SCRATCH}
+        copies = {name: _place(len(it), trial, index) for index, (name, it) in enumerate(homes.items())}
+        for name, copy in copies.items():
+            copy[:] = homes[name]
+        for step in steps:
+            _run_step(step, places, copies, trial)
+        for name in [name for name, copy in copies.items() if not np.array_equal(copy, homes[name])]:
+            homes[name][:] = copies[name]
+
+
+def _in_each_trial(run, inputs, outputs):
+    """`run(inputs, out)` fills arrays as `outputs` describes them."""
+    results = []
+    for trial in TRIALS:
+        given = {name: array.copy() for name, array in inputs.items()}
+        out = {name: np.empty(info.shape, info.dtype.numpy) for name, info in outputs.items()}
+        for array in out.values():
+            _bytes_of(array)[:] = trial.fill
+        with mock.patch.object(schedule.Schedule, "run", lambda *it, trial=trial: _run_schedule(trial, *it)):
+            run(given, out)
+        assert all(given[name].tobytes() == array.tobytes() for name, array in inputs.items()), "wrote to an input"
+        results.append(out)
+    for name, array in results[0].items():
+        assert array.tobytes() == results[1][name].tobytes(), f"{name} depends on stray memory or on the items' order"
+    return results[0]
+
+
 def run_guarded(operator, call, kernel=None, **inputs):
     """Like `compute` on the cpu back end. `kernel` is the name of the one that must run."""
-    call = {**call, "backend": "cpu"}
     inputs = {name: np.asarray(array) for name, array in inputs.items()}
-    planned, inline = plan_call(operator, call, {name: fenced(array) for name, array in inputs.items()})
+    planned, inline = plan_call(operator, {**call, "backend": "cpu"}, inputs)
     assert kernel in (None, planned.kernel), planned.kernel
-    runs = [_run_once(planned, inline, inputs, at_start, fill) for at_start, fill in ((False, 0xFF), (True, 0x3C))]
-    for name, array in runs[0].items():
-        assert array.tobytes() == runs[1][name].tobytes(), f"{name} depends on memory that was never written: {call}"
-    return next(iter(runs[0].values())) if len(runs[0]) == 1 else runs[0]
+    print(planned.kernel, operator, call, [array.shape for array in inputs.values()], flush=True)
+    results = _in_each_trial(planned.run, inline | inputs, planned.outputs)
+    return next(iter(results.values())) if len(results) == 1 else results
 
 
-def _run_once(planned, inline, inputs, at_start, fill):
-    buffers, out = [], {}
-    for name, info in planned.outputs.items():
-        buffers.append(np.full(info.nbytes + 2 * GUARD_BYTES, GUARD, np.uint8))
-        buffers[-1][GUARD_BYTES:-GUARD_BYTES] = fill
-        out[name] = buffers[-1][GUARD_BYTES:-GUARD_BYTES].view(info.dtype.numpy).reshape(info.shape)
-    spaces = []
-
-    class GuardedWorkspace(workspace.Workspace):
-        def __init__(self, nbytes):
-            super().__init__(nbytes + GUARD_BYTES)
-            self.nbytes = nbytes
-            self.array[:nbytes], self.array[nbytes:] = fill, GUARD
-            spaces.append(self)
-
-    plain, workspace.Workspace = workspace.Workspace, GuardedWorkspace
-    workspace._spare.clear()
-    try:
-        planned.run(inline | {name: fenced(array, at_start) for name, array in inputs.items()}, out)
-    finally:
-        workspace.Workspace = plain
-        workspace._spare.clear()
-    guards = [part for buffer in buffers for part in (buffer[:GUARD_BYTES], buffer[-GUARD_BYTES:])]
-    assert all((guard == GUARD).all() for guard in guards), "wrote outside an output"
-    assert all((space.array[space.nbytes :] == GUARD).all() for space in spaces), "wrote outside the workspace"
-    return out
+def run_model_guarded(model, inputs):
+    """Like `model.run`."""
+    return _in_each_trial(lambda given, out: model.run(given, out=out), inputs, model.outputs)
