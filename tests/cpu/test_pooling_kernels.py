@@ -13,7 +13,7 @@ from tests.support import random_array, reference
 
 # One rounding to the output's type; float32 also has the rounding of its own running sum.
 RELATIVE = {"float64": 1e-13, "float32": 2e-6, "float16": 2**-10, "bfloat16": 2**-7}
-KINDS = [(kind, dtype) for kind in ("max", "avg") for dtype in (*RELATIVE, "uint8", "int8")]
+KINDS = [(kind, dtype) for kind in ("max", "avg") for dtype in (*RELATIVE, "uint8", "int8", "int16")]
 KINDS += [("l2", "float32"), ("l2", "float16")]
 
 
@@ -167,6 +167,23 @@ def test_a_global_window_is_shared_between_threads(kind, dtype, shape, l2_mean, 
     monkeypatch.setattr(pool_geometry, "settings", lambda: SimpleNamespace(threads=3))
     call = {"params": {"kind": kind, "window": "global", "l2_mean": l2_mean}, "inputs": {"input": {"layout": "NHWC"}}}
     check("pool2d", call, random_array(np.random.default_rng(6), shape, dtype))
+
+
+@pytest.mark.parametrize("size", [1e30, 1e-30])
+@pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
+@pytest.mark.parametrize("params", [{"window": 2, "strides": 2}, {"window": 3}, {"window": "global"}])
+def test_l2_neither_overflows_nor_underflows(size, layout, params):
+    call = {"params": {"kind": "l2", "l2_mean": True, **params}, "inputs": {"input": {"layout": layout}}}
+    result = run_guarded("pool2d", call, input=np.full((1, 16, 16, 16), -size, np.float32))
+    np.testing.assert_allclose(result, size, rtol=1e-6)
+
+
+@pytest.mark.parametrize("side", [181, 300])
+def test_a_long_int16_sum_does_not_overflow(side):
+    x = np.full((1, 2, side, side), -32768, np.int16)
+    np.testing.assert_array_equal(
+        run_guarded("pool2d", {"params": {"kind": "avg", "window": "global"}}, input=x), -32768
+    )
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])

@@ -29,6 +29,7 @@ from opwright.ops.pooling.params import GlobalWindow, IndexScope, PoolKind, Pool
 from opwright.ops.pooling.reference import pool
 from opwright.ops.registry import register
 
+_QUANTIZED = (*EIGHT_BIT, DType.INT16)
 _INDEX_DTYPES = (DType.UINT32, DType.INT32, DType.UINT64, DType.INT64)
 
 
@@ -65,7 +66,7 @@ class _Pool(Operator[PoolParams]):
             rules.require(not padded, "global_unpadded", "params.padding", message, 0, params.padding)
 
         output = image.resized(**{letter: slide.windows for letter, slide in zip(letters, slides)})
-        if image.dtype in EIGHT_BIT and (stated := rules.stated().quantization):
+        if image.dtype in _QUANTIZED and (stated := rules.stated().quantization):
             output = output.replace(quantization=stated)
         explicit = params.replace(
             window=window,
@@ -87,7 +88,7 @@ class _Pool(Operator[PoolParams]):
         params, slides = node.params, slides_of(node)
         divides = params.kind is PoolKind.AVG or (params.kind is PoolKind.L2 and params.l2_mean)
         several_cells = any(slide.window > 1 for slide in slides)
-        rounds = node.input.dtype in EIGHT_BIT and (
+        rounds = node.input.dtype in _QUANTIZED and (
             (divides and several_cells) or node.input.scale != node.output.scale
         )
         return {
@@ -132,12 +133,12 @@ def _has_window_in_padding(node: Node[PoolParams]) -> bool:
 
 
 def _default_accumulator(dtype: DType) -> DType:
-    return DType.INT32 if dtype in EIGHT_BIT else DType.FLOAT64 if dtype is DType.FLOAT64 else DType.FLOAT32
+    return DType.INT32 if dtype in _QUANTIZED else DType.FLOAT64 if dtype is DType.FLOAT64 else DType.FLOAT32
 
 
 def _check_types(rules: Rules, params: PoolParams) -> None:
     source = rules.inputs["input"]
-    if not rules.dtype("input", FLOATS + EIGHT_BIT):
+    if not rules.dtype("input", FLOATS + _QUANTIZED):
         return
     rules.whole_tensor_quantization(source.quantization, "inputs.input")
     rules.whole_tensor_quantization(rules.stated().quantization, "outputs.output")

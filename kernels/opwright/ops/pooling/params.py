@@ -61,12 +61,12 @@ class PoolParams(Params):
     l2_mean: bool = by_convention(True, onnx=False, pytorch=False)
     """Whether L2 is the root of the mean of the squares, rather than of their sum."""
     accumulator: DType | None = None
-    """The type of the running sum. Left out: float32, but float64 for float64 and int32 for 8-bit tensors.
+    """The type of the running sum. Left out: float32, but float64 for float64 and int32 for integer tensors.
     In float16 or bfloat16, cells are added in row order and every step is rounded."""
     use_inf_as_limit: bool = True
     """Whether a float maximum starts from -inf, rather than from the type's lowest finite value."""
     result_rounding: Rounding = by_convention(Rounding.HALF_EVEN, tflite=Rounding.HALF_AWAY)
-    """How an 8-bit result is rounded."""
+    """How an integer result is rounded."""
     round_with_zero_point: bool = by_convention(False, tflite=True)
     """Whether the output's zero point is added before rounding, rather than after. It decides ties."""
     pad_with_stored_zero: bool = False

@@ -24,15 +24,17 @@ class Method(Enum):
     REQUANTIZED_MAX = "requantized_max"
 
 
-POOLED = (*FLOATS, *EIGHT_BIT)
+POOLED = (*FLOATS, *EIGHT_BIT, DType.INT16)
 
 
 def applies(method: Method, dtype: DType) -> bool:
+    if method is Method.SHORT_MEAN:
+        return dtype in EIGHT_BIT
     return method is Method.MAX or dtype.is_float == (method in (Method.MEAN, Method.ROOT))
 
 
 class Requantization(NamedTuple):
-    """Of an 8-bit result. Without `to_even`, a fraction of at least `up`, or at most `down`, moves a whole step."""
+    """Of an integer result. Without `to_even`, a fraction of at least `up`, or at most `down`, moves a whole step."""
 
     input_zero: int
     input_scale: float
@@ -60,7 +62,9 @@ class Arithmetic(NamedTuple):
 
 
 def arithmetic(method: Method, dtype: DType) -> Arithmetic:
-    wide = DType.FLOAT64 if dtype is DType.FLOAT64 else DType.FLOAT32
+    # The squares of float32 and bfloat16 values overflow and underflow in float32 long before their root does.
+    needs_float64 = dtype is DType.FLOAT64 or (method is Method.ROOT and dtype is not DType.FLOAT16)
+    wide = DType.FLOAT64 if needs_float64 else DType.FLOAT32
 
     def widened(x: Value) -> Value:
         return vec.convert(x, wide)

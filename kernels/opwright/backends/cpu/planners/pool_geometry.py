@@ -15,8 +15,8 @@ from opwright.ops.contract.operator import Node
 from opwright.ops.pooling.params import PoolKind, PoolParams, counted_range, slides_of
 
 Pool = Node[PoolParams]
-# Up to here an int32 holds any 8-bit sum, and a float32 any divisor.
-_MOST_CELLS = 1 << 23
+# Up to here an int32 holds any sum of 8-bit values, or of 16-bit ones, and a float32 any divisor.
+_MOST_CELLS, _MOST_INT16_CELLS = 1 << 23, 1 << 15
 _NEVER = 2.0
 _FRACTIONS = {
     Rounding.HALF_EVEN: (_NEVER, -_NEVER),
@@ -80,7 +80,8 @@ def method_of(node: Pool, short: bool) -> Method:
     if source.dtype.is_float:
         return Method.MEAN if params.kind is PoolKind.AVG else Method.ROOT
     nearest = params.result_rounding in (Rounding.HALF_EVEN, Rounding.HALF_AWAY)
-    return Method.SHORT_MEAN if short and unchanged and nearest else Method.REQUANTIZED_MEAN
+    fits_int16 = short and source.dtype.itemsize == 1
+    return Method.SHORT_MEAN if fits_int16 and unchanged and nearest else Method.REQUANTIZED_MEAN
 
 
 def is_ordinary(node: Pool) -> bool:
@@ -95,7 +96,7 @@ def is_ordinary(node: Pool) -> bool:
     modest = all(
         max(slide.span, slide.stride, slide.before, slide.after) <= slide.size + 64 for slide in geometry.slides
     )
-    return plain and modest and geometry.cells <= _MOST_CELLS
+    return plain and modest and geometry.cells <= (_MOST_INT16_CELLS if dtype is DType.INT16 else _MOST_CELLS)
 
 
 def cost_of(node: Pool) -> int:
