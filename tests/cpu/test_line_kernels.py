@@ -42,6 +42,29 @@ def test_fixed_point_softmax(dtype):
             check("softmax", call, "softmax_fixed_point", input=x)
 
 
+@pytest.mark.parametrize(("name", "dtype"), [("softmax", "uint8"), ("softmax", "int16"), ("log_softmax", "int8")])
+def test_quantized_softmax_is_rounded_once(name, dtype):
+    rng = np.random.default_rng(5)
+    for shape in [*SHAPES, (1, 512, 1)]:
+        for scale, beta in ((1e-4, 1), (0.02, 0.7), (0.17, -1), (3.0, 1), (0.5, 0)):
+            x = values(rng, shape, dtype)
+            call = {"params": {"axis": 1, "beta": beta}, "inputs": {"input": quantized(x, scale, 0)}}
+            check(name, call, "softmax_quantized", input=x)
+
+
+@pytest.mark.parametrize("size", [1e30, 1e-30])
+def test_norms_neither_overflow_nor_underflow(size):
+    x = np.float32([[1, -2, 2]] * 2) * np.float32(size)
+    for operator, params, wanted in [
+        ("l2_normalize", {"axis": 1, "epsilon": 0}, np.divide([1, -2, 2], 3)),
+        ("rms_norm", {"axes": [1], "epsilon": 0}, np.divide([1, -2, 2], 3**0.5)),
+        ("layer_norm", {"axes": [1], "epsilon": 0}, np.divide([2, -7, 5], 26**0.5)),
+        ("instance_norm", {"axis": 0, "epsilon": 0}, np.divide([2, -7, 5], 26**0.5)),
+        ("reduce", {"kind": "l2", "axes": [1]}, [3 * size]),
+    ]:
+        np.testing.assert_allclose(run_guarded(operator, onnx(**params), input=x)[0], wanted, rtol=1e-6)
+
+
 def test_normalizations():
     for x in tensors():
         vector = np.linspace(0.5, 2, x.shape[1], dtype="f4")

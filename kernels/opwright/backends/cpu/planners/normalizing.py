@@ -13,6 +13,7 @@ from opwright.backends.cpu.kernels.fixed_softmax import FixedSoftmaxArgs, fixed_
 from opwright.backends.cpu.kernels.grouping import GroupArgs, MomentArgs, group_terms, line_moments
 from opwright.backends.cpu.kernels.lines import WIDEST_TILE, Geometry
 from opwright.backends.cpu.kernels.looping import WIDENED
+from opwright.backends.cpu.kernels.quantized_softmax import QUANTIZED, QuantizedSoftmaxArgs, quantized_softmax
 from opwright.backends.cpu.plan import INPUT, NOWHERE, OUTPUT, Buffer, HostStep, Kernel, Packing, Plan, Step
 from opwright.backends.cpu.planners.broadcasting import Source, add_map, fused, ports
 from opwright.backends.cpu.target import LANES
@@ -92,7 +93,7 @@ def _plan_softmax(node: Node[Any], plan: Plan) -> None:
 
 
 def _supports_fixed_softmax(node: Node[Any]) -> bool:
-    fixed = node.input.dtype in EIGHT_BIT and node.params.arithmetic is Arithmetic.TFLITE
+    fixed = node.output.dtype is node.input.dtype in EIGHT_BIT and node.params.arithmetic is Arithmetic.TFLITE
     return fixed and _Lines.of(node.input.shape, [node.params.axis]).inner == 1
 
 
@@ -100,6 +101,29 @@ def _plan_fixed_softmax(node: Node[Any], plan: Plan) -> None:
     lines, table = _Lines.of(node.input.shape, [node.params.axis]), fixed_point_exponentials(node).astype(np.int64)
     arguments = FixedSoftmaxArgs(INPUT, OUTPUT, lines.geometry(), plan.table(table))
     plan.steps.append(lines.step(fixed_softmax(node.input.dtype), arguments, 100))
+
+
+def _supports_quantized_softmax(node: Node[Any]) -> bool:
+    one_scale = not any(info.quantization and info.quantization.per_channel for info in (node.input, node.output))
+    exact = node.params.arithmetic is Arithmetic.EXACT and abs(node.params.beta) < 1e30
+    return node.input.dtype in QUANTIZED and one_scale and exact
+
+
+def _plan_quantized_softmax(node: Node[Any], plan: Plan) -> None:
+    source, output, lines = node.input, node.output, _Lines.of(node.input.shape, [node.params.axis])
+    step = source.scale * abs(node.params.beta)
+    arguments = QuantizedSoftmaxArgs(
+        source=INPUT,
+        target=OUTPUT,
+        geometry=lines.geometry(),
+        exponentials=plan.table(np.exp(np.arange(256**source.dtype.itemsize) * -step)),
+        step=step,
+        flip=-1 if node.params.beta < 0 else 0,
+        output_scale=output.scale,
+        output_zero=output.zero_point,
+    )
+    code = quantized_softmax(source.dtype, output.dtype, node.operator.name == "log_softmax", lines.inner == 1)
+    plan.steps.append(lines.step(code, arguments, 100))
 
 
 def _norm_axes(node: Node[Any]) -> list[int]:
@@ -197,6 +221,7 @@ KERNELS = [
     Kernel("find_extremes", ("argmax", "argmin"), _supports_extremes, _plan_extremes),
     Kernel("softmax_lines", ("softmax", "log_softmax"), _supports_softmax, _plan_softmax),
     Kernel("softmax_fixed_point", ("softmax",), _supports_fixed_softmax, _plan_fixed_softmax),
+    Kernel("softmax_quantized", ("softmax", "log_softmax"), _supports_quantized_softmax, _plan_quantized_softmax),
     Kernel(
         "normalize_lines", ("layer_norm", "rms_norm", "mean_stddev_norm", "l2_normalize"), _supports_norm, _plan_norm
     ),
