@@ -145,6 +145,24 @@ def test_pooling(operator):
     check_all(map(case, pictures(rng, int(operator[-2]))))
 
 
+def test_square_and_global_windows():
+    """They have kernels of their own, which the sweep of single axes seldom meets."""
+    rng = random.Random(0)
+
+    def cases(window, size, stride, before, after):
+        across = Axis(size, window, stride, 1, before, after)
+        down = rng.choice(EVERY_AXIS)._replace(window=window, dilation=1)
+        picture = Picture([down, across], rng.choice(DTYPES), rng.choice([1, 2]), rng.choice(CHANNELS[4:]))
+        yield convolution(rng, "depthwise_conv2d", picture)
+        for info in (picture.info(), picture._replace(channels_last=False).info()):
+            kind = rng.choice(["max", "avg"])
+            yield "pool2d", {"kind": kind, "window": window, **picture.geometry()}, {"input": info}
+            yield "pool2d", {"kind": kind, "window": "global"}, {"input": info}
+
+    geometries = itertools.product((2, 3, 5), (1, 2, 3, 4, 5, 8, 31, 32, 33), (1, 2), range(3), range(3))
+    check_all(case for geometry in sample(rng, geometries, 20) for case in cases(*geometry))
+
+
 def test_matrix_products():
     rng = random.Random(0)
 
@@ -188,6 +206,7 @@ def cases_of_three_axes(shape, dtype):
     yield "select", {}, {"condition": {"shape": [length, 1], "dtype": "bool"}, "x": x["input"], "y": x["input"]}
     yield "cast", {"dtype": "int32"}, x
     yield "dynamic_quantize", {}, x
+    yield "quantize", {"axis": 1}, x | {"scale": line, "zero_point": {"shape": [length], "dtype": "int8"}}
     yield "gather", {"axis": 1, "out_of_range": "clamp"}, x | {"indices": {"shape": [3], "dtype": "int64"}}
     yield "concat", {"axis": 2}, {"input_0": x["input"], "input_1": x["input"]}
     yield "reverse", {"axes": [1, 2]}, x
