@@ -18,9 +18,9 @@ from benchmarks import measuring, models
 from benchmarks.measuring import Call, print_row
 from opwright.backends.cpu import vector as vec
 from opwright.backends.cpu.compiler import Variant
-from opwright.backends.cpu.kernels.product import MULTIPLY_ADD
-from opwright.backends.cpu.kernels.product_args import Word
-from opwright.backends.cpu.planners.tiling import INTEGER_WORD
+from opwright.backends.cpu.kernels.gemm.arguments import Word
+from opwright.backends.cpu.kernels.gemm.microkernel import MULTIPLY_ADD
+from opwright.backends.cpu.planners.gemm.steps import INTEGER_WORD
 from opwright.backends.cpu.target import LANES
 from opwright.backends.cpu.vector.system import pointer_at
 from opwright.core.memory import address_of, aligned_bytes
@@ -53,7 +53,7 @@ def peak_loop(word: Word) -> Call:
     memory = aligned_bytes(4096)
     memory[:] = 0
     run = CFUNCTYPE(None, *[c_int64] * 3)(
-        Variant(f"peak({word})", "opwright.backends.cpu.kernels.product", lambda: kernel).address
+        Variant(f"peak({word})", "opwright.backends.cpu.kernels.gemm.microkernel", lambda: kernel).address
     )
     return lambda: run(address_of(memory), 0, STEPS)
 

@@ -1,6 +1,6 @@
 """Compiles kernels for a CPU that this machine need not be able to run.
 
-python -m tools.cross neoverse-n1 'product(*'      the innermost loops of the kernels with such names
+python -m tools.cross neoverse-n1 'gemm(*'      the innermost loops of the kernels with such names
 python -m tools.cross haswell --assembly 'walker*'  their whole assembly
 """
 

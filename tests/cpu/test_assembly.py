@@ -10,7 +10,7 @@ import pytest
 from support.prerequisites import ROOT
 from tools.cross import innermost_loops, summary
 
-FLOATS, QUADS, PAIRS = (f"product(<Word.{word}:*" for word in ("FLOAT", "QUADS", "PAIRS"))
+FLOATS, QUADS, PAIRS = (f"gemm(<Word.{word}:*" for word in ("FLOAT", "QUADS", "PAIRS"))
 HALVES = "depthwise_sliding(<DType.FLOAT16:*function=None)*, 3)"
 BYTES = "depthwise_sliding(<DType.UINT8:*HIGH_HALF*, 3)"
 

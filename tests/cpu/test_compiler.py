@@ -98,5 +98,5 @@ def test_an_edit_to_a_helper_changes_the_key(monkeypatch, helper):
     ],
 )
 def test_narrower_targets(cpu, chosen):
-    files = [f"tests/cpu/test_{name}_kernels.py" for name in ("pooling", "copy", "product")]
+    files = [f"tests/cpu/test_{name}_kernels.py" for name in ("pooling", "copy", "gemm")]
     python("-m", "pytest", "-qx", *files, "-k", chosen, NUMBA_CPU_NAME=cpu, NUMBA_CPU_FEATURES="")

@@ -71,7 +71,7 @@ def test_a_broadcast_picture_is_not_joined():
 def test_attention_scales_and_masks_in_its_product(b, mask, scaling):
     net = Net(q=[2, 3, 7, 8], k=b, mask=mask)
     net.binary("add", net.binary(scaling, net.binary("matmul", "q", "k"), 2.8), "mask")
-    assert kernels(net) == ["product_tiles", "fused", "fused"]
+    assert kernels(net) == ["gemm_tiles", "fused", "fused"]
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
@@ -79,7 +79,7 @@ def test_a_residual_after_a_fully_connected_layer(dtype):
     shapes = {"x": [13, 40], "w": [21, 40], "r": [13, 21]}
     net = Net(**{name: {"shape": shape, "dtype": dtype} for name, shape in shapes.items()})
     net.binary("add", net.node("fully_connected", input="x", weights="w"), "r")
-    assert kernels(net, tolerance=1e-3 if dtype == "float16" else 1e-5) == ["product_tiles", "fused"]
+    assert kernels(net, tolerance=1e-3 if dtype == "float16" else 1e-5) == ["gemm_tiles", "fused"]
 
 
 @pytest.mark.parametrize(

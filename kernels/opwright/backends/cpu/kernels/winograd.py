@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 from opwright.backends.cpu import vector as vec
 from opwright.backends.cpu.compiler import Address, KernelFunction, unpacker
 from opwright.backends.cpu.families import family
+from opwright.backends.cpu.kernels.gemm.arguments import GemmArgs, Word, pointer_types
 from opwright.backends.cpu.kernels.looping import for_range
 from opwright.backends.cpu.kernels.output_stage import STAGES, Stage, StageArgs, stage_functions
-from opwright.backends.cpu.kernels.product_args import ProductArgs, Word, pointer_types
 from opwright.backends.cpu.plan import Code
 from opwright.backends.cpu.target import LANES
 from opwright.core.dtypes import DType
@@ -23,8 +23,8 @@ POSITIONS = 16
 
 
 class WinogradArgs(NamedTuple):
-    product: ProductArgs
-    """A matrix for each position, from and to the scratch. It comes first, so this block is the product's too."""
+    gemm: GemmArgs
+    """A matrix for each position, from and to the scratch. It comes first, so this block is the GEMM's too."""
     multiply: Code
     source: Address
     target: Address
@@ -39,7 +39,7 @@ class WinogradArgs(NamedTuple):
     patches: int
     block_patches: int
     source_matrix: int
-    """From one position's matrix to the next, in the product's source and in its target."""
+    """From one position's matrix to the next, in the GEMM's source and in its target."""
     target_matrix: int
     stage: StageArgs
 
@@ -91,7 +91,7 @@ def _transform_input(a: WinogradArgs, index: Any, item: Any, y: Any, x: Any) -> 
             vec.store(line + channel + position * a.source_matrix, value)
 
     pixels = [[pixel(y - a.height.before + i, x - a.width.before + j) for j in range(4)] for i in range(4)]
-    line = a.product.source + index * a.product.line_words
+    line = a.gemm.source + index * a.gemm.packing.line_words
     _for_channels(a.channels, vector)
 
 
@@ -99,7 +99,7 @@ def _transform_input(a: WinogradArgs, index: Any, item: Any, y: Any, x: Any) -> 
 def winograd_3x3(stage: Stage) -> KernelFunction:
     """For at least a vector of channels on either side."""
     _, apply = stage_functions(stage, LANES)
-    unpack = unpacker(WinogradArgs, **pointer_types(Word.FLOAT, F32, F32), padding=F32)
+    unpack = unpacker(WinogradArgs, **pointer_types(Word.FLOAT, F32, F32), addend=F32, padding=F32)
 
     def transform_output(a: WinogradArgs, index: Any, item: Any, y: Any, x: Any) -> None:
         def vector(channel: Any) -> None:
@@ -119,9 +119,9 @@ def winograd_3x3(stage: Stage) -> KernelFunction:
 
         highs, wides = (y, vec.at_most(y + 1, a.height.windows - 1)), (x, vec.at_most(x + 1, a.width.windows - 1))
         pixels = [(item * a.height.windows + high) * a.width.windows + wide for high in highs for wide in wides]
-        offsets = [pixel * a.product.columns for pixel in pixels]
-        line = a.product.target + index * a.product.target_row
-        _for_channels(a.product.columns, vector)
+        offsets = [pixel * a.gemm.shape.columns for pixel in pixels]
+        line = a.gemm.target + index * a.gemm.shape.target_row
+        _for_channels(a.gemm.shape.columns, vector)
 
     @vec.inline
     def run_block(block: Any, number: Any) -> None:

@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 
 from opwright.backends.cpu.kernels.depthwise import MOST_EXACT_TAPS, DepthwiseArgs, depthwise_any, depthwise_sliding
-from opwright.backends.cpu.kernels.product_args import TILE_COLUMNS, TILE_ROWS, Image
+from opwright.backends.cpu.kernels.gemm.arguments import TILE_COLUMNS, TILE_ROWS, Image, MatrixOffsets, Run
 from opwright.backends.cpu.plan import INPUT, OUTPUT, Buffer, HostStep, Kernel, Packing, Plan, RowStep, Step
-from opwright.backends.cpu.planners import tiling, winograd
+from opwright.backends.cpu.planners import winograd
+from opwright.backends.cpu.planners.gemm.problem import Problem, Weights, adds_same_shape, plain_rows
+from opwright.backends.cpu.planners.gemm.steps import add_gemm, by_rows, can_multiply, gemm_step
+from opwright.backends.cpu.planners.gemm.weights import pack_bias, weight_zero_points
 from opwright.backends.cpu.planners.output_stage import per_channel, plan_stage, with_table_pass
-from opwright.backends.cpu.planners.packing import pack_bias, weight_zero_points
-from opwright.backends.cpu.planners.problem import Problem, Weights, adds_same_shape, plain_rows
 from opwright.backends.cpu.planners.rearranging import nhwc_view
 from opwright.backends.cpu.planners.strided import View, add_copy
 from opwright.backends.cpu.target import LANES
@@ -35,7 +36,7 @@ def _supports(node: Node[Any]) -> bool:
     """The limit on work counts only the taps inside the input, but kernels multiply the padding too."""
     depth = node.inputs["weights"].size // node.output.extent("C")
     taps_per_cell = depth // math.prod(node.params.strides) if isinstance(node.params, TransposedParams) else depth
-    return tiling.can_multiply(node) and node.output.size * taps_per_cell <= settings().max_work
+    return can_multiply(node) and node.output.size * taps_per_cell <= settings().max_work
 
 
 def _is_channels_last(info: TensorInfo) -> bool:
@@ -79,12 +80,12 @@ def _problem(
     """
     (depth, height, width), taps = (Slide(), *slides)[-3:], ([0], *taps)[-3:]
     channels, outputs, groups = node.input.extent("C"), node.output.extent("C") * pixels, weights.matrix_count
-    runs: list[tuple[int, int, int, int]] = []
+    runs: list[Run] = []
     for z, y, x in itertools.product(*taps):
-        if runs and runs[-1][:2] == (z, y) and runs[-1][2] + runs[-1][3] == x * channels:
-            runs[-1] = (*runs[-1][:3], runs[-1][3] + channels)
+        if runs and (runs[-1].z, runs[-1].y, runs[-1].start + runs[-1].length) == (z, y, x * channels):
+            runs[-1] = runs[-1]._replace(length=runs[-1].length + channels)
         else:
-            runs.append((z, y, x * channels, channels // groups))
+            runs.append(Run(z, y, x * channels, channels // groups))
     rows = node.input.extent("N") * math.prod(slide.windows for slide in slides)
     image = Image(
         *(node.input.size, depth.size, height.size, width.size * channels),
@@ -92,9 +93,23 @@ def _problem(
     )
     if all(list(tap) == [0] for tap in taps) and all(s.size == s.windows and s.stride == 1 for s in slides):
         image = plain_rows(node.input.size, rows, channels)
-    columns = outputs // groups
-    matrices = np.arange(groups)[:, None] * np.array([0, channels // groups, 1, columns, columns])
-    return Problem(name, "input", *ends, image, runs, rows, columns, outputs, matrices, outputs, weights)
+    columns, group = outputs // groups, np.arange(groups)
+    return Problem(
+        source_port="input",
+        source=ends[0],
+        target=ends[1],
+        image=image,
+        runs=runs,
+        rows=rows,
+        columns=columns,
+        target_row=outputs,
+        offsets=MatrixOffsets(
+            line=group * (channels // groups), weights=group, target=group * columns, channel=group * columns
+        ),
+        channels=outputs,
+        weights=weights,
+        name=name,
+    )
 
 
 def _by_group(ordered: Array, groups: int) -> Array:
@@ -144,11 +159,11 @@ def _plan_tiles(node: Node[Any], plan: Plan) -> None:
     source = _source(node, plan)
     with _target(node, plan) as target:
         problem = _problem(node, "", (source, target), slides, taps, weights, count).in_layer(node)
-        plan.steps.append(step := tiling.product_step(node, plan, problem))
+        plan.steps.append(step := gemm_step(node, plan, problem))
     if len(slides) == 2 and slides[1].windows >= 2 * TILE_ROWS:
         height = slides[0]
         row_for_row = (height.window, height.stride, height.before, height.windows) == (1, 1, 0, height.size)
-        plan.by_rows = RowStep(tiling.by_rows(step, slides[1].windows), height, int(row_for_row))
+        plan.by_rows = RowStep(by_rows(step, slides[1].windows), height, int(row_for_row))
 
 
 def _takes_addend(node: Node[Any]) -> bool:
@@ -184,7 +199,7 @@ def _plan_transposed(node: Node[TransposedParams], plan: Plan) -> None:
             part = part.narrow(axis + 1, phase, plain[-1].windows, s.stride)
         matrices: Callable[[Array], Array] = partial(_phase_weights, node, chosen)
         weights = Weights("weights", groups, matrices, (node.params.weights_layout, groups, str(chosen)))
-        tiling.add_product(node, plan, _problem(node, str(phases), (source, computed), plain, taps, weights))
+        add_gemm(node, plan, _problem(node, str(phases), (source, computed), plain, taps, weights))
         add_copy(plan, View.of(computed, node.output, part.shape), part, node.output.dtype.itemsize)
 
 

@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from opwright.backends.cpu.kernels.product_args import TILE_ROWS, ProductArgs
+from opwright.backends.cpu.kernels.gemm.arguments import TILE_ROWS, GemmArgs, MatrixOffsets, Run
 from opwright.backends.cpu.kernels.winograd import POSITIONS, WinogradArgs, winograd_3x3
 from opwright.backends.cpu.plan import ADDEND, INPUT, NOWHERE, OUTPUT, SCRATCH, Layer, Plan, Step
-from opwright.backends.cpu.planners import tiling
+from opwright.backends.cpu.planners.gemm.blocking import even_blocks, in_odd_lines
+from opwright.backends.cpu.planners.gemm.problem import Problem, Weights, ceil_div, plain_rows
+from opwright.backends.cpu.planners.gemm.steps import by_rows, gemm_step
+from opwright.backends.cpu.planners.gemm.weights import pack_bias
 from opwright.backends.cpu.planners.output_stage import plan_stage
-from opwright.backends.cpu.planners.packing import pack_bias
-from opwright.backends.cpu.planners.problem import Problem, Weights, ceil_div, plain_rows
 from opwright.backends.cpu.target import LANES
 from opwright.core.dtypes import Array, DType
 from opwright.core.memory import aligned_size
@@ -57,39 +58,37 @@ def plan_winograd(node: Node[Any], plan: Plan) -> None:
     room = _CACHED_BYTES // (4 * POSITIONS) - channels * columns
     most = max(room // (channels + columns), _LEAST_PATCHES) if room > 0 else _MOST_BLOCK_PATCHES
     threads = settings().threads if patches >= 2 * _LEAST_PATCHES else 1
-    block = tiling.even_blocks(
-        patches, min(most, _MOST_BLOCK_PATCHES, ceil_div(patches, threads) + 5), TILE_ROWS, threads
-    )
+    block = even_blocks(patches, min(most, _MOST_BLOCK_PATCHES, ceil_div(patches, threads) + 5), TILE_ROWS, threads)
 
     line, row = (ceil_div(count, LANES) * LANES for count in (channels, columns))
-    source_matrix, target_matrix = (tiling.in_odd_lines(block * count) for count in (line, row))
+    source_matrix, target_matrix = (in_odd_lines(block * count) for count in (line, row))
     target_at = 4 * POSITIONS * source_matrix
     end = aligned_size(target_at + 4 * POSITIONS * target_matrix)
-    form = (node.params.weights_layout, "winograd")
+    form, positions = (node.params.weights_layout, "winograd"), np.arange(POSITIONS)
     problem = Problem(
         name="winograd",
         source_port="input",
         source=SCRATCH,
         target=replace(SCRATCH, offset=target_at),
         image=plain_rows(POSITIONS * source_matrix, block, line),
-        runs=[(0, 0, 0, channels)],
+        runs=[Run(0, 0, 0, channels)],
         rows=block,
         columns=columns,
         target_row=row,
-        matrices=np.arange(POSITIONS)[:, None] * np.array([source_matrix, 0, 1, target_matrix, 0]),
+        offsets=MatrixOffsets(source=positions * source_matrix, weights=positions, target=positions * target_matrix),
         channels=columns,
         weights=Weights("weights", POSITIONS, lambda weights: _transformed(ordered_weights(node, weights)), form),
     )
     operands = {port: node.inputs[port] for port in ("input", "weights")}
     bare = Node(node.operator, node.params.replace(activation=NO_ACTIVATION), operands, node.outputs)
-    product = tiling.by_rows(tiling.product_step(bare, plan, problem, end), 1)
+    gemm = by_rows(gemm_step(bare, plan, problem, end), 1)
 
     stage, stage_arguments = plan_stage(node, plan, columns)
     height, width = slides_of(node)
-    assert isinstance(product.arguments, ProductArgs)
+    assert isinstance(gemm.arguments, GemmArgs)
     arguments = WinogradArgs(
-        product=product.arguments,
-        multiply=product.code,
+        gemm=gemm.arguments,
+        multiply=gemm.code,
         source=INPUT,
         target=OUTPUT,
         addend=ADDEND if ADDEND.name in node.inputs else NOWHERE,
@@ -106,4 +105,4 @@ def plan_winograd(node: Node[Any], plan: Plan) -> None:
         stage=stage_arguments,
     )
     blocks = ceil_div(patches, block)
-    plan.steps.append(Step(winograd_3x3(stage), arguments, blocks, blocks * product.cost, product.scratch))
+    plan.steps.append(Step(winograd_3x3(stage), arguments, blocks, blocks * gemm.cost, gemm.scratch))

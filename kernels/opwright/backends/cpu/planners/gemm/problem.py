@@ -1,10 +1,10 @@
-"""A convolution or matrix product, as the tiled kernels see it."""
+"""A convolution or matrix product, as the GEMM sees it."""
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from opwright.backends.cpu.kernels.product_args import Image
+from opwright.backends.cpu.kernels.gemm.arguments import Image, MatrixOffsets, Run
 from opwright.backends.cpu.plan import ADDEND, Buffer, Layer
 from opwright.backends.cpu.planners.strided import View
 from opwright.core.dtypes import Array
@@ -28,8 +28,6 @@ class Addend(NamedTuple):
     """A tensor that is added to the sums, `beta` times. Its steps are in elements."""
 
     buffer: Buffer
-    matrices: Array | int
-    """Where it starts for each matrix."""
     row: int
     column: int = 1
     beta: float = 1.0
@@ -39,32 +37,34 @@ class Addend(NamedTuple):
 class Problem:
     """For each matrix, `rows` output pixels gather K values each, and multiply them by one matrix of weights."""
 
-    name: str
     source_port: str
     source: Buffer
     target: Buffer
     image: Image
-    runs: Sequence[tuple[int, int, int, int]]
-    """What an output pixel reads, in K's order: (z, y, offset in the line, length), from its own corner."""
+    runs: Sequence[Run]
+    """What an output pixel reads, in K's order."""
     rows: int
     columns: int
     target_row: int
-    matrices: Array
-    """For each: its offset in the source, in a line, its weights, and its offset in the target and in channels."""
+    offsets: MatrixOffsets
+    """Its `weights` are not offsets yet, but the numbers of the matrices."""
     channels: int
     weights: Weights
     alpha: float = 1.0
     addend: Addend | None = None
+    name: str = ""
+    """Tells apart the problems of one plan."""
 
     def in_layer(self, node: Node[Any]) -> "Problem":
         """With the scale and the addend of a Layer that has one of its output's shape."""
         if isinstance(node, Layer) and ADDEND.name in node.inputs:
-            return replace(self, alpha=node.scale, addend=Addend(ADDEND, self.matrices[:, 3], self.target_row))
+            offsets = self.offsets._replace(addend=self.offsets.target)
+            return replace(self, offsets=offsets, alpha=node.scale, addend=Addend(ADDEND, self.target_row))
         return self
 
     @property
     def depth(self) -> int:
-        return sum(run[3] for run in self.runs)
+        return sum(run.length for run in self.runs)
 
 
 def plain_rows(size: int, rows: int, depth: int) -> Image:

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import opwright
-from opwright.backends.cpu.kernels.product_args import Word
-from opwright.backends.cpu.planners import tiling
+from opwright.backends.cpu.kernels.gemm.arguments import Word
+from opwright.backends.cpu.planners.gemm import steps
 from opwright.core.dtypes import DType
 from opwright.runtime import calls
 from tests.cpu.harness import run_guarded
@@ -21,7 +21,7 @@ def dtype(request, monkeypatch):
     """Both ways of packing integers run on every CPU, the one that it lacks through portable code."""
     name, _, word = request.param.partition("-")
     if word:
-        monkeypatch.setattr(tiling, "INTEGER_WORD", Word(word))
+        monkeypatch.setattr(steps, "INTEGER_WORD", Word(word))
         calls._plans.cache_clear()
     return name
 

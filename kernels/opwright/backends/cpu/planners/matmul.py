@@ -1,16 +1,15 @@
 """Plans fully connected layers, matmul and gemm."""
 
 import math
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from opwright.backends.cpu.kernels.product_args import MATRIX_WORDS
+from opwright.backends.cpu.kernels.gemm.arguments import MatrixOffsets, Run
 from opwright.backends.cpu.plan import ADDEND, INPUT, OUTPUT, Buffer, Kernel, Layer, Plan
-from opwright.backends.cpu.planners import tiling
+from opwright.backends.cpu.planners.gemm.problem import Addend, Problem, Weights, adds_same_shape, plain_rows
+from opwright.backends.cpu.planners.gemm.steps import add_gemm, can_multiply
 from opwright.backends.cpu.planners.output_stage import with_table_pass
-from opwright.backends.cpu.planners.problem import Addend, Problem, Weights, adds_same_shape, plain_rows
 from opwright.backends.cpu.planners.strided import View, add_permute
 from opwright.backends.cpu.target import LANES
 from opwright.core.dtypes import Array
@@ -33,18 +32,27 @@ def _plan_fully_connected(node: Node[FullyConnectedParams], plan: Plan) -> None:
         view = view.unflatten(0, [*map(node.input.extent, trained)]).transpose([*map(trained.index, layout[1:]), 3])
     view = view.unflatten(0, (1, view.shape[0]))
     weights = Weights("weights", 1, lambda w: weight_matrix(node, w)[None], (params.transpose_weights, image), view)
-    source, matrices = plain_rows(node.input.size, rows, depth), np.zeros((1, 5), np.int64)
     problem = Problem(
-        "", "input", INPUT, OUTPUT, source, [(0, 0, 0, depth)], rows, columns, columns, matrices, columns, weights
+        source_port="input",
+        source=INPUT,
+        target=OUTPUT,
+        image=plain_rows(node.input.size, rows, depth),
+        runs=[Run(0, 0, 0, depth)],
+        rows=rows,
+        columns=columns,
+        target_row=columns,
+        offsets=MatrixOffsets(),
+        channels=columns,
+        weights=weights,
     )
-    tiling.add_product(node, plan, problem.in_layer(node))
+    add_gemm(node, plan, problem.in_layer(node))
 
 
 def _batch_indices(own: tuple[int, ...], batch: tuple[int, ...]) -> Array:
     return np.broadcast_to(np.arange(math.prod(own)).reshape(own), batch).reshape(-1)
 
 
-def _plan_product(node: Node[Any], plan: Plan, alpha: float, addend_port: str | None, beta: float) -> None:
+def _plan_batched(node: Node[Any], plan: Plan, alpha: float, addend_port: str | None, beta: float) -> None:
     a, b, shape = node.inputs["a"], node.inputs["b"], product_of(node)
     rows, depth, columns, count = shape.rows, shape.depth, shape.columns, math.prod(shape.b_batch)
     source = Buffer("a")
@@ -63,37 +71,51 @@ def _plan_product(node: Node[Any], plan: Plan, alpha: float, addend_port: str | 
     else:
         left, right = _batch_indices(shape.a_batch, shape.batch), _batch_indices(shape.b_batch, shape.batch)
     # Each matrix of weights has column sums of its own, and so channels of its own.
-    matrices = np.stack(
-        [left * rows * depth, 0 * left, right, np.arange(len(left)) * rows * columns, right * columns], 1
+    offsets = MatrixOffsets(
+        source=left * rows * depth, weights=right, target=np.arange(len(left)) * rows * columns, channel=right * columns
     )
-    image, runs = plain_rows(a.size, rows, depth), [(0, 0, 0, depth)]
-    problem = Problem("", "a", source, OUTPUT, image, runs, rows, columns, columns, matrices, count * columns, weights)
+    addend = None
     if addend_port:
         starts = _batch_indices(added_batch, shape.batch)[: len(left)] * added_rows * added_columns
-        steps = added_columns * (added_rows > 1), int(added_columns > 1)
-        problem.addend = Addend(Buffer(addend_port), starts, *steps, beta)
-    tiling.add_product(node, plan, replace(problem, alpha=alpha))
+        offsets = offsets._replace(addend=starts)
+        addend = Addend(Buffer(addend_port), added_columns * (added_rows > 1), int(added_columns > 1), beta)
+    problem = Problem(
+        source_port="a",
+        source=source,
+        target=OUTPUT,
+        image=plain_rows(a.size, rows, depth),
+        runs=[Run(0, 0, 0, depth)],
+        rows=rows,
+        columns=columns,
+        target_row=columns,
+        offsets=offsets,
+        channels=count * columns,
+        weights=weights,
+        alpha=alpha,
+        addend=addend,
+    )
+    add_gemm(node, plan, problem)
 
 
 def _plan_matmul(node: Node[Any], plan: Plan) -> None:
     if isinstance(node, Layer):
-        _plan_product(node, plan, node.scale, ADDEND.name if ADDEND.name in node.inputs else None, 1.0)
+        _plan_batched(node, plan, node.scale, ADDEND.name if ADDEND.name in node.inputs else None, 1.0)
     else:
-        _plan_product(node, plan, 1.0, None, 0.0)
+        _plan_batched(node, plan, 1.0, None, 0.0)
 
 
 def _plan_gemm(node: Node[GemmParams], plan: Plan) -> None:
     params = node.params
-    _plan_product(node, plan, params.alpha, "c" if "c" in node.inputs and params.beta else None, params.beta)
+    _plan_batched(node, plan, params.alpha, "c" if "c" in node.inputs and params.beta else None, params.beta)
 
 
 def _supports_matmul(node: Node[Any]) -> bool:
     """Each matrix of b is padded to whole vectors and has a row in a table, which must not dwarf a large job."""
     shape, b = product_of(node), node.inputs["b"]
     matrices = math.prod(shape.batch) if math.prod(shape.b_batch) > 1 else 1
-    extra = 8 * MATRIX_WORDS * matrices + 4 * (b.size // shape.columns) * (-shape.columns % LANES)
+    extra = 8 * len(MatrixOffsets._fields) * matrices + 4 * (b.size // shape.columns) * (-shape.columns % LANES)
     job = sum(info.nbytes for info in (*node.inputs.values(), node.output))
-    return tiling.can_multiply(node) and extra <= max(job, _NEGLIGIBLE_BYTES)
+    return can_multiply(node) and extra <= max(job, _NEGLIGIBLE_BYTES)
 
 
 def _has_no_vector(node: Node[Any]) -> bool:
@@ -106,12 +128,12 @@ def _supports_gemm(node: Node[GemmParams]) -> bool:
 
 KERNELS = [
     Kernel(
-        "product_tiles",
+        "gemm_tiles",
         ("fully_connected",),
-        tiling.can_multiply,
+        can_multiply,
         with_table_pass(_plan_fully_connected),
         adds_same_shape,
     ),
-    Kernel("product_tiles", ("matmul",), _supports_matmul, with_table_pass(_plan_matmul), _has_no_vector),
-    Kernel("product_tiles", ("gemm",), _supports_gemm, _plan_gemm),
+    Kernel("gemm_tiles", ("matmul",), _supports_matmul, with_table_pass(_plan_matmul), _has_no_vector),
+    Kernel("gemm_tiles", ("gemm",), _supports_gemm, _plan_gemm),
 ]
