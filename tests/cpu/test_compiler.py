@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 
 from opwright.backends.cpu import compiler
 from opwright.backends.cpu.families import UndeclaredVariant
-from opwright.backends.cpu.kernels.copying import copy_runs
+from opwright.backends.cpu.kernels.copies import copy_runs
 from opwright.core.settings import settings
 from opwright.runtime.warming import every_variant
 from opwright_service.cli import app
@@ -25,7 +25,7 @@ print(result.sum(), len(compile_seconds))
 """
 SPAN = """
 from opwright.backends.cpu.compiler import compile_seconds
-from opwright.backends.cpu.kernels.quantizing import span_ranges
+from opwright.backends.cpu.kernels.quantization import span_ranges
 assert span_ranges().address
 print(compile_seconds)
 """

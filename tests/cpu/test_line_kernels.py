@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from opwright import OpwrightError
+from tests.cpu.comparison import check, quantized, values
 from tests.cpu.harness import run_guarded
-from tests.cpu.streams import check, quantized, values
 
 SHAPES = [(3, 1, 1), (2, 31, 1), (5, 33, 1), (2, 1000, 1), (2, 5, 3), (1, 9, 17), (2, 3, 1100), (1, 1100, 70)]
 

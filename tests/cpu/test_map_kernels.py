@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from opwright.backends.cpu.kernels.activating import FUNCTIONS
-from tests.cpu.streams import check, quantized, values
+from opwright.backends.cpu.kernels.activations import FUNCTIONS
+from tests.cpu.comparison import check, quantized, values
 
 ONNX = {"convention": "onnx"}
 

@@ -15,8 +15,8 @@ import pytest
 import opwright
 from opwright.core.dtypes import DType
 from opwright.runtime import chains, program
+from tests.cpu.comparison import check
 from tests.cpu.harness import run_guarded, run_model_guarded
-from tests.cpu.streams import check
 from tests.graph.support import Net
 
 FULL = bool(os.environ.get("OPWRIGHT_TEST_FULL_SWEEP"))

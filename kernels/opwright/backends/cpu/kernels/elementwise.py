@@ -7,9 +7,9 @@ from typing import Any
 from opwright.backends.cpu import vector as vec
 from opwright.backends.cpu.compiler import KernelFunction
 from opwright.backends.cpu.families import EITHER, family
-from opwright.backends.cpu.kernels.activating import FUSED, activation_function
-from opwright.backends.cpu.kernels.looping import WIDENED, to_float64
-from opwright.backends.cpu.kernels.mapping import MapArgs, map_kernel
+from opwright.backends.cpu.kernels.activations import FUSED, activation_function
+from opwright.backends.cpu.kernels.broadcasting import MapArgs, map_kernel
+from opwright.backends.cpu.kernels.loops import WIDENED, to_float64
 from opwright.backends.cpu.target import VECTOR_BYTES
 from opwright.backends.cpu.vector import transcendental as fn
 from opwright.core.dtypes import FLOATS, INTEGERS, UNSIGNED, DType

@@ -7,7 +7,7 @@ from opwright.backends.cpu import vector as vec
 from opwright.backends.cpu.compiler import Address, KernelFunction, unpacker
 from opwright.backends.cpu.families import family
 from opwright.backends.cpu.kernels.lines import Cursor, Geometry, Row, over_lines
-from opwright.backends.cpu.kernels.looping import inline_kernel
+from opwright.backends.cpu.kernels.loops import inline_kernel
 from opwright.backends.cpu.vector.tables import gather
 from opwright.core.dtypes import EIGHT_BIT, DType
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from opwright.backends.cpu import vector as vec
-from opwright.backends.cpu.kernels.looping import divided, fold_vectors, for_range, for_vectors, widened
+from opwright.backends.cpu.kernels.loops import divided, fold_vectors, for_range, for_vectors, widened
 from opwright.backends.cpu.target import LANES
 from opwright.core.dtypes import DType
 

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from opwright.backends.cpu import vector as vec
 from opwright.backends.cpu.compiler import Address
-from opwright.backends.cpu.kernels.activating import CURVES, activation_function
-from opwright.backends.cpu.kernels.looping import WIDENED
+from opwright.backends.cpu.kernels.activations import CURVES, activation_function
+from opwright.backends.cpu.kernels.loops import WIDENED
 from opwright.backends.cpu.vector.dots import high_half
 from opwright.core.dtypes import EIGHT_BIT, DType
 from opwright.numerics.activations import ActivationFunction

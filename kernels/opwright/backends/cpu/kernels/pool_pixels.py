@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from opwright.backends.cpu import vector as vec
 from opwright.backends.cpu.compiler import Address, KernelFunction, unpacker
 from opwright.backends.cpu.families import family
-from opwright.backends.cpu.kernels.looping import divided, for_range, inline_kernel
+from opwright.backends.cpu.kernels.loops import divided, for_range, inline_kernel
 from opwright.backends.cpu.kernels.pool_methods import (
     POOLED,
     REQUANTIZATION_TYPES,

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from opwright.backends.cpu import vector as vec
 from opwright.backends.cpu.compiler import Address, KernelFunction, unpacker
 from opwright.backends.cpu.families import family
-from opwright.backends.cpu.kernels.looping import WIDENED, divided, for_range, inline_kernel
+from opwright.backends.cpu.kernels.loops import WIDENED, divided, for_range, inline_kernel
 from opwright.backends.cpu.kernels.pool_methods import REQUANTIZATION_TYPES, Method, Requantization, applies, arithmetic
 from opwright.backends.cpu.kernels.pool_separable import WINDOW_WORDS
 from opwright.backends.cpu.target import LANES

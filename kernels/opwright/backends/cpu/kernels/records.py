@@ -15,7 +15,8 @@ def table_reader(record_type: type[Record]) -> Callable[[Any, Any], Record]:
 
     @vec.inline
     def read(table: vec.Pointer, index: Any) -> Any:
-        return unpack(vec.address_in(table + index * words))
+        address: Any = vec.address_in(table + index * words)
+        return unpack(address)
 
     return read
 

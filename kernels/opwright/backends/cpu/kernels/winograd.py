@@ -11,7 +11,7 @@ from opwright.backends.cpu import vector as vec
 from opwright.backends.cpu.compiler import Address, KernelFunction, unpacker
 from opwright.backends.cpu.families import family
 from opwright.backends.cpu.kernels.gemm.arguments import GemmArgs, Word, pointer_types
-from opwright.backends.cpu.kernels.looping import for_range
+from opwright.backends.cpu.kernels.loops import for_range
 from opwright.backends.cpu.kernels.output_stage import STAGES, Stage, StageArgs, stage_functions
 from opwright.backends.cpu.plan import Code
 from opwright.backends.cpu.target import LANES

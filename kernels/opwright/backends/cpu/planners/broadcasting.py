@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opwright.backends.cpu.kernels.mapping import (
+from opwright.backends.cpu.kernels.broadcasting import (
     AXIS_WORDS,
     CONTIGUOUS,
     LONGEST_SCATTERED_RUN,

@@ -17,7 +17,7 @@ from opwright.backends.cpu.planners.gemm.problem import Problem, Weights, adds_s
 from opwright.backends.cpu.planners.gemm.steps import add_gemm, by_rows, can_multiply, gemm_step
 from opwright.backends.cpu.planners.gemm.weights import pack_bias, weight_zero_points
 from opwright.backends.cpu.planners.output_stage import per_channel, plan_stage, with_table_pass
-from opwright.backends.cpu.planners.rearranging import nhwc_view
+from opwright.backends.cpu.planners.permutation import nhwc_view
 from opwright.backends.cpu.planners.strided import View, add_copy
 from opwright.backends.cpu.target import LANES
 from opwright.core.dtypes import Array, DType

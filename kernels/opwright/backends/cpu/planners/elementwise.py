@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from opwright.backends.cpu.kernels import elementwise as kernels
-from opwright.backends.cpu.kernels.looping import WIDENED
-from opwright.backends.cpu.kernels.mapping import Constants
+from opwright.backends.cpu.kernels.broadcasting import Constants
+from opwright.backends.cpu.kernels.loops import WIDENED
 from opwright.backends.cpu.plan import Kernel, Plan
 from opwright.backends.cpu.planners.broadcasting import add_map, fused, ports, table_source, unsigned
 from opwright.core.dtypes import DType

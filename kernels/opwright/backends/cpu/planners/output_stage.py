@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from opwright.backends.cpu.kernels.gemm.arguments import TILE_COLUMNS
 from opwright.backends.cpu.kernels.output_stage import Scaling, Stage, StageArgs
-from opwright.backends.cpu.kernels.quantizing import map_table
+from opwright.backends.cpu.kernels.quantization import map_table
 from opwright.backends.cpu.plan import NOWHERE, OUTPUT, Buffer, Plan
 from opwright.backends.cpu.planners.broadcasting import Source, add_map
 from opwright.backends.cpu.planners.strided import View, add_copy

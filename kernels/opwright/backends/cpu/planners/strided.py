@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opwright.backends.cpu.kernels.copying import (
+from opwright.backends.cpu.kernels.copies import (
     MOST_AXES,
     MOST_WAYS,
     SQUARE_BYTES,

@@ -14,7 +14,7 @@ from opwright.backends.cpu.kernels.gemm.arguments import (
     Word,
     gemm_unpacker,
 )
-from opwright.backends.cpu.kernels.looping import for_range, when
+from opwright.backends.cpu.kernels.loops import for_range, when
 from opwright.backends.cpu.target import ARM, LANES
 from opwright.backends.cpu.vector.dots import dot_pairs, dot_quads
 

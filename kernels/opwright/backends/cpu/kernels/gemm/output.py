@@ -8,7 +8,7 @@ from opwright.backends.cpu.compiler import KernelFunction, unpacker
 from opwright.backends.cpu.families import family
 from opwright.backends.cpu.kernels.gemm.arguments import GemmArgs, OutputJob, Word, gemm_unpacker, read_offsets
 from opwright.backends.cpu.kernels.gemm.packing import as_quad_input
-from opwright.backends.cpu.kernels.looping import for_range
+from opwright.backends.cpu.kernels.loops import for_range
 from opwright.backends.cpu.kernels.output_stage import STAGES, Stage, stage_functions
 from opwright.backends.cpu.target import LANES
 from opwright.core.dtypes import EIGHT_BIT, DType
@@ -41,6 +41,12 @@ def _centring(a: GemmArgs, job: OutputJob, channel: Any) -> Correction:
     )
 
 
+def _correction(word: Word, a: GemmArgs, job: OutputJob, column: Any, channel: Any, count: Any) -> Correction:
+    if word is Word.PAIRS:
+        return lambda sums, row: sums
+    return _centring(a, job, channel) if word is Word.QUADS else _adding(a, job, column, count)
+
+
 def _is_planned(word: Word, source: DType, stage: Stage) -> bool:
     return (word is Word.FLOAT) == stage.dtype.is_float and source in (EIGHT_BIT if word is Word.QUADS else [word.sum])
 
@@ -58,11 +64,7 @@ def gemm_output(word: Word, source: DType, stage: Stage) -> KernelFunction:
         channel, count = offsets.channel + column, job.columns - column_in_strip
         sums, terms = a.output.sums + (job.sums_at + column_in_strip), load_terms(a.output.stage, channel)
         target = a.target + (offsets.target + job.first_row * a.shape.target_row + column)
-        corrected: Correction = lambda total, row: total  # noqa: E731
-        if word is Word.FLOAT:
-            corrected = _adding(a, job, column, count)
-        elif word is Word.QUADS:
-            corrected = _centring(a, job, channel)
+        corrected = _correction(word, a, job, column, channel, count)
 
         def finish_row(row: Any) -> None:
             total = corrected(vec.load(sums + row * a.output.sums_row, LANES), row)

@@ -15,7 +15,7 @@ from opwright.backends.cpu.kernels.gemm.arguments import (
     read_offsets,
     read_run,
 )
-from opwright.backends.cpu.kernels.looping import for_range
+from opwright.backends.cpu.kernels.loops import for_range
 from opwright.backends.cpu.kernels.output_stage import SUMMED
 from opwright.backends.cpu.target import LANES
 from opwright.backends.cpu.vector.dots import QUAD_INPUT, dot_quads

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from opwright.backends.cpu import vector as vec
 from opwright.backends.cpu.compiler import Address, KernelFunction, unpacker
-from opwright.backends.cpu.kernels.looping import divided, for_range, for_vectors, inline_kernel, when, widened
+from opwright.backends.cpu.kernels.loops import divided, for_range, for_vectors, inline_kernel, when, widened
 from opwright.backends.cpu.target import LANES
 from opwright.core.dtypes import DType
 

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 from opwright.backends.cpu import vector as vec
 from opwright.backends.cpu.compiler import Address, KernelFunction, unpacker
 from opwright.backends.cpu.families import EITHER, family
-from opwright.backends.cpu.kernels.looping import WIDENED, fold_vectors, for_range, inline_kernel, to_float64
-from opwright.backends.cpu.kernels.mapping import MapArgs, map_kernel
+from opwright.backends.cpu.kernels.broadcasting import MapArgs, map_kernel
+from opwright.backends.cpu.kernels.loops import WIDENED, fold_vectors, for_range, inline_kernel, to_float64
 from opwright.backends.cpu.target import AVX2, LANES, VECTOR_BYTES
 from opwright.backends.cpu.vector.tables import gather, look_up_bytes
 from opwright.core.dtypes import EIGHT_BIT, INTEGERS, UNSIGNED, DType

@@ -1,4 +1,4 @@
-"""What the tests of streaming kernels share."""
+"""Compares a kernel, run under the harness, with the reference."""
 
 import numpy as np
 

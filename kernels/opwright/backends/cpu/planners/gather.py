@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from opwright.backends.cpu.kernels.gathering import TakeArgs, blend_rows, take_rows
-from opwright.backends.cpu.kernels.looping import WIDENED
+from opwright.backends.cpu.kernels.gather import TakeArgs, blend_rows, take_rows
+from opwright.backends.cpu.kernels.loops import WIDENED
 from opwright.backends.cpu.plan import INPUT, NOWHERE, OUTPUT, Buffer, HostStep, Kernel, Packing, Plan, Step
 from opwright.backends.cpu.target import LANES, VECTOR_BYTES
 from opwright.core.dtypes import DType

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from opwright.backends.cpu.kernels.mapping import Constants
-from opwright.backends.cpu.kernels.quantizing import bilinear, map_bilinear, map_pair_table, map_table
+from opwright.backends.cpu.kernels.broadcasting import Constants
+from opwright.backends.cpu.kernels.quantization import bilinear, map_bilinear, map_pair_table, map_table
 from opwright.backends.cpu.plan import Kernel, Plan
 from opwright.backends.cpu.planners.broadcasting import add_map, ports, unsigned
 from opwright.core.dtypes import EIGHT_BIT, Array

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 from opwright.backends.cpu import vector as vec
 from opwright.backends.cpu.compiler import Address, KernelFunction, unpacker
 from opwright.backends.cpu.families import EITHER, family
-from opwright.backends.cpu.kernels.copying import RUN_LANES
-from opwright.backends.cpu.kernels.looping import WIDENED, for_range, for_vectors, inline_kernel
+from opwright.backends.cpu.kernels.copies import RUN_LANES
+from opwright.backends.cpu.kernels.loops import WIDENED, for_range, for_vectors, inline_kernel
 from opwright.backends.cpu.target import LANES
 from opwright.backends.cpu.vector.tables import gather
 from opwright.core.dtypes import DType

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from opwright.backends.cpu.kernels import quantizing as kernels
-from opwright.backends.cpu.kernels.looping import WIDENED
+from opwright.backends.cpu.kernels import quantization as kernels
+from opwright.backends.cpu.kernels.loops import WIDENED
 from opwright.backends.cpu.plan import INPUT, Buffer, Kernel, Plan, Step, always
 from opwright.backends.cpu.planners.broadcasting import Source, add_map, table_source
 from opwright.backends.cpu.target import LANES

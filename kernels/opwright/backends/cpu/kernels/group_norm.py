@@ -7,7 +7,7 @@ from opwright.backends.cpu import vector as vec
 from opwright.backends.cpu.compiler import Address, KernelFunction, unpacker
 from opwright.backends.cpu.families import EITHER, family
 from opwright.backends.cpu.kernels.lines import Cursor, Geometry, Row, Tile, over_lines
-from opwright.backends.cpu.kernels.looping import WIDENED, divided, for_range, inline_kernel, to_float64
+from opwright.backends.cpu.kernels.loops import WIDENED, divided, for_range, inline_kernel, to_float64
 from opwright.core.dtypes import DType
 
 F64 = DType.FLOAT64
