@@ -80,7 +80,7 @@ QUERIES = {
     "GET /v1/models": "",
     "GET /v1/models/{name}": "",
     "PUT /v1/models/{name}": "architecture resolution layout dtype signature backend rounding labels "
-    "resize keep_aspect resample mean std",
+    "resize keep_aspect resample channel_order mean std",
     "DELETE /v1/models/{name}": "",
     "POST /v1/models/{name}/compute": "call outputs top profile",
     "POST /v1/models/{name}/compute/json": "outputs top profile",

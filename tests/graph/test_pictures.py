@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from opwright.graph.labels import read_labels
+from opwright.files.pictures import is_picture
 from tests.graph.support import Net, refused
 from tests.support import assert_refused
 
@@ -43,11 +43,17 @@ def turned():
         (saved(PIXELS[..., 0]), GREY),
         (saved(PIXELS[..., 0].astype(np.uint16) * 257), GREY),
         (turned(), PIXELS),
+        (saved(PIXELS, "WEBP", lossless=True), PIXELS),
+        (saved(PIXELS, "GIF", save_all=True, append_images=[Image.fromarray(GREY)]), PIXELS),
+        (saved(PIXELS, "TIFF", compression="tiff_lzw"), PIXELS),
+        (saved((PIXELS[..., 0].astype(np.uint16) * 256).astype(">u2"), "TIFF"), GREY),
+        (saved(PIXELS, "PPM"), PIXELS),
         (saved(Image.new("CMYK", (6, 4), (0, 255, 255, 0)), "JPEG", quality=100), np.tile([255, 0, 0], (4, 6, 1))),
     ],
-    ids=["bmp", "alpha", "palette", "grey", "16-bit", "exif", "cmyk"],
+    ids=["bmp", "alpha", "palette", "grey", "16-bit", "exif", "webp", "gif", "tiff", "16-bit tiff", "ppm", "cmyk"],
 )
 def test_kinds_of_picture(data, wanted):
+    assert is_picture(data)
     np.testing.assert_array_equal(taking().picture(data), wanted[None])
 
 
@@ -58,6 +64,14 @@ def test_mean_and_std_on_either_scale():
         model = taking((1, 3, 4, 6), "float32", mean=mean * unit, std=std * unit)
         np.testing.assert_allclose(model.picture(saved(PIXELS)), wanted, atol=1e-6)
     assert_refused(refused(taking(dtype="float32").picture, saved(PIXELS)), "preprocessing_needed")
+
+
+def test_bgr_turns_the_colours_round_before_the_mean_is_taken_off():
+    model = taking(dtype="float32", channel_order="bgr", mean=[104, 117, 123])
+    np.testing.assert_array_equal(model.picture(saved(PIXELS))[0], PIXELS[..., ::-1] - np.float32([104, 117, 123]))
+    rgba = np.dstack([PIXELS, PIXELS[..., 0] // 2])
+    model = taking((1, 4, 6, 4), layout="NHWC", channel_order="BGR")
+    np.testing.assert_array_equal(model.picture(saved(rgba))[0], rgba[..., [2, 1, 0, 3]])
 
 
 def test_quantised_inputs():
@@ -84,7 +98,11 @@ def test_a_huge_picture_is_refused_from_its_header(side):
     assert_refused(refused(taking().picture, huge), "picture_size", code="LIMIT_EXCEEDED")
 
 
-@pytest.mark.parametrize("data", [b"", saved(PIXELS)[:60], saved(PIXELS, "GIF")], ids=["empty", "cut", "gif"])
+@pytest.mark.parametrize(
+    "data",
+    [b"", saved(PIXELS)[:60], saved(np.float32(GREY[..., 0]), "TIFF"), b"\0\0\0\x18ftypheic"],
+    ids=["empty", "cut", "floats", "heic"],
+)
 def test_what_is_no_picture_is_refused(data):
     assert_refused(refused(taking().picture, data), "picture_format")
 
@@ -92,14 +110,14 @@ def test_what_is_no_picture_is_refused(data):
 @pytest.mark.parametrize(
     ("text", "labels"),
     [
-        ("\ufeffcat\r\ndog \r\n\r\n", ("cat", "dog")),
-        ("0  cat\n1  dog\n3: owl", ("cat", "dog", "", "owl")),
-        ("10 pence\n20 pence", ("10 pence", "20 pence")),
-        ("0\n1\n", ("0", "1")),
+        ("1 cat\n2 dog\n3 owl", ("cat", "dog", "owl")),
+        ("1 cat\n2 dog", ("", "cat", "dog")),
+        ("1 star\n2 stars\n3 stars", ("1 star", "2 stars", "3 stars")),
+        ("cat\n\ndog\n\nowl\n", ("cat", "dog", "owl")),
     ],
 )
-def test_labels_files(text, labels):
-    assert read_labels(text) == labels
+def test_the_number_of_classes_settles_how_labels_are_numbered(text, labels):
+    assert taking((1, 3), labels=text).labels == labels
 
 
 def test_top_gives_real_scores_for_each_item():

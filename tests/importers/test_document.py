@@ -45,6 +45,8 @@ def test_a_zip_as_people_make_it_runs(folder, weights, encoding):
     model = opwright.load_model(zipped(files | {"README": "above the rest"}))
     np.testing.assert_allclose(model.run(X)["scores"], expected(), atol=1e-6)
     assert model.labels == tuple("abcd")
+    config = f"{folder}config.json".replace("\\", "/")
+    assert model.describe().warnings == [f"the file '{name}' was not used" for name in (config, "README")]
 
 
 def test_a_folder_and_a_bare_document_run_and_read_nothing_outside(tmp_path):

@@ -97,9 +97,12 @@ class Archive(Mapping[str, memoryview]):
         shared = os.path.commonprefix(list(readers))  # noqa: RUF071 (cut at the last slash below)
         self.folder = shared[: shared.rfind("/") + 1]
         """What was taken off the front of every path."""
+        self.opened: set[str] = set()
+        """The paths that have been looked up."""
         self._readers = {path.removeprefix(self.folder): reader for path, reader in readers.items()}
 
     def __getitem__(self, path: str) -> memoryview:
+        self.opened.add(path)
         return self._readers[path]()
 
     def __contains__(self, path: object) -> bool:

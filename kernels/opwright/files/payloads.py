@@ -14,6 +14,7 @@ from opwright.files.archive import is_zip
 from opwright.files.documents import Document
 from opwright.files.npy import is_npy, read_npy
 from opwright.files.npz import npz_members
+from opwright.files.pictures import is_picture
 
 Arrays = dict[str, Array]
 
@@ -105,6 +106,10 @@ def _read_file(inputs: Inputs, name: str, content: memoryview, specs: Mapping[st
     if is_zip(content):
         return _member_for(name, content, at)
     converted = inputs.convert(content, name)
+    if converted is None and is_picture(content):
+        raise refusal(
+            "picture_input", at, f"{at} is a picture, which only a model takes; save its pixels as an npy file"
+        )
     return read_npy(content, at) if converted is None else converted
 
 

@@ -54,6 +54,8 @@ class ModelDescription(Answer):
     """How many class names the model has."""
     weight_bytes: int
     nodes: list[NodeDescription]
+    warnings: list[str] = []
+    """For example, each file of the model's zip or folder that was not used."""
 
 
 def node_times(graph: Graph, works: Sequence[KernelRun], seconds: Sequence[float] | None = None) -> list[NodeTime]:

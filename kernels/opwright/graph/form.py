@@ -70,6 +70,8 @@ class Graph:
     """The tensor that each `#index` means, if the file numbers its tensors. Otherwise: each node's first output."""
     broken: Collection[str] = ()
     """Tensors that the importer has already reported as missing or unusable. Nodes that read them are not checked."""
+    warnings: Sequence[str] = ()
+    """What the user should know about the import, such as a file that was given and not used."""
     rounding: Mapping[str, str] = field(default_factory=dict)
     """The option of that name, with keys in lower case."""
     declared_outputs: Mapping[str, GraphInput] = field(default_factory=dict)

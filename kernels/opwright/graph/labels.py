@@ -1,14 +1,11 @@
-"""Class names, and the best scores among a model's outputs."""
-
-import re
+"""The best scores among a model's outputs, with their classes' names."""
 
 import numpy as np
 
 from opwright.core.dtypes import Array
 from opwright.core.status import Answer, refusal
 from opwright.core.tensor import TensorInfo
-
-_NUMBERED = re.compile(r"([0-9]{1,6})(?:\s*[:,]\s*|\s+)(\S.*)")
+from opwright.files.labels import fitted_labels
 
 
 class Score(Answer):
@@ -16,16 +13,6 @@ class Score(Answer):
     label: str | None = None
     score: float
     """The real value, also of a quantised output."""
-
-
-def read_labels(text: str) -> tuple[str, ...]:
-    """One label a line. If every line starts with a number, and these rise from 0 or 1, they are the classes."""
-    lines = [line.strip() for line in text.removeprefix("\ufeff").rstrip().splitlines()]
-    matches = [_NUMBERED.fullmatch(line) for line in lines if line]
-    numbered = {int(match[1]): match[2] for match in matches if match}
-    if not numbered or len(numbered) < len(matches) or list(numbered) != sorted(numbered) or min(numbered) > 1:
-        return tuple(lines)
-    return tuple(numbered.get(index, "") for index in range(max(numbered) + 1))
 
 
 def class_count(info: TensorInfo) -> int:
@@ -44,6 +31,7 @@ def top_scores(name: str, array: Array, info: TensorInfo, count: int, labels: tu
         scales, zero_points = info.quantization.along(info.rank)
         scores = (scores - zero_points) * scales
     rows = scores.reshape(info.shape[0] if info.rank > 1 else 1, class_count(info))
+    labels = fitted_labels(labels, rows.shape[1])
     named = len(labels) == rows.shape[1]
     return [
         [

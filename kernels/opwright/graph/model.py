@@ -15,6 +15,7 @@ from opwright.core.schema import quote, suggest
 from opwright.core.settings import settings
 from opwright.core.status import Code, OpwrightError, refusal
 from opwright.files.archive import Bytes
+from opwright.files.labels import fitted_labels
 from opwright.graph import pictures
 from opwright.graph.batching import BATCHES, Batcher, is_batch_of
 from opwright.graph.builder import Operation
@@ -86,6 +87,8 @@ class Model:
             self._works()
         counts = [class_count(info) for info in self.outputs.values()]
         classifier = len(counts) == 1 and max(next(iter(self.outputs.values())).shape, default=1) == counts[0]
+        if classifier:
+            self.labels = fitted_labels(self.labels, counts[0])
         if self.labels and classifier and len(self.labels) != counts[0]:
             message = f"there are {len(self.labels)} labels, but the model gives {counts[0]} scores"
             if abs(len(self.labels) - counts[0]) == 1:
@@ -235,6 +238,7 @@ class Model:
             labels=len(self.labels),
             weight_bytes=sum(constant.info.nbytes for constant in self.graph.constants.values()),
             nodes=nodes,
+            warnings=list(self.graph.warnings),
         )
 
     def top(self, result: Result, count: int = 5) -> list[list[Score]]:
@@ -243,7 +247,7 @@ class Model:
         return top_scores(name, result.arrays[name], result.infos[name], count, self.labels)
 
     def picture(self, data: Bytes, name: str | None = None) -> Array:
-        """A JPEG, PNG or BMP file as a batch of one for an input, with the model's preprocessing."""
+        """A picture file as a batch of one for an input, with the model's preprocessing."""
         name = self._only_input() if name is None else name
         if name not in self.inputs:
             message = f"there is no input {quote(name)}{suggest(name, self.inputs)}"

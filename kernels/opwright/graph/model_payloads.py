@@ -14,9 +14,9 @@ from opwright.core.tensor import TensorInfo, same_but_outer_ones
 from opwright.files import storage
 from opwright.files.documents import Document
 from opwright.files.payloads import Files, Inputs, read_payloads
+from opwright.files.pictures import is_picture
 from opwright.files.values import array_from_data
 from opwright.graph.model import Model, Result
-from opwright.graph.pictures import is_picture
 from opwright.graph.selection import select
 from opwright.ops.contract.operator import Arrays
 

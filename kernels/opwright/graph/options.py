@@ -8,7 +8,7 @@ from opwright.core.call import Backend
 from opwright.core.dtypes import DType
 from opwright.core.layouts import Layout
 from opwright.core.schema import Choice, Floats, Int, Ints, Schema, broken
-from opwright.graph.labels import read_labels
+from opwright.files.labels import read_labels
 
 _LONGEST_SIDE = 8192
 
@@ -24,6 +24,11 @@ class Resample(Choice):
     ANTIALIASED = "antialiased"
     BICUBIC = "bicubic"
     NEAREST = "nearest"
+
+
+class ChannelOrder(Choice):
+    RGB = "RGB"
+    BGR = "BGR"
 
 
 def _lines(value: Any) -> Any:
@@ -59,6 +64,8 @@ class ModelOptions(Schema):
     keep_aspect: bool = False
     """Whether a picture keeps its proportions and covers `resize`, rather than being stretched to it."""
     resample: Resample = Resample.BILINEAR
+    channel_order: ChannelOrder | None = None
+    """The order of the colours in the input, and in `mean` and `std`: RGB (if left out), or BGR as in OpenCV."""
     mean: Floats | None = None
     """Subtracted from the pixels: one number, or one for each channel. See `std` for the scale."""
     std: Floats | None = None

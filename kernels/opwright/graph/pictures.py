@@ -1,6 +1,5 @@
-"""From a JPEG, PNG or BMP file to a model's input."""
+"""From a picture file to a model's input."""
 
-import struct
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -8,50 +7,16 @@ import numpy as np
 from opwright.core.dtypes import EIGHT_BIT, Array, DType
 from opwright.core.layouts import Layout
 from opwright.core.schema import quote
-from opwright.core.status import Code, OpwrightError, refusal
+from opwright.core.status import refusal
 from opwright.core.tensor import TensorInfo
-from opwright.files.archive import BufferFile, Bytes, byte_view
+from opwright.files.archive import Bytes
+from opwright.files.pictures import MODES, read_picture
 from opwright.graph.form import GraphInput
-from opwright.graph.options import ModelOptions, Resample
+from opwright.graph.options import ChannelOrder, ModelOptions, Resample
 from opwright.numerics.rounding import round_to_float
 
 if TYPE_CHECKING:
     from PIL.Image import Image
-
-MOST_PIXELS = 1 << 26
-_SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG\r\n\x1a\n", b"BM")
-_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
-_DAMAGE = (OSError, SyntaxError, ValueError, EOFError, TypeError, struct.error)
-
-
-def is_picture(data: Bytes) -> bool:
-    return bytes(byte_view(data)[:8]).startswith(_SIGNATURES)
-
-
-def _too_large(field: str, what: str) -> OpwrightError:
-    message = f"{what}, above the limit of {MOST_PIXELS}"
-    return refusal("picture_size", field, message, f"at most {MOST_PIXELS}", code=Code.LIMIT_EXCEEDED)
-
-
-def decode(data: Bytes, channels: int, field: str) -> "Image":
-    """Upright, with 8 bits to a channel. Alpha is dropped unless four channels are asked for."""
-    from PIL import Image, ImageOps, UnidentifiedImageError
-
-    try:
-        image: Image.Image = Image.open(BufferFile(data), formats=("JPEG", "PNG", "BMP"))  # type: ignore[arg-type]
-        if image.width * image.height > MOST_PIXELS:
-            raise _too_large(field, f"the picture has {image.width} x {image.height} pixels")
-        ImageOps.exif_transpose(image, in_place=True)
-        if image.mode.startswith("I"):
-            # Pillow would clip 16-bit grey at 255 rather than scale it.
-            image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-        return (image.convert("RGBA") if image.mode == "P" else image).convert(_MODES[channels])
-    except Image.DecompressionBombError:
-        raise _too_large(field, "the picture has too many pixels") from None
-    except UnidentifiedImageError:
-        raise refusal("picture_format", field, f"{field} is not a JPEG, PNG or BMP picture") from None
-    except _DAMAGE as error:
-        raise refusal("picture_format", field, f"the picture is damaged: {str(error)[:200]}") from None
 
 
 def _taps(size: int, resized: int, kept: range) -> tuple[Array, Array, Array]:
@@ -86,7 +51,7 @@ def picture_info(name: str, info: TensorInfo, options: ModelOptions) -> TensorIn
     """The input with its layout filled in, if a picture can be made into it."""
     layouts = [info.layout or options.layout] if info.layout or options.layout else [Layout.NCHW, Layout.NHWC]
     tagged = [info.replace(layout=layout) for layout in layouts if layout in (Layout.NCHW, Layout.NHWC)]
-    fitting = [it for it in tagged if it.rank in (3, 4) and it.extent("C") in _MODES]
+    fitting = [it for it in tagged if it.rank in (3, 4) and it.extent("C") in MODES]
     if not fitting or not (info.dtype.is_float or info.dtype in EIGHT_BIT):
         message = f"{quote(name)} is {info.dtype} {list(info.shape)}, which is no picture of 1, 3 or 4 channels"
         raise refusal("picture_input", f"inputs.{name}", message)
@@ -115,7 +80,7 @@ def preprocess(data: Bytes, name: str, declared: GraphInput, info: TensorInfo, o
     if info.dtype.is_float and not (options.mean or options.std):
         message = f"{quote(name)} is {info.dtype}, so the model needs a mean and std to take pictures: 127.5 for both"
         raise refusal("preprocessing_needed", field, f"{message} gives -1 to 1, and 0 and 255 give 0 to 1")
-    image = decode(data, info.extent("C"), field)
+    image = read_picture(data, info.extent("C"), field)
     own = (image.height, image.width)
     stated = (options.resize * 2)[:2] if options.resize else None
     height, width = (
@@ -128,6 +93,8 @@ def preprocess(data: Bytes, name: str, declared: GraphInput, info: TensorInfo, o
         size = (max(size[0], int(own[0] * factor)), max(size[1], int(own[1] * factor)))
     top, left = round((size[0] - height) / 2), round((size[1] - width) / 2)
     pixels = _resized(image, size, range(top, top + height), range(left, left + width), options.resample)
+    if options.channel_order is ChannelOrder.BGR and pixels.shape[2] > 1:
+        pixels = pixels[..., [2, 1, 0, 3][: pixels.shape[2]]]
     values = _normalised(pixels, info, options)
     values = values if info.layout is Layout.NHWC else values.transpose(2, 0, 1)
     return np.ascontiguousarray(values[None] if info.rank == 4 else values)

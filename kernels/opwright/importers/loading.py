@@ -4,6 +4,7 @@ import json
 import os
 import posixpath
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,14 +13,15 @@ from weakref import WeakValueDictionary
 from opwright.core.schema import quote
 from opwright.core.status import Code, OpwrightError, parse, refusal
 from opwright.files.archive import Archive, Bytes, byte_view, is_zip, read_file
+from opwright.files.labels import labels_text, read_labels
 from opwright.files.npy import is_npy
 from opwright.graph.checking import checked_trace
 from opwright.graph.form import Graph
-from opwright.graph.labels import read_labels
 from opwright.graph.model import Model
 from opwright.graph.options import ModelOptions
 from opwright.graph.trace import Problems
 from opwright.importers.document import Beside, GraphDocument, GraphStatus, NodeStatus, import_document, parse_document
+from opwright.importers.sidecar import with_labels
 
 Source = str | os.PathLike[str] | Bytes
 
@@ -28,15 +30,13 @@ _LONGEST_DOCUMENT = 16 << 20
 _ONNX_STARTS = (b"\x08", b"\x12", b"\x3a")
 # A verdict must be quick, and it folds only the few values that decide shapes.
 _VERDICT_WORK_DIVISOR = 100_000
+_MOST_NAMED = 50
 _KINDS = "a .tflite or .onnx file, a graph document, or ACL's npy files"
 
 
 def load_model(source: Source, **options: Any) -> Model:
     """A model from a file, a folder or a file's bytes. `options` are ModelOptions; `labels` may also be a path."""
-    labels = options.get("labels")
-    if isinstance(labels, os.PathLike) or (isinstance(labels, str) and "\n" not in labels):
-        options["labels"] = _labels_in(read_file(Path(labels), "labels"), os.fspath(labels))
-    return open_model(source, parse(ModelOptions, options))
+    return open_model(source, parse(ModelOptions, with_labels(options, Path())))
 
 
 def open_model(source: Source, options: ModelOptions) -> Model:
@@ -131,13 +131,6 @@ def _json(data: memoryview) -> Any:
         raise refusal("json_syntax", "model", f"the graph document is not JSON: {str(error)[:200]}") from None
 
 
-def _labels_in(data: memoryview, path: str) -> tuple[str, ...]:
-    try:
-        return read_labels(bytes(data).decode())
-    except UnicodeDecodeError:
-        raise refusal("labels_encoding", "labels", f"{quote(path)} is not UTF-8 text") from None
-
-
 def _main_file(files: Archive) -> str | None:
     found = [path for path in files if path.lower().endswith((".tflite", ".onnx"))]
     if not found:
@@ -152,19 +145,28 @@ def _main_file(files: Archive) -> str | None:
 def _from_archive(files: Archive, options: ModelOptions) -> Model:
     from opwright.importers.mobilenet import PREPROCESSING, import_mobilenet, is_mobilenet
 
+    main = None if options.architecture and is_mobilenet(files) else _main_file(files)
+    # Looking through a file in search of the model is no use of it.
+    files.opened.clear()
     texts = [path for path in files if path.lower().endswith(".txt") and "label" in posixpath.basename(path).lower()]
     if options.labels is None and texts:
         if len(texts) > 1:
             raise refusal("one_labels_file", "labels", f"there are several labels files, {quote(texts)}; keep one")
-        options = options.replace(labels=_labels_in(files[texts[0]], texts[0]))
-    main = None if options.architecture and is_mobilenet(files) else _main_file(files)
+        options = options.replace(labels=read_labels(labels_text(files[texts[0]], quote(texts[0]))))
     if main:
-        return Model(_from_file(files[main], partial(_in_archive, files, posixpath.dirname(main)), options), options)
-    if not (options.architecture or is_mobilenet(files)):
+        graph = _from_file(files[main], partial(_in_archive, files, posixpath.dirname(main)), options)
+    elif options.architecture or is_mobilenet(files):
+        options = options if options.mean or options.std else options.replace(**PREPROCESSING)
+        graph = import_mobilenet(files, options)
+    else:
         raise refusal("model_format", "model", f"there is no model among the {len(files)} files; give {_KINDS}")
-    if not (options.mean or options.std):
-        options = options.replace(**PREPROCESSING)
-    return Model(import_mobilenet(files, options), options)
+    return Model(replace(graph, warnings=[*graph.warnings, *_unused(files)]), options)
+
+
+def _unused(files: Archive) -> list[str]:
+    unused = [path for path in files if path not in files.opened]
+    warnings = [f"the file {quote(path)} was not used" for path in unused[:_MOST_NAMED]]
+    return warnings + [f"{len(unused) - _MOST_NAMED} more files were not used"] * (len(unused) > _MOST_NAMED)
 
 
 def check_graph(document: GraphDocument | Mapping[str, Any]) -> GraphStatus:

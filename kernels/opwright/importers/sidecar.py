@@ -3,15 +3,9 @@
 from pathlib import Path
 
 from opwright.core.status import refusal
-from opwright.files.archive import Bytes, byte_view, read_file
+from opwright.files.archive import read_file
 from opwright.files.documents import Document, read_json
-
-
-def labels_text(content: Bytes, field: str) -> str:
-    try:
-        return str(byte_view(content), "utf-8-sig")
-    except UnicodeDecodeError:
-        raise refusal("labels_encoding", "labels", f"{field} is not UTF-8 text") from None
+from opwright.files.labels import labels_text
 
 
 def with_labels(options: Document, folder: Path) -> Document:

@@ -7,13 +7,13 @@ from typing import Any
 
 from opwright.core.status import Code, Status, parse
 from opwright.files.documents import Document, plain, read_json
+from opwright.files.labels import labels_text
 from opwright.files.outputs import JsonForm, Outputs, file_chunks, json_outputs
 from opwright.files.payloads import Files
 from opwright.graph.model import Model
 from opwright.graph.model_payloads import compute_model
 from opwright.graph.options import ModelOptions
 from opwright.importers.loading import check_graph
-from opwright.importers.sidecar import labels_text
 from opwright_service.web.exchange import BINARY, Reply, Request, bad_query, json_reply, tensors_reply
 from opwright_service.web.headers import model_headers, server_timing
 from opwright_service.web.operator_routes import check_json_size, verdict

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from opwright.core.call import Convention
-from opwright.core.dtypes import Array, DType
+from opwright.core.dtypes import EIGHT_BIT, Array, DType
 from opwright.core.params import Params, by_convention
 from opwright.core.rules import Rules
 from opwright.core.status import Code
@@ -162,7 +162,11 @@ class Sub(_Sum):
 
 
 class Mul(Arithmetic[MulParams]):
-    """a * b * scale. As in ACL, plain uint8 and int16 may be mixed, and uint8 may give an int16 output."""
+    """a * b * scale. As in ACL, plain uint8 and int16 may be mixed, and uint8 may give an int16 output.
+
+    With the arithmetic tflite, quantised int16 may give an 8-bit output, as in an LSTM cell. LiteRT then takes the
+    inputs' scales for 2^-15 and the output's for 2^-7, whatever they are.
+    """
 
     name = "mul"
     aliases = ("PixelWiseMultiplication", "multiply")
@@ -181,6 +185,9 @@ class Mul(Arithmetic[MulParams]):
         rules.require(2.0**-149 <= scale <= DType.FLOAT32.limits[1], "scale_positive", "params.scale", message)
         params, outputs = super().infer(rules, params)
         output = outputs["output"]
+        narrows = output.quantization and output.dtype is DType.INT16 and rules.stated().dtype in EIGHT_BIT
+        if narrows and params.quantized_arithmetic == "tflite" and scale == 1:
+            outputs = {"output": output.replace(dtype=rules.stated().dtype)}
         if scale != 1 and output.dtype.is_integer and not output.quantization:
             scale = _BY_255 if abs(scale - _BY_255) < 1e-5 else scale
             message = f"for integers, scale must be 1/255 or 2^-n with n from 0 to 15, not {scale}"
@@ -190,6 +197,13 @@ class Mul(Arithmetic[MulParams]):
             narrow = output.dtype.limits[1] < 2**31
             rules.require(narrow, "scaled_dtype", "params.scale", message, code=Code.UNSUPPORTED)
         return _saturating_if_quantized(rules, params.replace(scale=scale), output), outputs
+
+    def reference(self, node: Node[MulParams], inputs: Arrays) -> Arrays:
+        output = node.output
+        if output.dtype.itemsize >= node.inputs["a"].dtype.itemsize:
+            return super().reference(node, inputs)
+        steps = tflite_steps.narrowing_mul(inputs["a"], inputs["b"]) + output.zero_point
+        return {"output": clamped(converted(steps, output.dtype), fused_activation(node.params), output)}
 
     def real(self, a: Array, b: Array, params: MulParams) -> Array:
         return np.asarray(a * b if params.scale == 1 else a * b * params.scale)

@@ -11,6 +11,7 @@ from opwright.numerics.fixed_point import (
     HIGHEST,
     bit_length,
     high_multiply,
+    rounding_shift_right,
     scale_by,
     scale_rounding_twice,
     split_multiplier,
@@ -45,6 +46,11 @@ def squared_difference(a: Array, b: Array, scales: tuple[float, ...], bits: int)
 def mul(a: Array, b: Array, scales: tuple[float, ...], bits: int) -> Array:
     first, second, output = scales
     return scale_by(a * b, first * second / output)
+
+
+def narrowing_mul(a: Array, b: Array) -> Array:
+    """From two fractions of 16 bits to one of 8."""
+    return rounding_shift_right(high_multiply(a, b, 15), 8)
 
 
 def prelu(a: Array, b: Array, scales: tuple[float, ...], bits: int) -> Array:

@@ -29,6 +29,7 @@ from opwright.ops.registry import register
 
 # Integer bits of TFLite's fixed-point differences from the maximum, and of its sum of exponentials.
 DIFFERENCE_BITS, SUM_BITS = 5, 12
+_WIDENED_QUANTIZATION = Quantization.model_construct(scale=(2**-16,), zero_point=(-(2**15),))
 
 
 class SoftmaxParams(Params):
@@ -65,6 +66,8 @@ class _Softmax(Operator[SoftmaxParams]):
     example = Example({"axis": -1}, {"input": {"shape": [2, 10], "dtype": "float32"}})
 
     dtypes: tuple[DType, ...] = FLOATS + EIGHT_BIT
+    wider_outputs: tuple[DType, ...] = ()
+    """What the arithmetic tflite may give for an 8-bit input."""
 
     def usual_quantization(self, dtype: DType) -> Quantization:
         raise NotImplementedError
@@ -80,13 +83,16 @@ class _Softmax(Operator[SoftmaxParams]):
         message = f"the arithmetic tflite needs a positive beta, not {params.beta}"
         rules.require(params.beta > 0 or not is_fixed_point, "beta_positive", "params.beta", message)
         fixed = params.fixed_output_quantization or is_fixed_point
-        return explicit, {"output": quantized_output(rules, source, self.usual_quantization(source.dtype), fixed=fixed)}
+        widens = is_fixed_point and source.dtype in EIGHT_BIT and rules.stated().dtype in self.wider_outputs
+        usual = _WIDENED_QUANTIZATION if widens else self.usual_quantization(source.dtype)
+        output = quantized_output(rules, source, usual, fixed=fixed)
+        return explicit, {"output": output.replace(dtype=DType.INT16) if widens else output}
 
     def matters(self, node: Node[SoftmaxParams], parameter: str) -> bool:
         return parameter == "arithmetic" and node.input.dtype.is_integer
 
     def needs_reference(self, node: Node[SoftmaxParams]) -> bool:
-        return is_narrow(node.params.accumulator)
+        return is_narrow(node.params.accumulator) or node.output.dtype is not node.input.dtype
 
     def error_bound(self, node: Node[SoftmaxParams], inputs: Arrays) -> Bands:
         axis, beta = node.params.axis, node.params.beta
@@ -155,13 +161,17 @@ def _fixed_point_terms(node: Node[SoftmaxParams], stored: Array) -> tuple[Array,
 
 
 class Softmax(_Softmax):
-    """exp(beta * x) over its sum along one axis. An int16 output has scale 2^-15."""
+    """exp(beta * x) over its sum along one axis. For an int16 input, the output has scale 2^-15.
+
+    With the arithmetic tflite, an 8-bit input may have an output stated as int16, of scale 2^-16 from -32768.
+    """
 
     name = "softmax"
     acl_rank = 4
     acl_dtypes = (*ACL_LAYER_TYPES, DType.BFLOAT16)
     aliases = ("SoftmaxLayer",)
     dtypes = (*FLOATS, *EIGHT_BIT, DType.INT16)
+    wider_outputs = (DType.INT16,)
 
     def usual_quantization(self, dtype: DType) -> Quantization:
         if dtype is DType.INT16:
@@ -176,7 +186,8 @@ class Softmax(_Softmax):
         if _uses_fixed_point(node):
             _, exponentials, sums = _fixed_point_terms(node, inputs["input"])
             inverse, shift = reciprocal(sums, SUM_BITS)
-            steps = fixed_point.rounding_shift_right(fixed_point.high_multiply(inverse, exponentials), shift + 23)
+            shift = shift + 31 - 8 * node.output.dtype.itemsize
+            steps = fixed_point.rounding_shift_right(fixed_point.high_multiply(inverse, exponentials), shift)
             return {"output": saturate(steps + node.output.zero_point, node.output.dtype)}
         exponentials = np.exp(_below_maximum(node, inputs["input"]))
         if is_narrow(node.params.accumulator):
