@@ -24,7 +24,7 @@ import opwright
 from opwright.backends.opencl.device import chosen_device
 from opwright.core.settings import settings
 from opwright.importers.mobilenet import _STRIDES, _shapes
-from opwright.runtime.calls import plan_call
+from opwright.runtime.api import plan_call
 from opwright.runtime.device_times import times_since
 
 rng = np.random.default_rng(0)

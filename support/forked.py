@@ -4,8 +4,8 @@ import multiprocessing
 import os
 from pathlib import Path
 
+from opwright.backends.cpu.backend import kernels_for
 from opwright.ops.registry import operators
-from opwright.runtime.selection import kernels_for
 from opwright_service.server import serve
 from opwright_service.settings import ServiceSettings
 from support.servers import Server, free_port

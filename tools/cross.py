@@ -1,7 +1,7 @@
 """Compiles kernels for a CPU that this machine need not be able to run.
 
 python -m tools.cross neoverse-n1 'gemm(*'      the innermost loops of the kernels with such names
-python -m tools.cross haswell --assembly 'walker*'  their whole assembly
+python -m tools.cross haswell --assembly 'run_job*'  their whole assembly
 """
 
 import argparse
@@ -32,7 +32,7 @@ def variants_for(cpu: str, features: str = "") -> dict[str, Any]:
         mock.patch.multiple(config, CPU_NAME=cpu, CPU_FEATURES=features),
     ):
         importlib.import_module("opwright.backends.cpu.target")
-    return importlib.import_module("opwright.runtime.warming").every_variant()
+    return importlib.import_module("opwright.runtime.precompile").every_variant()
 
 
 def innermost_loops(assembly: str) -> Iterator[list[str]]:

@@ -5,11 +5,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from opwright.backends.interface import REFERENCE, VIEW
 from opwright.core.call import Convention
 from opwright.core.params import CONVENTIONS_KEY
 from opwright.ops.contract.operator import Arity
-from opwright.runtime.calls import check
-from opwright.runtime.selection import REFERENCE, VIEW
+from opwright.runtime.api import check
 from opwright_service.catalogue import OperatorEntry, PortEntry, operator_list
 from opwright_service.cli.reports import summary
 

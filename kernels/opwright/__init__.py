@@ -10,7 +10,7 @@ from opwright.explain.api import explain
 from opwright.explain.diagnosis import Diagnosis
 from opwright.graph.model import Model
 from opwright.importers.loading import load_model, validate_graph
-from opwright.runtime.calls import compute, prepare, validate
+from opwright.runtime.api import compute, prepare, validate
 from opwright.testing.calls import cases
 
 __all__ = [

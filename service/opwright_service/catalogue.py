@@ -9,7 +9,7 @@ from pydantic_core import to_jsonable_python
 from opwright.core.status import Answer
 from opwright.ops.contract.operator import Arity, Port
 from opwright.ops.registry import find_operator, operators
-from opwright.runtime.selection import REFERENCE, VIEW, kernels_for
+from opwright.runtime.selection import kernel_names
 
 
 class PortEntry(Answer):
@@ -48,7 +48,6 @@ def _ports(ports: tuple[Port, ...]) -> list[PortEntry]:
 @cache
 def operator_entry(name: str) -> OperatorEntry:
     operator = find_operator(name)
-    kernels = [VIEW] if operator.is_view else list(dict.fromkeys(kernel.name for kernel in kernels_for(name)))
     return OperatorEntry(
         name=name,
         family=operator.family,
@@ -58,7 +57,7 @@ def operator_entry(name: str) -> OperatorEntry:
         outputs=_ports(operator.outputs),
         params=operator.params.model_json_schema(),
         example=to_jsonable_python(operator.example.call()),
-        kernels=[*kernels, REFERENCE],
+        kernels=kernel_names(name),
     )
 
 

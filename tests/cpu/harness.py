@@ -17,8 +17,8 @@ from unittest import mock
 import numpy as np
 
 from opwright.backends.cpu.plan import SCRATCH, HostStep
-from opwright.runtime import schedule, table_format
-from opwright.runtime.calls import plan_call
+from opwright.runtime import schedule, step_table
+from opwright.runtime.api import plan_call
 
 FENCE_BYTES = 1 << 20
 _libc = ctypes.CDLL(None)
@@ -77,11 +77,11 @@ def _run_step(step, places, copies, trial):
                 array(name)[...] = values
         return
     moved = places | {name: schedule.Place.fixed(copy) for name, copy in copies.items()}
-    words = list(schedule._words(step.arguments, moved))
+    words = np.reshape(schedule._words(step.arguments, moved), (-1, 2))
     cuts = sorted({step.items * piece // trial.pieces for piece in range(trial.pieces + 1)})
     for begin, end in reversed(list(pairwise(cuts))):
         scratch = _place(step.scratch, trial, SCRATCH)
-        bases = {table_format.ABSOLUTE: 0, table_format.SCRATCH: scratch.ctypes.data}
+        bases = {step_table.ABSOLUTE: 0, step_table.SCRATCH: scratch.ctypes.data}
         block = np.array([bases[slot] + value for slot, value in words], np.int64)
         _KERNEL(step.code.address)(block.ctypes.data, begin, end)
 
@@ -90,14 +90,14 @@ def _run_schedule(trial, self, external, between_stages=None):
     arena = np.full(self._workspace_bytes, trial.fill, np.uint8)
 
     def home(place):
-        if place.slot == table_format.ARENA:
+        if place.slot == step_table.ARENA:
             return arena[place.offset : place.offset + place.info.nbytes]
-        return _bytes_of(external[place.slot - table_format.FIRST_EXTERNAL] if place.array is None else place.array)
+        return _bytes_of(external[place.slot - step_table.FIRST_EXTERNAL] if place.array is None else place.array)
 
     for steps, places in self._stages:
         # A run without inputs packs constants, and reaches nothing else.
         reached = {name: it for name, it in places.items() if external or it.array is not None}
-        homes = {name: home(place) for name, place in reached.items() if place.slot != table_format.SCRATCH}
+        homes = {name: home(place) for name, place in reached.items() if place.slot != step_table.SCRATCH}
         copies = {name: _place(len(it), trial, index) for index, (name, it) in enumerate(homes.items())}
         for name, copy in copies.items():
             copy[:] = homes[name]

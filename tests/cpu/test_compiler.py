@@ -13,7 +13,7 @@ from opwright.backends.cpu import compiler
 from opwright.backends.cpu.families import UndeclaredVariant
 from opwright.backends.cpu.kernels.copies import copy_runs
 from opwright.core.settings import settings
-from opwright.runtime.warming import every_variant
+from opwright.runtime.precompile import every_variant
 from opwright_service.cli import app
 from support.prerequisites import ROOT
 
@@ -41,7 +41,7 @@ def python(*arguments, **environment):
 
 
 def test_a_second_process_compiles_nothing_and_a_damaged_file_is_replaced(tmp_path):
-    assert python("-c", POOL, OPWRIGHT_CACHE_DIR=str(tmp_path)).split() == ["32.0", "2"]
+    assert python("-c", POOL, OPWRIGHT_CACHE_DIR=str(tmp_path)).split() == ["32.0", "3"]
     assert python("-c", POOL, OPWRIGHT_CACHE_DIR=str(tmp_path)).split() == ["32.0", "0"]
     (damaged,) = tmp_path.glob("pool_*")
     damaged.write_bytes(damaged.read_bytes()[:-9])
@@ -50,7 +50,7 @@ def test_a_second_process_compiles_nothing_and_a_damaged_file_is_replaced(tmp_pa
 
 def test_a_cache_that_cannot_be_written_is_done_without(tmp_path):
     (tmp_path / "file").touch()
-    assert python("-c", POOL, OPWRIGHT_CACHE_DIR=str(tmp_path / "file" / "cache")).split() == ["32.0", "2"]
+    assert python("-c", POOL, OPWRIGHT_CACHE_DIR=str(tmp_path / "file" / "cache")).split() == ["32.0", "3"]
 
 
 def test_warming_fills_a_folder_that_other_processes_only_read(tmp_path):
@@ -60,7 +60,7 @@ def test_warming_fills_a_folder_that_other_processes_only_read(tmp_path):
     assert python("-c", SPAN, OPWRIGHT_CACHE_DIR=str(tmp_path / "new"), OPWRIGHT_PRECOMPILED_DIR=str(kernels)) == "[]\n"
 
 
-@pytest.mark.parametrize(("name", "words"), [("walker", "cannot write kernels to"), ("wlaker", "pool_planes")])
+@pytest.mark.parametrize(("name", "words"), [("run_job", "cannot write kernels to"), ("run_jbo", "run_job")])
 def test_warming_refuses_before_it_compiles(tmp_path, monkeypatch, name, words):
     (tmp_path / "file").touch()
     monkeypatch.setattr(settings(), "cache_dir", tmp_path / "file" / "cache")

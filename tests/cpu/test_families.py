@@ -8,12 +8,13 @@ from typing import get_args
 import pytest
 
 from opwright import OpwrightError, TensorInfo
+from opwright.backends.cpu.backend import kernels_for
 from opwright.core.call import Convention, TensorSpec
 from opwright.core.dtypes import DType
 from opwright.numerics.activations import ActivationFunction
 from opwright.ops.registry import operators
 from opwright.ops.resolve import resolve
-from opwright.runtime.selection import kernels_for, plan_node
+from opwright.runtime.selection import plan_node
 
 STEPS = 40
 QUANTIZATION = {"scale": [0.5], "zero_point": [0]}

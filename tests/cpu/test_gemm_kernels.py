@@ -7,7 +7,7 @@ import opwright
 from opwright.backends.cpu.kernels.gemm.arguments import Word
 from opwright.backends.cpu.planners.gemm import steps
 from opwright.core.dtypes import DType
-from opwright.runtime import calls
+from opwright.runtime.api import shared_plans
 from tests.cpu.harness import run_guarded
 from tests.support import random_array, reference
 
@@ -22,7 +22,7 @@ def dtype(request, monkeypatch):
     name, _, word = request.param.partition("-")
     if word:
         monkeypatch.setattr(steps, "INTEGER_WORD", Word(word))
-        calls._plans.cache_clear()
+        shared_plans().clear()
     return name
 
 

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from opwright.runtime import chains, program, schedule
+from opwright.runtime import chains, cpu_program, schedule
 from tests.graph.support import Net
 from tests.support import random_array
 
@@ -19,7 +19,7 @@ def lengths(monkeypatch):
         found.append(len(layers))
         return chains.chained(layers, stages)
 
-    monkeypatch.setattr(program, "chained", chained)
+    monkeypatch.setattr(cpu_program, "chained", chained)
     monkeypatch.setattr(chains, "_LEAST_TENSOR_BYTES", 0)
     monkeypatch.setattr(chains, "_MOST_REPEATED_ROWS", 99)
     monkeypatch.setattr(schedule, "_LEAST_SHARED_COST", 0)

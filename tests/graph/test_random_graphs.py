@@ -44,7 +44,7 @@ def grow(net, rng, shapes):
 @pytest.mark.parametrize("seed", range(40))
 def test_passes_keep_results(seed, monkeypatch):
     # The passes are under test, not the kernels, so both sides run on the references.
-    monkeypatch.setattr("opwright.runtime.selection.kernels_for", lambda operator: [])
+    monkeypatch.setattr("opwright.backends.cpu.backend.kernels_for", lambda operator: [])
     rng, shapes = np.random.default_rng(seed), {"x": (2, 3, 3, 3)}
     net = Net(x=shapes["x"])
     while len(shapes) < 11:

@@ -4,7 +4,7 @@ import pytest
 
 import opwright
 from opwright.backends.opencl.device import chosen_device
-from opwright.runtime import calls
+from opwright.runtime.api import shared_plans
 from support.prerequisites import lacking
 
 # PoCL spends far longer optimising these kernels than running them.
@@ -25,7 +25,7 @@ def traits(device, monkeypatch):
 
     def change(**changes):
         monkeypatch.setattr(device, "traits", device.traits._replace(**changes))
-        calls._plans.cache_clear()
+        shared_plans().clear()
 
     yield change
-    calls._plans.cache_clear()
+    shared_plans().clear()

@@ -3,7 +3,7 @@
 import numpy as np
 
 from opwright.backends.opencl.device import chosen_device
-from opwright.runtime.calls import plan_call
+from opwright.runtime.api import plan_call
 from tests.support import random_array, reference
 
 rng = np.random.default_rng(7)

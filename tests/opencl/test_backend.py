@@ -14,8 +14,8 @@ import pytest
 import opwright
 from opwright.backends.opencl import device as devices
 from opwright.core.settings import settings
-from opwright.runtime import offload
-from opwright.runtime.calls import plan_call
+from opwright.runtime import placement
+from opwright.runtime.api import plan_call
 from support.prerequisites import outside_data
 from tests.graph.support import Net, refused
 from tests.opencl.harness import check, draw
@@ -66,7 +66,7 @@ def test_transfers_larger_than_the_pinned_blocks(device):
 
 
 def test_auto_takes_only_a_gpu_and_only_where_it_wins(device, traits, monkeypatch):
-    monkeypatch.setattr(offload, "chosen_device", lambda: device)
+    monkeypatch.setattr(placement, "chosen_device", lambda: device)
     monkeypatch.setattr(settings(), "threads", 1)
     large, image = np.empty((2048, 2048), np.float32), np.empty((8, 64, 112, 112), np.float32)
     for is_gpu in (False, True):

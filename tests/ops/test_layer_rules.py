@@ -9,7 +9,7 @@ import pytest
 import opwright
 from opwright.core.call import Call, Convention
 from opwright.ops.registry import find_operator
-from opwright.runtime.planned import CheckedCall
+from opwright.runtime.checked_call import CheckedCall
 from tests.support import assert_refused, random_array, reference
 
 

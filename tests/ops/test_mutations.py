@@ -14,7 +14,7 @@ from opwright.core.call import Convention
 from opwright.core.dtypes import DType
 from opwright.ops.registry import operators
 from opwright.ops.resolve import bound_ports
-from opwright.runtime.calls import plan_call
+from opwright.runtime.api import plan_call
 from tests.support import random_array
 
 TRIALS = 50

@@ -8,7 +8,7 @@ import pytest
 import opwright
 from opwright.core.call import Call, Convention
 from opwright.ops.registry import operators
-from opwright.runtime.planned import CheckedCall, inline_payloads
+from opwright.runtime.checked_call import CheckedCall, inline_payloads
 from tests.support import reference
 
 every_operator = pytest.mark.parametrize("operator", operators().values(), ids=operators())

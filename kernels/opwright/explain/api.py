@@ -24,8 +24,8 @@ from opwright.graph.model import Model
 from opwright.ops.contract.operator import Arrays
 from opwright.ops.registry import find_operator
 from opwright.ops.resolve import bound_ports
-from opwright.runtime.calls import CallLike, parse_call
-from opwright.runtime.planned import CheckedCall, inline_payloads
+from opwright.runtime.api import CallLike, parse_call
+from opwright.runtime.checked_call import CheckedCall, inline_payloads
 
 DEFAULT_BUDGET = 5.0
 Payload = ArrayLike | bytes

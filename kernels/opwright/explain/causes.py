@@ -10,8 +10,8 @@ from opwright.core.status import OpwrightError
 from opwright.explain.diagnosis import Cause
 from opwright.explain.search import Fit
 from opwright.ops.contract.operator import Arrays
-from opwright.runtime.calls import parse_call
-from opwright.runtime.planned import CheckedCall
+from opwright.runtime.api import parse_call
+from opwright.runtime.checked_call import CheckedCall
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from opwright.backends.reference import run_reference
 from opwright.core.call import Tolerance
 from opwright.core.dtypes import Array, DType
 from opwright.numerics.rounding import round_to_float
 from opwright.ops.contract.operator import Arrays, Node
-from opwright.runtime.selection import run_reference
 
 
 @dataclass(frozen=True)

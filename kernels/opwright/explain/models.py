@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
+from opwright.backends.reference import run_reference
 from opwright.core.call import Call, Convention, TensorSpec
 from opwright.core.schema import quote, suggest
 from opwright.core.status import refusal
@@ -26,8 +27,7 @@ from opwright.graph.form import Graph
 from opwright.graph.model import Model
 from opwright.ops.contract.alternatives import listed
 from opwright.ops.contract.operator import Arrays
-from opwright.runtime.calls import parse_call
-from opwright.runtime.selection import run_reference
+from opwright.runtime.api import parse_call
 
 EVERY_DUMP = "*"
 

@@ -5,13 +5,13 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+from opwright.backends.reference import run_reference
 from opwright.core.call import Convention, TensorSpec
 from opwright.core.status import OpwrightError
 from opwright.core.tensor import TensorInfo
 from opwright.explain.expectation import Expectation, expect
 from opwright.ops.contract.operator import Alternative, Arrays, Infos, Node, Part
 from opwright.ops.resolve import resolve
-from opwright.runtime.selection import run_reference
 
 Stated = Mapping[str, Mapping[str, Any]]
 MISFITS = (OpwrightError, AssertionError, ValueError, IndexError, TypeError, OverflowError)

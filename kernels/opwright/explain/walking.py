@@ -7,6 +7,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
+from opwright.backends.reference import run_reference
 from opwright.core.dtypes import Array
 from opwright.explain.expectation import Expectation, expect, ulp
 from opwright.graph.builder import Operation
@@ -16,7 +17,6 @@ from opwright.graph.tensor import Tensor
 from opwright.graph.trace import Trace, input_key
 from opwright.ops.contract.bounds import wide_results
 from opwright.ops.contract.operator import Arrays
-from opwright.runtime.selection import run_reference
 
 # A worst-case bound carried through many layers would soon allow anything. So a float tensor that was not dumped
 # gets a shadow, moved at random by a share of its bound, and what follows may differ by a multiple of the effect.

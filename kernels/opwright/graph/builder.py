@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from opwright.backends.reference import run_reference
 from opwright.core.call import Convention, TensorSpec
 from opwright.core.dtypes import Array, DType
 from opwright.core.settings import settings
@@ -18,7 +19,6 @@ from opwright.graph.tensor import Tensor
 from opwright.ops.contract.operator import Arrays, Node, Operator
 from opwright.ops.registry import find_operator
 from opwright.ops.resolve import bound_ports, resolve
-from opwright.runtime.selection import run_reference
 
 _OPERATIONS_A_NODE = 10
 _MOST_NEEDED_VALUES = 65536

@@ -3,11 +3,11 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
+from opwright.backends.interface import VIEW
 from opwright.core.status import Answer
 from opwright.core.tensor import TensorInfo
 from opwright.graph.form import Graph
 from opwright.graph.partition import KernelRun
-from opwright.runtime.selection import VIEW
 
 FUSED, NONE = "fused", "none"
 UNDECIDED = "undecided"

@@ -6,11 +6,13 @@ back end is chosen. Like a pass, they leave alone a tensor that is asked for.
 
 from dataclasses import replace
 
-from opwright.backends.cpu.plan import ADDEND, Layer, Plan
+from opwright.backends.cpu.backend import choose_kernel
+from opwright.backends.cpu.plan import ADDEND, Layer
+from opwright.backends.interface import EMPTY, REFERENCE, NodePlan
 from opwright.graph.builder import Operation
 from opwright.graph.passes.rewriter import Rewriter, is_plain
 from opwright.graph.tensor import Tensor
-from opwright.runtime.selection import EMPTY, REFERENCE, choose_kernel, plan_node
+from opwright.runtime.selection import plan_node
 
 _LAYERS = ("conv2d", "conv3d", "fully_connected", "matmul")
 
@@ -34,7 +36,7 @@ def _layer_before(rewriter: Rewriter, tensor: Tensor) -> tuple[list[Operation], 
 
 
 def _fuse_addition(
-    rewriter: Rewriter, addition: Operation, planned: dict[Operation, Plan]
+    rewriter: Rewriter, addition: Operation, planned: dict[Operation, NodePlan]
 ) -> tuple[Operation, list[Operation]] | None:
     """A residual connection, or attention's scale and mask: the joined operation, and those that it replaces."""
     if addition.name != "add" or len({it.dtype for it in (*addition.inputs.values(), addition.output)}) > 1:
@@ -59,9 +61,9 @@ def _fuse_addition(
     return None
 
 
-def fuse_epilogues(rewriter: Rewriter, plans: list[Plan]) -> dict[Operation, Plan]:
+def fuse_epilogues(rewriter: Rewriter, plans: list[NodePlan]) -> dict[Operation, NodePlan]:
     """`plans` are those of the rewriter's operations, all on the CPU."""
-    planned: dict[Operation, Plan] = {}
+    planned: dict[Operation, NodePlan] = {}
     for operation, plan in zip(rewriter.operations, plans):
         if found := _fuse_addition(rewriter, operation, planned):
             joined, replaced = found

@@ -2,14 +2,15 @@
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from opwright.backends.interface import VIEW
 from opwright.core.call import Backend
 from opwright.core.dtypes import Array
+from opwright.core.forking import cached_property
 from opwright.core.lru import Lru
 from opwright.core.schema import quote, suggest
 from opwright.core.settings import settings
@@ -32,7 +33,7 @@ from opwright.graph.rounding import check_used
 from opwright.graph.selection import numbered_tensors, select
 from opwright.graph.trace import Trace, input_key
 from opwright.ops.contract.operator import Arrays, Infos
-from opwright.runtime.selection import VIEW
+from opwright.runtime.plan_cache import PlanCache
 
 _MOST_PLANS = 32
 
@@ -65,7 +66,7 @@ class Model:
         self.graph = graph = replace(graph, rounding=rounding)
         self.labels: tuple[str, ...] = self.options.labels or ()
         self._shared = ModelState(self.options.backend, () if self.options.backend is Backend.REFERENCE else passes)
-        self._plans: Lru[_Plan] = Lru(_MOST_PLANS)
+        self._plans: PlanCache[_Plan] = PlanCache(_MOST_PLANS, self._shared.planning)
         self.trace = checked_trace(graph, self._shared.folded)
         """Every node's own operations, unfused, at the shapes of `inputs`."""
         known = {**graph.declared, **{name: tensor.info for name, tensor in self.trace.tensors.items()}}
@@ -163,7 +164,7 @@ class Model:
         arrays = {name: np.asarray(value) for name, value in inputs.items()}
         selection = outputs if outputs is None or isinstance(outputs, str) else tuple(outputs)
         key: Hashable = (selection, *[(name, it.shape, it.dtype, it.flags.fnc) for name, it in arrays.items()])
-        return self._shared.planned(self._plans, key, lambda: self._plan(arrays, selection)), arrays
+        return self._plans.get(key, lambda: self._plan(arrays, selection)), arrays
 
     def _plan(self, arrays: Arrays, selection: Selection) -> _Plan:
         wanted, feeds = select(self.graph, selection), match_inputs(self.graph, arrays)

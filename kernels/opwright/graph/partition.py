@@ -6,15 +6,15 @@ the rest of the graph is planned for each value that comes up.
 
 import threading
 import time
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 from weakref import WeakValueDictionary
 
-from opwright.backends.cpu.plan import Plan
+from opwright.backends.interface import REFERENCE, VIEW, NodePlan
+from opwright.backends.reference import run_reference
 from opwright.core.call import Backend
 from opwright.core.dtypes import Array
-from opwright.core.lru import Lru
 from opwright.core.settings import settings
 from opwright.core.status import Code, OpwrightError, refusal
 from opwright.graph.builder import Operation
@@ -28,14 +28,11 @@ from opwright.ops.contract.operator import Arrays, Infos, Node
 from opwright.ops.movement.reshaping import ReshapeParams
 from opwright.ops.registry import find_operator
 from opwright.runtime.copying import check_out, contiguous
-from opwright.runtime.device_program import DevicePlan
-from opwright.runtime.offload import make_program, plan_nodes
+from opwright.runtime.plan_cache import PlanCache
 from opwright.runtime.program import Task
-from opwright.runtime.selection import REFERENCE, VIEW, check_backend, run_reference
+from opwright.runtime.selection import check_backend, make_program, plan_nodes, uses_device
 
 _CONTINUATIONS = 16
-
-V = TypeVar("V")
 
 
 @dataclass
@@ -46,14 +43,7 @@ class ModelState:
     passes: Sequence[Rule] = PASSES
     folded: WeakValueDictionary[str, Array] = field(default_factory=WeakValueDictionary)
     packed: WeakValueDictionary[Hashable, Array] = field(default_factory=WeakValueDictionary)
-    _planning: threading.Lock = field(default_factory=threading.Lock)
-
-    def planned(self, plans: Lru[V], key: Hashable, plan: Callable[[], V]) -> V:
-        """One thread plans at a time, so that a burst of first requests packs the weights once."""
-        if (found := plans.peek(key)) is not None:
-            return found
-        with self._planning:
-            return plans.get(key, plan)
+    planning: "threading.RLock" = field(default_factory=threading.RLock)
 
 
 class KernelRun(NamedTuple):
@@ -72,7 +62,7 @@ class RunRecord:
     infos: Infos = field(default_factory=dict)
 
 
-def plan_operations(graph: Graph, rewriter: Rewriter, shared: ModelState, ends: Infos) -> dict[Operation, Plan]:
+def plan_operations(graph: Graph, rewriter: Rewriter, shared: ModelState, ends: Infos) -> dict[Operation, NodePlan]:
     """`ends` are the tensors that go in and come out. Under opencl, a node without a kernel runs on the CPU."""
     operations, backend = rewriter.operations, shared.backend
     for operation in () if backend is Backend.OPENCL else operations:
@@ -82,7 +72,7 @@ def plan_operations(graph: Graph, rewriter: Rewriter, shared: ModelState, ends: 
             node = graph.nodes[operation.sources[0]]
             raise at_node(error, operation.sources[0], node.name, node.operator) from None
     plans = plan_nodes([it.node for it in operations], backend, sum(info.nbytes for info in ends.values()))
-    joins = shared.passes and backend is not Backend.OPENCL and not any(isinstance(it, DevicePlan) for it in plans)
+    joins = shared.passes and backend is not Backend.OPENCL and not uses_device(plans)
     return fuse_epilogues(rewriter, plans) if joins else dict(zip(operations, plans))
 
 
@@ -118,7 +108,7 @@ class Partition:
                 later = [*trace.still_needed(), *(trace.tensors[it] for it in wanted.values() if it in trace.tensors)]
                 targets |= {it.key: it for it in later if it.key not in given and not it.is_constant}
             self._constants = {it.key: trace.builder.value(it) for it in reads if it.is_constant}
-            self._later: Lru[Partition] = Lru(_CONTINUATIONS)
+            self._later: PlanCache[Partition] = PlanCache(_CONTINUATIONS, shared.planning)
             self._rest = (shared, trace, given.union(targets), wanted)
         self.infos = {name: tensor.info for name, tensor in targets.items()}
         rewriter = optimise(trace.builder, list(targets.values()), given, shared.passes)
@@ -145,7 +135,7 @@ class Partition:
         self._reads = {_inner(tensor.key): tensor.key for tensor in reads if tensor.key in given}
         constants = {_inner(tensor.key): rewriter.builder.value(tensor) for tensor in reads if tensor.is_constant}
         packed = dict(shared.packed.items())
-        plans += [Plan(VIEW)] * len(self.infos)
+        plans += [NodePlan(VIEW)] * len(self.infos)
         self.program = make_program(tasks, list(self._reads), list(self.infos), constants, packed, plans)
         # The Program keeps only this dict's arrays that it uses.
         shared.packed.update(packed)
@@ -181,10 +171,10 @@ class Partition:
             others.append(array)
 
     def _next(self, arrays: Arrays, record: RunRecord | None) -> "Partition":
-        needed, shared = self._needed, self._rest[0]
+        needed = self._needed
         if isinstance(needed, Tensor):
             value = arrays[needed.key]
-            return shared.planned(self._later, value.tobytes(), lambda: self._plan_rest({needed.key: value.copy()}, {}))
+            return self._later.get(value.tobytes(), lambda: self._plan_rest({needed.key: value.copy()}, {}))
         assert needed
         started, known = time.perf_counter(), arrays | self._constants
         results = run_reference(needed.node, {port: known[tensor.key] for port, tensor in needed.inputs.items()})
@@ -194,7 +184,7 @@ class Partition:
             if record.seconds is not None:
                 record.seconds.append(time.perf_counter() - started)
         shapes = {tensor.key: arrays[tensor.key].shape for tensor in needed.outputs.values()}
-        return shared.planned(self._later, tuple(shapes.values()), lambda: self._plan_rest({}, shapes))
+        return self._later.get(tuple(shapes.values()), lambda: self._plan_rest({}, shapes))
 
     def _plan_rest(self, values: Arrays, shapes: dict[str, tuple[int, ...]]) -> "Partition":
         shared, stopped, given, wanted = self._rest

@@ -9,6 +9,7 @@ from functools import cache
 from typing import Any
 
 import opwright.ops
+from opwright.core.forking import delay_fork
 from opwright.core.schema import quote
 from opwright.core.status import Code, refusal
 from opwright.ops.contract.operator import RESERVED_PORTS, Operator
@@ -28,6 +29,7 @@ def register(family: str, *new: Operator[Any]) -> None:
 
 
 @cache
+@delay_fork()
 def operators() -> Mapping[str, Operator[Any]]:
     for module in pkgutil.walk_packages(opwright.ops.__path__, "opwright.ops."):
         importlib.import_module(module.name)

@@ -1,11 +1,18 @@
-"""Packs buffers with known lifetimes into one block of memory."""
+"""Packs buffers with known lifetimes into one block of memory, in O(n log n) time."""
 
-from collections.abc import Hashable, Mapping
-from typing import NamedTuple, TypeVar
+from bisect import bisect_left, insort
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Generic, NamedTuple, TypeVar
 
 from opwright.core.memory import aligned_size
 
 Key = TypeVar("Key", bound=Hashable)
+
+# Largest first looks at every pair of buffers that are alive together, so it is tried only where those are few.
+_MOST_OVERLAPS_PER_BUFFER = 16
+
+_Event = tuple[int, bool, int]
+"""A moment, whether a buffer is born or freed at it, and the buffer's index."""
 
 
 class Lifetime(NamedTuple):
@@ -15,47 +22,106 @@ class Lifetime(NamedTuple):
     """Inclusive."""
 
 
-def peak_live_bytes(lifetimes: Mapping[Key, Lifetime]) -> int:
-    """The largest set of buffers alive at once: no packing can be smaller."""
-    changes = [(life.first, aligned_size(life.nbytes)) for life in lifetimes.values()]
-    changes += [(life.last + 1, -aligned_size(life.nbytes)) for life in lifetimes.values()]
-    peak = live = 0
-    for _, change in sorted(changes):
-        live += change
-        peak = max(peak, live)
-    return peak
+class Layout(NamedTuple, Generic[Key]):
+    offsets: dict[Key, int]
+    nbytes: int
+    peak_live_bytes: int
+    """The largest set of buffers alive at once: no layout can be smaller."""
 
 
-def pack(lifetimes: Mapping[Key, Lifetime]) -> tuple[dict[Key, int], int]:
-    """Each buffer's offset, and the total size.
+def pack(lifetimes: Mapping[Key, Lifetime]) -> Layout[Key]:
+    """Order of birth is perfect for a chain. Where it leaves waste, largest first may do better."""
+    lives = list(lifetimes.values())
+    sizes = [aligned_size(life.nbytes) for life in lives]
+    events = [(life.first, True, index) for index, life in enumerate(lives) if life.nbytes]
+    events += [(life.last + 1, False, index) for index, life in enumerate(lives) if life.nbytes]
+    events.sort()
+    peak = live_bytes = alive = overlaps = 0
+    for _, is_birth, index in events:
+        if is_birth:
+            live_bytes, overlaps, alive = live_bytes + sizes[index], overlaps + alive, alive + 1
+            peak = max(peak, live_bytes)
+        else:
+            live_bytes, alive = live_bytes - sizes[index], alive - 1
 
-    Largest first suits graphs with branches. Order of birth, from both ends of the ideal size, is perfect for a
-    chain, where largest first can waste a third. The smaller result is taken.
-    """
-    by_size = sorted(lifetimes, key=lambda key: -lifetimes[key].nbytes)
-    by_birth = sorted(lifetimes, key=lambda key: lifetimes[key].first)
-    packings = [_place(lifetimes, by_size, 0), _place(lifetimes, by_birth, peak_live_bytes(lifetimes))]
-    return min(packings, key=lambda packing: packing[1])
+    offsets, nbytes = _in_order_of_birth(sizes, events, peak)
+    if nbytes > peak and overlaps <= _MOST_OVERLAPS_PER_BUFFER * len(lives):
+        offsets, nbytes = min((offsets, nbytes), _largest_first(sizes, events), key=lambda layout: layout[1])
+    return Layout(dict(zip(lifetimes, offsets)), nbytes, peak)
 
 
-def _place(lifetimes: Mapping[Key, Lifetime], order: list[Key], ceiling: int) -> tuple[dict[Key, int], int]:
-    offsets: dict[Key, int] = {}
-    # The extents placed so far, by moment, so that a buffer looks only at those that it meets.
-    taken: dict[int, list[tuple[int, int]]] = {}
-    total = 0
-    for key in order:
-        life, size = lifetimes[key], aligned_size(lifetimes[key].nbytes)
-        moments = [taken.setdefault(moment, []) for moment in range(life.first, life.last + 1)]
+class _FreeList:
+    """The gaps in a block that grows when none of them fits."""
+
+    def __init__(self, nbytes: int) -> None:
+        self.nbytes = nbytes
+        self._by_size: list[tuple[int, int]] = []
+        self._end_of: dict[int, int] = {}
+        self._start_of: dict[int, int] = {}
+        self._add(0, nbytes)
+
+    def take(self, size: int) -> int:
+        """From the tightest gap. The block fills from both ends, so that what is free stays in one piece."""
+        at = bisect_left(self._by_size, (size, 0))
+        if at == len(self._by_size):
+            start = self._start_of.get(self.nbytes, self.nbytes)
+            self._remove(start)
+            self.nbytes = start + size
+            return start
+        start = self._by_size[at][1]
+        end = self._remove(start)
+        if start and end == self.nbytes:
+            self._add(start, end - size)
+            return end - size
+        self._add(start + size, end)
+        return start
+
+    def release(self, start: int, end: int) -> None:
+        start = self._start_of.get(start, start)
+        self._remove(start)
+        self._add(start, self._remove(end))
+
+    def _add(self, start: int, end: int) -> None:
+        if start < end:
+            insort(self._by_size, (end - start, start))
+            self._end_of[start], self._start_of[end] = end, start
+
+    def _remove(self, start: int) -> int:
+        """The end of the gap that starts here, which is `start` itself if there is none."""
+        end = self._end_of.pop(start, start)
+        if start < end:
+            del self._start_of[end], self._by_size[bisect_left(self._by_size, (end - start, start))]
+        return end
+
+
+def _in_order_of_birth(sizes: Sequence[int], events: Sequence[_Event], peak: int) -> tuple[list[int], int]:
+    offsets, free = [0] * len(sizes), _FreeList(peak)
+    for _, is_birth, index in events:
+        if is_birth:
+            offsets[index] = free.take(sizes[index])
+        else:
+            free.release(offsets[index], offsets[index] + sizes[index])
+    return offsets, free.nbytes
+
+
+def _largest_first(sizes: Sequence[int], events: Sequence[_Event]) -> tuple[list[int], int]:
+    """Each buffer takes the tightest gap between the larger ones that are alive with it."""
+    overlapping: list[list[int]] = [[] for _ in sizes]
+    alive: set[int] = set()
+    for _, is_birth, index in events:
+        if is_birth:
+            overlapping[index] += alive
+            for other in alive:
+                overlapping[other].append(index)
+        alive ^= {index}
+
+    extents: dict[int, tuple[int, int]] = {}
+    for index in sorted(range(len(sizes)), key=lambda index: -sizes[index]):
         gaps, top = [], 0
-        for start, end in sorted({extent for moment in moments for extent in moment}):
-            if start - top >= size:
+        for start, end in sorted([extents[other] for other in overlapping[index] if other in extents]):
+            if start - top >= sizes[index]:
                 gaps.append((start - top, top))
             top = max(top, end)
-        if top and top + size <= ceiling and not (gaps and gaps[0][1] == 0):
-            offsets[key] = ceiling - size
-        else:
-            offsets[key] = (gaps[0] if ceiling else min(gaps))[1] if gaps else top
-        for moment in moments:
-            moment.append((offsets[key], offsets[key] + size))
-        total = max(total, offsets[key] + size)
-    return offsets, total
+        offset = min(gaps)[1] if gaps else top
+        extents[index] = offset, offset + sizes[index]
+    return [extents[index][0] for index in range(len(sizes))], max(end for _, end in extents.values())

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from opwright.backends.cpu.plan import INPUT, NOWHERE, OUTPUT, SCRATCH, Buffer, RowStep, Step
 from opwright.core.memory import ALIGNMENT, aligned_size
 from opwright.core.settings import settings
-from opwright.runtime import table_format as fmt
+from opwright.runtime import step_table
 from opwright.runtime.schedule import Place, Stage
 
 # A thread's part of a smaller tensor stays in the second-level cache anyway.
@@ -98,7 +98,7 @@ def chained(layers: Sequence[Candidate], stages: Sequence[Stage]) -> Stage:
             else:
                 block = block._replace(row_mask=ring_rows - 1)
         if ring_bytes:
-            own[OUTPUT.name], scratch = Place(fmt.SCRATCH, scratch, None), scratch + ring_bytes
+            own[OUTPUT.name], scratch = Place(step_table.SCRATCH, scratch, None), scratch + ring_bytes
             link = link._replace(target_row=layer.row_bytes, target_mask=layers[index + 1].by_rows.ring_rows - 1)
         arguments += [link, _renamed(block, prefix)]
         places |= {prefix + name: place for name, place in own.items()}

@@ -6,6 +6,7 @@ import numpy as np
 
 from opwright.backends.cpu.plan import INPUT, OUTPUT, Plan
 from opwright.core.dtypes import Array
+from opwright.core.forking import delay_fork
 from opwright.core.memory import aligned_empty
 from opwright.core.status import refusal
 from opwright.runtime.schedule import FIRST_EXTERNAL, Place, Schedule, Stage
@@ -19,10 +20,11 @@ def copy_into(target: Array, source: Array) -> None:
     if source.nbytes < _LEAST_PLANNED_BYTES:
         target[...] = source
     else:
-        _copier(source.shape, source.strides, target.strides, source.itemsize).run([source, target])
+        _copier(source.shape, source.strides, target.strides, source.itemsize).run((source, target))
 
 
 @lru_cache(maxsize=64)
+@delay_fork()
 def _copier(shape: tuple[int, ...], source: tuple[int, ...], target: tuple[int, ...], itemsize: int) -> Schedule:
     from opwright.backends.cpu.planners.strided import (
         View,  # Imports Numba, which validate can do without.
@@ -36,10 +38,15 @@ def _copier(shape: tuple[int, ...], source: tuple[int, ...], target: tuple[int, 
     return Schedule([Stage(plan.steps, places)], 0, 2)
 
 
+def is_dense(array: Array) -> bool:
+    """Whether kernels can read it as it lies."""
+    flags = array.flags
+    return flags.c_contiguous and flags.aligned
+
+
 def contiguous(array: Array) -> Array:
     """The array itself if kernels can read it, and otherwise a dense copy."""
-    flags = array.flags
-    if flags.c_contiguous and flags.aligned:
+    if is_dense(array):
         return array
     copy = aligned_empty(array.shape, array.dtype)
     copy_into(copy, array)

@@ -1,35 +1,30 @@
-"""The twin of Program for an OpenCL device: weights stay there, and so does every tensor between input and output."""
+"""A program for an OpenCL device: weights stay there, and so does every tensor between input and output."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 from time import perf_counter
 from typing import Any
 
-from opwright.backends.cpu.plan import Plan
+from opwright.backends.interface import VIEW, NodePlan
 from opwright.backends.opencl import plan as opencl
-from opwright.backends.opencl.device import Bound, Device, Memory
+from opwright.backends.opencl.device import Bound, Memory, chosen_device
+from opwright.core.deadline import check_deadline
 from opwright.core.dtypes import Array
 from opwright.core.memory import aligned_empty
 from opwright.ops.contract.operator import Arrays
-from opwright.runtime.arena import Lifetime, pack, peak_live_bytes
+from opwright.runtime.arena import Lifetime
+from opwright.runtime.cpu_program import CpuProgram
 from opwright.runtime.device_times import DeviceTimes, record_times
 from opwright.runtime.program import PackedWeights, Program, Task
-from opwright.runtime.selection import VIEW
+
+# After so much work for each compute unit the host waits for the device, so that it sees Ctrl-C and deadlines.
+_MOST_QUEUED_WORK = 1 << 30
 
 
-@dataclass(kw_only=True)
-class DevicePlan(Plan):
-    """Stands among the CPU's plans for a node that runs on the device."""
+class DeviceProgram(Program):
+    """A task whose plan is not the device's has its tensors fetched and its results sent back.
 
-    device: Device
-    launched: opencl.Plan
-
-
-class DeviceProgram:
-    """Runs tasks in order. One whose plan is the CPU's has its tensors fetched and its results sent back.
-
-    Any number of threads may call `run`; they take turns on the device.
+    Threads take turns on the device.
     """
 
     def __init__(
@@ -37,43 +32,30 @@ class DeviceProgram:
         tasks: Sequence[Task],
         inputs: Sequence[str],
         outputs: Sequence[str],
-        constants: Mapping[str, Array] | None,
+        constants: Mapping[str, Array],
         packed: PackedWeights | None,
-        plans: Sequence[Plan],
+        plans: Sequence[NodePlan],
     ) -> None:
-        self.device = next(plan.device for plan in plans if isinstance(plan, DevicePlan))
-        self.kernels = [plan.kernel for plan in plans]
-        self._tasks, self._plans, self._inputs, self._outputs = tasks, plans, list(inputs), list(outputs)
-        self._constants = constants or {}
-        self._infos = {name: task.node.inputs[port] for task in tasks for port, name in task.inputs.items()}
-        self._infos |= {name: task.node.outputs[port] for task in tasks for port, name in task.outputs.items()}
-        self._roots: dict[str, str] = {}
-        for task, plan in zip(tasks, plans):
-            if plan.kernel == VIEW:
-                self._roots[task.outputs["output"]] = self._root(task.inputs["input"])
-
-        lifetimes = self._lifetimes()
-        self._offsets, self.arena_bytes = pack(lifetimes)
-        self.peak_live_bytes = peak_live_bytes(lifetimes)
+        super().__init__(tasks, inputs, outputs, constants, plans)
+        self.device = chosen_device()
+        self._tasks, self._plans = tasks, plans
+        self._work = [task.node.operator.work(task.node) // self.device.traits.units for task in tasks]
+        read = {name: task.node.inputs[port] for task in tasks for port, name in task.inputs.items()}
+        self._infos = read | self._infos
+        self._offsets = self._lay_out(self._lifetimes())
         self._stages: list[Callable[[], None]] = []
         self._arena_number = -1
         packed = {} if packed is None else packed
         self._on_cpu = {
             index: self._cpu_program(task, plan, packed)
             for index, (task, plan) in enumerate(zip(tasks, plans))
-            if not isinstance(plan, DevicePlan) and plan.kernel != VIEW
+            if not isinstance(plan, opencl.Plan) and plan.kernel != VIEW
         }
         with self.device.held():
             self._resident = [
-                self._settle(task, plan.launched, packed) if isinstance(plan, DevicePlan) else {}
+                self._settle(task, plan, packed) if isinstance(plan, opencl.Plan) else {}
                 for task, plan in zip(tasks, plans)
             ]
-
-    def _root(self, name: str) -> str:
-        return self._roots.get(name, name)
-
-    def _is_constant(self, name: str) -> bool:
-        return self._root(name) in self._constants
 
     def _lifetimes(self) -> dict[Hashable, Lifetime]:
         def born(nbytes: int, index: int) -> Lifetime:
@@ -88,22 +70,22 @@ class DeviceProgram:
                     lifetimes[root] = lifetimes[root]._replace(last=index)
             if plan.kernel != VIEW:
                 lifetimes |= {name: born(self._infos[name].nbytes, index) for name in task.outputs.values()}
-            if isinstance(plan, DevicePlan):
-                packings = plan.launched.packings.items()
+            if isinstance(plan, opencl.Plan):
+                packings = plan.packings.items()
                 repacked = {name: it.nbytes for name, it in packings if not self._is_constant(task.inputs[it.source])}
-                for name, nbytes in (plan.launched.temporaries | repacked).items():
+                for name, nbytes in (plan.temporaries | repacked).items():
                     lifetimes[index, name] = born(nbytes, index)
         for root in map(self._root, self._outputs):
             if root in lifetimes:
                 lifetimes[root] = lifetimes[root]._replace(last=len(self._tasks))
         return lifetimes
 
-    def _cpu_program(self, task: Task, plan: Plan, packed: PackedWeights) -> tuple[Program, list[str]]:
+    def _cpu_program(self, task: Task, plan: NodePlan, packed: PackedWeights) -> tuple[Program, list[str]]:
         """The program, and the tensors that it needs from the device."""
         names = dict.fromkeys(task.inputs.values())
         constants = {name: self._constants[self._root(name)] for name in names if self._is_constant(name)}
         fetched = [name for name in names if name not in constants]
-        return Program([task], fetched, list(task.outputs.values()), constants, packed, plans=[plan]), fetched
+        return CpuProgram([task], fetched, list(task.outputs.values()), constants, packed, [plan]), fetched
 
     def _settle(self, task: Task, plan: opencl.Plan, packed: dict[Hashable, Any]) -> dict[str, Memory]:
         """Puts a task's tables and weights on the device. The weights are shared with the owner's other programs."""
@@ -117,7 +99,7 @@ class DeviceProgram:
                     device.finish()
                     packed[key] = memories[1]
                 resident[name] = packed[key]
-        for port in (it for it in task.inputs if any(it in launch.buffers for launch in plan.launches)):
+        for port in task.inputs.keys() & {name for launch in plan.launches for name in launch.buffers if name}:
             if (root := self._root(task.inputs[port])) in self._constants:
                 if (device, root) not in packed:
                     packed[device, root] = device.holding(self._constants[root])
@@ -142,15 +124,15 @@ class DeviceProgram:
 
     def _launches(self, index: int) -> list[Bound]:
         task, plan, resident = self._tasks[index], self._plans[index], self._resident[index]
-        if not isinstance(plan, DevicePlan):
+        if not isinstance(plan, opencl.Plan):
             return []
         ports = {**task.inputs, **task.outputs}
 
         def memory(name: str) -> Memory:
             return resident.get(name) or self._part(self._root(ports[name]) if name in ports else (index, name))
 
-        launches = [it.launch for name, it in plan.launched.packings.items() if name not in resident]
-        launches += plan.launched.launches
+        launches = [it.launch for name, it in plan.packings.items() if name not in resident]
+        launches += plan.launches
         return [self.device.bind(it, [memory(name) if name else None for name in it.buffers]) for it in launches]
 
     def _fetch(self, name: str, array: Array | None = None) -> Array:
@@ -168,14 +150,16 @@ class DeviceProgram:
 
     def launch(self) -> None:
         """Starts every task on the inputs that are in the arena. The device is held, and `run` was its last use."""
-        for stage in self._stages:
+        queued = 0
+        for stage, work in zip(self._stages, self._work):
+            if queued > _MOST_QUEUED_WORK:
+                self.device.finish()
+                queued = 0
+            check_deadline()
             stage()
-
-    def as_function(self) -> Callable[..., Array]:
-        return lambda *inputs: self.run(dict(zip(self._inputs, inputs)))[self._outputs[0]]
+            queued += work
 
     def run(self, inputs: Arrays, out: Arrays | None = None, seconds: list[float] | None = None) -> Arrays:
-        """As `Program.run`."""
         device = self.device
         with device.held():
             self._bind()

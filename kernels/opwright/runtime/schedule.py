@@ -1,21 +1,26 @@
-"""Steps with their buffers placed: one table that native code walks, cut only where a step runs in NumPy."""
+"""Steps with their buffers placed: one table that native code runs, in as few segments as it can.
 
-import math
+A segment ends at a step in NumPy, and after some tens of milliseconds, so that Python sees Ctrl-C and deadlines.
+"""
+
 import struct
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
-from itertools import zip_longest
+from functools import cache, partial
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from opwright.backends.cpu.plan import NOWHERE, SCRATCH, Buffer, HostStep, Step
+from opwright.core.deadline import check_deadline
 from opwright.core.dtypes import Array
-from opwright.core.memory import address_of, aligned_empty, aligned_size
+from opwright.core.forking import cached_property
+from opwright.core.memory import address_of, aligned_size
 from opwright.core.settings import settings
 from opwright.core.tensor import TensorInfo
-from opwright.runtime import table_format as fmt
-from opwright.runtime.table_format import ABSOLUTE, ARENA, FIRST_EXTERNAL
+from opwright.runtime import step_table
+from opwright.runtime.step_table import ABSOLUTE, ARENA, FIRST_EXTERNAL, TEMPLATE_WORDS, Row
+from opwright.runtime.thread_pool import thread_pool
 from opwright.runtime.workspace import Workspace, borrow, give_back
 
 __all__ = ["ARENA", "FIRST_EXTERNAL", "Place", "Schedule", "Stage"]
@@ -24,8 +29,10 @@ __all__ = ["ARENA", "FIRST_EXTERNAL", "Place", "Schedule", "Stage"]
 _LEAST_PIECE_COST = 600
 # A few pieces for each thread, so that one that falls behind is helped out.
 _PIECES_PER_THREAD = 4
-# Below this a whole run is over before a helper has joined it.
+# Below this a whole run is over before a worker has joined it.
 _LEAST_SHARED_COST = 20_000
+# Some tens of milliseconds, beside which a return to Python costs nothing.
+_MOST_SEGMENT_COST = 1 << 28
 
 
 class Place(NamedTuple):
@@ -47,127 +54,131 @@ class Stage(NamedTuple):
     places: Mapping[str, Place]
 
 
-class _Run(NamedTuple):
+class _Rows(NamedTuple):
     """The table's rows from `first` to `stop`."""
 
     first: int
     stop: int
     threads: int
+    cost: int
 
 
-_Segment = _Run | Callable[[Workspace, int, Sequence[Array]], None]
+_HostCall = Callable[[Workspace, int, Sequence[Array]], None]
+
+
+class _Segment(NamedTuple):
+    """A call of NumPy, or else a job for the dispatcher."""
+
+    host_call: _HostCall | None
+    template: Array | None = None
+    template_address: int = 0
+    threads: int = 1
 
 
 class Schedule:
     def __init__(self, stages: Sequence[Stage], arena_bytes: int, externals: int) -> None:
         self._stages = stages
-        rows: list[fmt.Row] = []
-        self._by_stage: list[list[_Segment]] = []
-        scratch = 0
-        cost = sum(step.cost for stage in stages for step in stage.steps if isinstance(step, Step))
-        most_threads = settings().threads if cost >= _LEAST_SHARED_COST else 1
-        for stage in stages:
-            self._by_stage.append([])
+        steps = [step for stage in stages for step in stage.steps if isinstance(step, Step)]
+        most_threads = settings().threads if sum(step.cost for step in steps) >= _LEAST_SHARED_COST else 1
+        rows: list[Row] = []
+        self._work: list[list[_Rows | _HostCall]] = [[] for _ in stages]
+        for stage, work in zip(stages, self._work):
             for step in stage.steps:
                 if isinstance(step, HostStep):
-                    self._by_stage[-1].append(partial(_run_on_host, step, stage.places))
+                    work.append(partial(_run_on_host, step, stage.places))
                     continue
-                threads = max(1, min(most_threads, step.items, step.cost // _LEAST_PIECE_COST))
-                pieces = min(_PIECES_PER_THREAD, step.items // threads, step.cost // (threads * _LEAST_PIECE_COST))
-                words = list(_words(step.arguments, stage.places))
-                rows.append(fmt.Row(step.code.address, step.items, threads, max(pieces, 1), words))
-                self._by_stage[-1].append(_Run(len(rows) - 1, len(rows), threads))
-                scratch = max(scratch, aligned_size(step.scratch))
-        self._by_stage = [_joined(segments) for segments in self._by_stage]
-        self._whole = _joined([segment for segments in self._by_stage for segment in segments])
-        self._table = np.array(fmt.table(rows), np.int64)
-        self._table_address = address_of(self._table)
-        self._job = struct.Struct(f"{fmt.JOB_WORDS + FIRST_EXTERNAL + externals}q")
+                for row, cost in _rows(step, stage.places, most_threads):
+                    work.append(_Rows(len(rows), len(rows) + 1, row.threads, cost))
+                    rows.append(row)
+        self._table = np.array(step_table.table(rows), np.int64)
+        self._pool = thread_pool() if rows else None
 
-        threads = max((run.threads for run in self._whole if isinstance(run, _Run)), default=1)
-        self._counters_at = aligned_size(self._job.size)
-        self._scratch_at = self._counters_at + fmt.counter_bytes(len(rows), threads)
-        self._scratch_bytes = scratch
-        self._arena_at = self._scratch_at + scratch * threads
+        threads = max((row.threads for row in rows), default=1)
+        self._counters_at = aligned_size((TEMPLATE_WORDS + externals) * 8)
+        self._scratch_at = self._counters_at + step_table.counter_bytes(len(rows), threads)
+        self._scratch_bytes = aligned_size(max((step.scratch for step in steps), default=0))
+        self._arena_at = self._scratch_at + self._scratch_bytes * threads
         self._workspace_bytes = self._arena_at + arena_bytes
-        if rows:
-            from opwright.runtime.team import team
+        self._whole = self._segments([part for work in self._work for part in work])
 
-            self._team = team
-
-    def run(self, external: Sequence[Array], between_stages: Callable[[], None] | None = None) -> None:
+    def run(self, external: tuple[Array, ...], between_stages: Callable[[], None] | None = None) -> None:
         """`between_stages` is also called before the first stage and after the last."""
-        workspace = borrow(self._workspace_bytes)
-        if between_stages:
-            for segments in self._by_stage:
-                between_stages()
-                self._run(segments, workspace, external)
-            between_stages()
-        else:
-            self._run(self._whole, workspace, external)
+        workspace, pool = borrow(self._workspace_bytes), self._pool
+        if pool:
+            pool.bind_arrays(workspace.address, external, None)
+        for host_call, _, template, threads in self._apart(between_stages) if between_stages else self._whole:
+            check_deadline()
+            if host_call:
+                host_call(workspace, self._arena_at, external)
+            elif pool:
+                pool.run(workspace.address, template, threads)
         give_back(workspace)
 
-    def small_function(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Callable[..., Array] | None:
-        """For a short run on one thread: a function from all external arrays but the last, to a new last one."""
-        match self._whole:
-            case [_Run(first, stop, 1)] if self._workspace_bytes <= fmt.SMALL_WORKSPACE_BYTES:
-                job = (self._table_address, first, stop, 1, 0, 0, 0, self._scratch_at, self._arena_at)
-            case _:
-                return None
-        template = np.array(job, np.int64)
-        walk, address = self._team().walk, address_of(template)
-        # Aligning costs a microsecond or two, which only a larger output pays back.
-        empty = aligned_empty if math.prod(shape) * dtype.itemsize > 64 << 10 else np.empty
+    def _apart(self, between_stages: Callable[[], None]) -> Iterator[_Segment]:
+        for segments in self._by_stage:
+            between_stages()
+            yield from segments
+        between_stages()
 
-        def run(*inputs: Array, _kept_alive: object = (self, template)) -> Array:
-            arrays = (*inputs, empty(shape, dtype))
-            walk(address, id(arrays), -len(arrays))
-            return arrays[-1]
+    @cached_property
+    def _by_stage(self) -> list[list[_Segment]]:
+        return [self._segments(work) for work in self._work]
 
-        return run
+    def _segments(self, work: Sequence[_Rows | _HostCall]) -> list[_Segment]:
+        return [self._job(part) if isinstance(part, _Rows) else _Segment(part) for part in _joined(work)]
 
-    def _run(self, segments: Sequence[_Segment], workspace: Workspace, external: Sequence[Array]) -> None:
-        base = workspace.address
-        for segment in segments:
-            if not isinstance(segment, _Run):
-                segment(workspace, self._arena_at, external)
-                continue
-            first, stop, threads = segment
-            # fmt: off
-            self._job.pack_into(
-                workspace.memory, 0,
-                self._table_address, first, stop, threads, base + self._counters_at, self._scratch_bytes,
-                0, base + self._scratch_at, base + self._arena_at, *map(address_of, external),
-            )
-            # fmt: on
-            self._team().run(base, threads)
+    def _job(self, rows: _Rows) -> _Segment:
+        job = (address_of(self._table), rows.first, rows.stop, rows.threads, self._counters_at, self._scratch_bytes)
+        template = np.array([*job, 0, self._scratch_at, self._arena_at], np.int64)
+        return _Segment(None, template, address_of(template), rows.threads)
 
 
-def _joined(segments: Sequence[_Segment]) -> list[_Segment]:
-    joined: list[_Segment] = []
-    for segment in segments:
-        if joined and isinstance(segment, _Run) and isinstance(last := joined[-1], _Run):
-            joined[-1] = _Run(last.first, segment.stop, max(last.threads, segment.threads))
+def _rows(step: Step, places: Mapping[str, Place], most_threads: int) -> Iterator[tuple[Row, int]]:
+    """A step's row and its cost. A step that is too long for one segment has several, each with some of its items."""
+    code, words = step.code.address, _words(step.arguments, places)
+    threads = max(1, min(most_threads, step.items, step.cost // _LEAST_PIECE_COST))
+    shares = step.items // threads
+    count = max(1, min(shares, -(-step.cost // (threads * _MOST_SEGMENT_COST))))
+    cost = step.cost // (threads * count)
+    for begin, end in pairwise([*(shares * part // count * threads for part in range(count)), step.items]):
+        pieces = max(1, min(_PIECES_PER_THREAD, (end - begin) // threads, cost // _LEAST_PIECE_COST))
+        yield Row(code, begin, end - begin, threads, pieces, words), cost
+
+
+def _joined(work: Sequence[_Rows | _HostCall]) -> list[_Rows | _HostCall]:
+    joined: list[_Rows | _HostCall] = []
+    for part in work:
+        last = joined[-1] if joined else None
+        if isinstance(part, _Rows) and isinstance(last, _Rows) and last.cost + part.cost <= _MOST_SEGMENT_COST:
+            joined[-1] = _Rows(last.first, part.stop, max(last.threads, part.threads), last.cost + part.cost)
         else:
-            joined.append(segment)
+            joined.append(part)
     return joined
 
 
-def _words(arguments: tuple[Any, ...], places: Mapping[str, Place]) -> Iterator[tuple[int, int]]:
-    """The argument block, as (slot, value): a kernel sees each value with that slot's base address added."""
-    annotations = getattr(type(arguments), "__annotations__", {}).values()
-    for value, annotation in zip_longest(arguments, annotations):
-        if isinstance(value, tuple):
-            yield from _words(value, places)
-        elif isinstance(value, Buffer):
-            if value.name in (SCRATCH.name, NOWHERE.name):
-                yield (fmt.SCRATCH if value.name == SCRATCH.name else ABSOLUTE), value.offset
-            else:
-                yield places[value.name].slot, places[value.name].offset + value.offset
-        elif annotation is float:
-            yield ABSOLUTE, struct.unpack("q", struct.pack("d", value))[0]
+@cache
+def _float_fields(record: type) -> frozenset[int]:
+    return frozenset(at for at, kind in enumerate(getattr(record, "__annotations__", {}).values()) if kind is float)
+
+
+def _words(arguments: tuple[Any, ...], places: Mapping[str, Place]) -> list[int]:
+    """The argument block, as a slot and a value for each word. A kernel sees the value plus the slot's base address."""
+    words: list[int] = []
+    floats = _float_fields(type(arguments))
+    for at, value in enumerate(arguments):
+        if at in floats:
+            words += (ABSOLUTE, *struct.unpack("q", struct.pack("d", value)))
+        elif type(value) is int:
+            words += (ABSOLUTE, value)
+        elif isinstance(value, tuple):
+            words += _words(value, places)
+        elif not isinstance(value, Buffer):
+            words += (ABSOLUTE, value.address if hasattr(value, "address") else int(value))
+        elif value.name in (SCRATCH.name, NOWHERE.name):
+            words += (step_table.SCRATCH if value.name == SCRATCH.name else ABSOLUTE, value.offset)
         else:
-            yield ABSOLUTE, value.address if hasattr(value, "address") else int(value)
+            words += (places[value.name].slot, places[value.name].offset + value.offset)
+    return words
 
 
 def _run_on_host(

@@ -1,89 +1,82 @@
-"""Which kernel runs a node."""
+"""Which back end plans a node, and which kind of program runs the plans."""
 
-from collections import defaultdict
-from functools import cache, partial
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
-from opwright.backends.cpu.plan import HostStep, Kernel, Plan
+from opwright.backends.cpu.backend import CpuBackend
+from opwright.backends.interface import REFERENCE, VIEW, Backend, NodePlan
+from opwright.backends.opencl import plan as opencl
+from opwright.backends.opencl.backend import OpenClBackend
 from opwright.backends.opencl.device import chosen_device
-from opwright.backends.opencl.plan import MOST_ELEMENTS
-from opwright.core.call import Backend
+from opwright.backends.reference import ReferenceBackend
+from opwright.core.call import Backend as BackendName
+from opwright.core.dtypes import Array
+from opwright.core.forking import delay_fork
 from opwright.core.status import Code, refusal
-from opwright.ops.contract.operator import Arrays, Node
+from opwright.ops.contract.operator import Node
+from opwright.ops.registry import find_operator
+from opwright.runtime.cpu_program import CpuProgram
+from opwright.runtime.device_program import DeviceProgram
+from opwright.runtime.placement import plans_pay_off, promising_device
+from opwright.runtime.program import PackedWeights, Program, Task
 
-REFERENCE, VIEW, EMPTY = "reference", "view", "empty"
-
-
-@cache
-def _cpu_kernels() -> dict[str, list[Kernel]]:
-    from opwright.backends.cpu.selection import KERNELS  # It imports Numba, which `import opwright` need not pay for.
-
-    kernels = defaultdict(list)
-    for kernel in KERNELS:
-        for operator in kernel.operators:
-            kernels[operator].append(kernel)
-    return dict(kernels)
+_CPU, _REFERENCE = CpuBackend(), ReferenceBackend()
 
 
-def kernels_for(operator: str) -> list[Kernel]:
-    """In order of preference. An operator without any runs on its NumPy reference."""
-    return _cpu_kernels().get(operator, [])
+def _in_preference(name: BackendName) -> list[Backend]:
+    """The named back end, and then those that take the nodes which it declines."""
+    if name is BackendName.OPENCL:
+        return [OpenClBackend(chosen_device().traits), _CPU, _REFERENCE]
+    return [_REFERENCE] if name is BackendName.REFERENCE else [_CPU, _REFERENCE]
 
 
-def check_backend(node: Node[Any], backend: Backend) -> None:
+def kernel_names(operator: str) -> list[str]:
+    """What may run an operator on this machine's processor, in order of preference."""
+    if find_operator(operator).is_view:
+        return [VIEW, REFERENCE]
+    return [name for backend in _in_preference(BackendName.CPU) for name in backend.kernel_names(operator)]
+
+
+def check_backend(node: Node[Any], name: BackendName) -> None:
     """Refuses a back end that is named and cannot serve."""
-    if backend is Backend.OPENCL:
-        from opwright.backends.opencl.selection import choose  # The CPU's start need not pay for these planners.
-
-        traits = chosen_device().traits
-        is_view = node.operator.is_view and node.input.size <= MOST_ELEMENTS
-        if not (is_view or _has_empty_tensor(node) or choose(node, traits)):
-            message = f"{node.operator.name}: no opencl kernel serves this call; with backend auto it runs on the CPU"
-            raise refusal("backend_supports", "backend", message, actual=backend, code=Code.UNSUPPORTED)
-    if backend is Backend.CPU and not (node.operator.is_view or _has_empty_tensor(node) or choose_kernel(node)):
-        message = f"{node.operator.name}: no cpu kernel serves this call; with backend auto it runs on the reference"
-        raise refusal("backend_supports", "backend", message, actual=backend, code=Code.UNSUPPORTED)
+    if name is not BackendName.AUTO and not _in_preference(name)[0].supports(node):
+        instead = "the CPU" if name is BackendName.OPENCL else "the reference"
+        message = f"{node.operator.name}: no {name} kernel serves this call; with backend auto it runs on {instead}"
+        raise refusal("backend_supports", "backend", message, actual=name, code=Code.UNSUPPORTED)
 
 
-def _has_empty_tensor(node: Node[Any]) -> bool:
-    return not all(info.size for info in (*node.inputs.values(), *node.outputs.values()))
+def _first_plan(node: Node[Any], backends: Sequence[Backend]) -> NodePlan:
+    return next(plan for backend in backends if (plan := backend.plan(node)))
 
 
-def choose_kernel(node: Node[Any]) -> Kernel | None:
-    """For a node without an empty tensor."""
-    if node.operator.needs_reference(node):
-        return None
-    return next((kernel for kernel in kernels_for(node.operator.name) if kernel.supports(node)), None)
+def plan_node(node: Node[Any], name: BackendName = BackendName.AUTO) -> NodePlan:
+    """The best plan for one node. Under `auto` it is never a device's, since that choice needs the whole program."""
+    return _first_plan(node, _in_preference(name))
 
 
-def plan_node(node: Node[Any], backend: Backend = Backend.AUTO) -> Plan:
-    """The best plan, falling back on the reference. Nothing is compiled yet."""
-    if backend is not Backend.REFERENCE:
-        if node.operator.is_view:
-            return Plan(VIEW)
-        if not any(info.size for info in node.outputs.values()):
-            return Plan(EMPTY)
-        if not _has_empty_tensor(node) and (kernel := choose_kernel(node)):
-            plan = Plan(kernel.name)
-            kernel.plan(node, plan)
-            return plan
-    return Plan(REFERENCE, [HostStep(partial(run_reference, node), tuple(node.inputs))])
+def plan_nodes(nodes: Sequence[Node[Any]], name: BackendName, moved_bytes: int) -> list[NodePlan]:
+    """The plans of one program, whose inputs and outputs, constants aside, have `moved_bytes`."""
+    if name is BackendName.AUTO and (device := promising_device(nodes, moved_bytes)):
+        plans = plan_nodes(nodes, BackendName.OPENCL, moved_bytes)
+        if plans_pay_off(device, nodes, plans, moved_bytes):
+            return plans
+    backends = _in_preference(name)
+    return [_first_plan(node, backends) for node in nodes]
 
 
-def run_reference(node: Node[Any], inputs: Arrays) -> Arrays:
-    """The reference's outputs, checked against the shape rule. They may be views of the inputs."""
-    if not any(info.size for info in node.outputs.values()):
-        return {name: np.empty(info.shape, info.dtype.numpy) for name, info in node.outputs.items()}
-    with np.errstate(all="ignore"):
-        results = node.operator.reference(node, inputs)
-    outputs = {name: np.asarray(results[name]) for name in node.outputs}
-    for name, array in outputs.items():
-        info = node.outputs[name]
-        if array.dtype != info.dtype.numpy or (array.shape != info.shape and not node.operator.bounded_outputs):
-            raise AssertionError(
-                f"{node.operator.name}'s reference gave {name} as {array.dtype} {array.shape}, "
-                f"but its shape rule says {info.dtype} {info.shape}"
-            )
-    return outputs
+def uses_device(plans: Sequence[NodePlan]) -> bool:
+    return any(isinstance(plan, opencl.Plan) for plan in plans)
+
+
+@delay_fork()
+def make_program(
+    tasks: Sequence[Task],
+    inputs: Sequence[str],
+    outputs: Sequence[str],
+    constants: Mapping[str, Array],
+    packed: PackedWeights | None,
+    plans: Sequence[NodePlan],
+) -> Program:
+    """Compiles or loads the plans' kernels, packs their weights and lays out their memory."""
+    kind = DeviceProgram if uses_device(plans) else CpuProgram
+    return kind(tasks, inputs, outputs, constants, packed, plans)

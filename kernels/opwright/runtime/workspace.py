@@ -10,7 +10,6 @@ class Workspace:
     def __init__(self, nbytes: int) -> None:
         self.nbytes = nbytes
         self.array = aligned_bytes(nbytes)
-        self.memory = self.array.data
         self.address = address_of(self.array)
 
 

@@ -2,7 +2,7 @@
 
 from opwright.explain.api import DEFAULT_BUDGET, Actual, Payload, explain
 from opwright.graph.model import Model
-from opwright.runtime.calls import CallLike
+from opwright.runtime.api import CallLike
 
 __all__ = ["assert_matches"]
 

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from opwright.core.status import refusal
 from opwright.graph.model import Model
-from opwright.runtime.calls import CallLike, parse_call
+from opwright.runtime.api import CallLike, parse_call
 from opwright.testing.case import Case
 from opwright.testing.drawing import draw_cases
 from opwright.testing.layers import layer_cases

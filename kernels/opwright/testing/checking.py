@@ -18,7 +18,7 @@ from opwright.explain.diagnosis import Diagnosis
 from opwright.files.archive import read_file
 from opwright.files.npy import read_npy
 from opwright.ops.registry import find_operator
-from opwright.runtime.calls import parse_call
+from opwright.runtime.api import parse_call
 from opwright.testing.case import DOCUMENT, SUFFIXES, stem
 from opwright.testing.traits import in_common, traits_of
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from random import Random
 from typing import Any
 
+from opwright.backends.reference import run_reference
 from opwright.core.call import Call, Convention, TensorSpec
 from opwright.core.dtypes import Array
 from opwright.core.rules import channels_last_by_default
@@ -15,9 +16,8 @@ from opwright.files import storage
 from opwright.ops.contract.operator import Operator
 from opwright.ops.registry import find_operator
 from opwright.ops.resolve import bound_ports, resolve
-from opwright.runtime.calls import CallLike, parse_call
-from opwright.runtime.planned import inline_payloads
-from opwright.runtime.selection import run_reference
+from opwright.runtime.api import CallLike, parse_call
+from opwright.runtime.checked_call import inline_payloads
 from opwright.testing.case import Case, make_case
 from opwright.testing.recipes.draft import RECIPES, UNSTATED, Draft, Unsuitable
 from opwright.testing.recipes.general import draw_general, draw_rest

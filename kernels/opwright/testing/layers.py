@@ -6,6 +6,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
+from opwright.backends.reference import run_reference
 from opwright.core.call import Call, Convention, TensorSpec
 from opwright.core.dtypes import Array
 from opwright.core.rules import channels_last_by_default
@@ -19,7 +20,6 @@ from opwright.graph.tensor import Tensor
 from opwright.graph.trace import Trace, input_key
 from opwright.ops.contract.operator import Arrays
 from opwright.ops.resolve import resolve
-from opwright.runtime.selection import run_reference
 from opwright.testing.case import Case, make_case
 
 EVERY = "*"

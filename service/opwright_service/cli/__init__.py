@@ -254,7 +254,7 @@ def check(
 @app.command(
     epilog=examples(
         "opwright warm",
-        "opwright warm walker 'pool_*' --processes 4",
+        "opwright warm run_job 'pool_*' --processes 4",
         "NUMBA_CPU_NAME=x86-64-v3 OPWRIGHT_CACHE_DIR=./kernels opwright warm --json",
     )
 )

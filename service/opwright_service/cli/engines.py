@@ -20,7 +20,7 @@ from opwright.graph.options import ModelOptions
 from opwright.importers.loading import open_model
 from opwright.importers.sidecar import sidecar_options, with_labels
 from opwright.ops.registry import find_operator
-from opwright.runtime.calls import check, plan_call
+from opwright.runtime.api import check, plan_call
 from opwright.runtime.operator_payloads import operator_payloads
 from opwright_service import client
 from opwright_service.answers import Computed, ModelEntry

@@ -15,7 +15,7 @@ from opwright.core.status import refusal
 from opwright.files.documents import Document
 from opwright.graph.model_payloads import model_inputs
 from opwright.ops.registry import operators
-from opwright.runtime.calls import parse_call
+from opwright.runtime.api import parse_call
 from opwright.testing import checking
 from opwright.testing.case import DOCUMENT, Case, parse_formats
 from opwright.testing.drawing import draw_cases

@@ -16,7 +16,7 @@ from opwright.backends.cpu.compiler import Variant
 from opwright.core.quota import usable_cores
 from opwright.core.settings import settings
 from opwright.core.status import refusal
-from opwright.runtime.warming import compile_into, every_variant
+from opwright.runtime.precompile import compile_into, every_variant
 from opwright_service.cli.reports import say
 
 _PLAIN_LINES = 20

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from opwright.backends.interface import EMPTY, REFERENCE, VIEW
 from opwright.core.tensor import Encoding
 from opwright.files import storage
 from opwright.files.documents import Document
 from opwright.files.outputs import Outputs
 from opwright.ops.contract.operator import Arrays, Operator
-from opwright.runtime.calls import plan_call
-from opwright.runtime.selection import EMPTY, REFERENCE, VIEW
+from opwright.runtime.api import plan_call
 from opwright_service.web.buffers import SMALLEST_POOLED, BufferPool
 from opwright_service.web.exchange import Headers
 from opwright_service.web.headers import compute_headers

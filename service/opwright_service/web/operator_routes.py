@@ -13,9 +13,9 @@ from opwright.files.payloads import Files
 from opwright.ops.contract.operator import Arrays, Operator
 from opwright.ops.registry import find_operator
 from opwright.ops.resolve import bound_ports
-from opwright.runtime.calls import check
+from opwright.runtime.api import check
+from opwright.runtime.call_plan import signature
 from opwright.runtime.operator_payloads import operator_payloads
-from opwright.runtime.planned import signature
 from opwright_service.catalogue import operator_entry, operator_list
 from opwright_service.web.exchange import BINARY, Reply, Request, json_reply, tensors_reply
 from opwright_service.web.headers import server_timing

@@ -5,13 +5,13 @@ from collections.abc import Awaitable, Callable, Collection
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
+from opwright.backends.cpu.backend import kernels_for
 from opwright.core.lru import Lru
 from opwright.core.settings import settings as library_settings
 from opwright.core.status import refusal
 from opwright.files.documents import Document, read_json
 from opwright.files.payloads import Files
 from opwright.ops.registry import operators
-from opwright.runtime.selection import kernels_for
 from opwright_service.models.shelf import Shelf
 from opwright_service.models.store import Store
 from opwright_service.monitoring.metrics import Metrics

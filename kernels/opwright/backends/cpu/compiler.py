@@ -7,7 +7,6 @@ folder. So the machine code is kept here instead, under a hash of the target and
 import contextlib
 import hashlib
 import inspect
-import os
 import re
 import tempfile
 import threading
@@ -28,6 +27,7 @@ from opwright.backends.cpu.vector.arithmetic import bitcast, convert
 from opwright.backends.cpu.vector.bridge import inline
 from opwright.backends.cpu.vector.system import pointer_at, words_at
 from opwright.core.dtypes import DType
+from opwright.core.forking import delay_fork
 from opwright.core.settings import settings
 
 Block = TypeVar("Block", bound=tuple[Any, ...])
@@ -76,9 +76,9 @@ class Variant:
 
     @property
     def address(self) -> int:
-        with self._lock:
-            if not self._address:
-                self._address = _link(self._machine_code())
+        if not self._address:
+            with delay_fork(), self._lock:
+                self._address = self._address or _link(self._machine_code())
         return self._address
 
     def assembly(self) -> str:
@@ -94,10 +94,11 @@ class Variant:
 
     def store(self, code: bytes, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True, mode=0o700)
-        with tempfile.NamedTemporaryFile(dir=folder, delete=False) as file:
-            file.write(hashlib.sha256(code).digest() + code)
-        os.chmod(file.name, 0o644)
-        os.replace(file.name, folder / self._file_name)
+        with tempfile.TemporaryDirectory(dir=folder) as staging:
+            staged = Path(staging, self._file_name)
+            staged.write_bytes(hashlib.sha256(code).digest() + code)
+            staged.chmod(0o644)
+            staged.replace(folder / self._file_name)
 
     def compile(self) -> bytes:
         started = time.perf_counter()

@@ -3,10 +3,10 @@
 import itertools
 import warnings
 from collections.abc import Callable, Hashable, Iterable
-from functools import cached_property
 from typing import Any, Generic, ParamSpec
 
 from opwright.backends.cpu.compiler import KernelFunction, Variant
+from opwright.core.forking import cached_property
 
 Choices = ParamSpec("Choices")
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
+from opwright.backends.interface import NodePlan
 from opwright.core.dtypes import Array
 from opwright.core.tensor import TensorInfo
 from opwright.numerics.windows import Slide
@@ -83,8 +84,7 @@ class Packing(NamedTuple):
 
 
 @dataclass
-class Plan:
-    kernel: str
+class Plan(NodePlan):
     steps: list[Step | HostStep] = field(default_factory=list)
     temporaries: dict[str, TensorInfo] = field(default_factory=dict)
     tables: dict[str, Array] = field(default_factory=dict)

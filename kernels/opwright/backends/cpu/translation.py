@@ -16,9 +16,12 @@ from numba.extending import lower_builtin
 
 from opwright.backends.cpu import target
 from opwright.backends.cpu.vector.control import keep_as_written
+from opwright.core.forking import hold_during_fork
 
 ENTRY = "opwright_kernel"
 """The one symbol that a kernel's machine code exports."""
+
+hold_during_fork(global_compiler_lock, llvm.ffi.lib._lock)
 
 
 class _Lower(lowering.Lower):  # type: ignore[misc]

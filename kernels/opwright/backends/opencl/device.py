@@ -1,12 +1,13 @@
 """Finds OpenCL devices, builds programs, and moves bytes. pyopencl is imported on first use."""
 
 import importlib
+import os
 import threading
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ import numpy as np
 from opwright.backends.opencl.plan import GROUP, Launch, Traits
 from opwright.backends.opencl.source import offsets_of, sizes_of, source_of
 from opwright.core.dtypes import Array
+from opwright.core.forking import cached_property, delay_fork
 from opwright.core.lru import Lru
 from opwright.core.settings import settings
 from opwright.core.status import Code, OpwrightError, refusal
@@ -63,6 +65,7 @@ class Device:
         )
         self._programs: Lru[Any] = Lru(_MOST_PROGRAMS)
         self._lock = threading.RLock()
+        self._process = os.getpid()
         self._arena: Memory | None = None
         self.arena_number = 0
         """Grows whenever the arena moves, which voids all launches bound to it."""
@@ -81,10 +84,16 @@ class Device:
         buffers = [cl.Buffer(self._context, cl.mem_flags.ALLOC_HOST_PTR, _PINNED_BYTES) for _ in range(2)]
         return [cl.enqueue_map_buffer(self._queue, it, flags, 0, (_PINNED_BYTES,), np.uint8)[0] for it in buffers]
 
+    def check_process(self) -> None:
+        """A driver's threads do not survive a fork, and a child would wait for them for ever."""
+        if self._process != os.getpid():
+            raise _unavailable("this process was forked from one that had loaded the driver; start it with spawn")
+
     @contextmanager
     def held(self) -> Iterator[None]:
         """All work happens inside this: one thread at a time, with the driver's errors turned into a Status."""
-        with self._lock:
+        self.check_process()
+        with delay_fork(), self._lock:
             try:
                 yield
             except self._cl.Error as error:
@@ -205,10 +214,11 @@ def _found() -> list[Device] | str:
 
 def devices() -> list[Device]:
     """GPUs first. Raises OpwrightError if there is none at all."""
-    with _finding:
+    with delay_fork(), _finding:
         found = _found()
     if isinstance(found, str):
         raise _unavailable(found)
+    found[0].check_process()
     return sorted(found, key=lambda device: not device.traits.is_gpu)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from opwright.backends.interface import NodePlan
 from opwright.core.dtypes import EIGHT_BIT, Array, DType
 from opwright.core.tensor import TensorInfo
 from opwright.ops.contract.operator import Node
@@ -75,8 +76,7 @@ class Packing(NamedTuple):
 
 
 @dataclass
-class Plan:
-    kernel: str
+class Plan(NodePlan):
     traits: Traits
     launches: list[Launch] = field(default_factory=list)
     temporaries: dict[str, int] = field(default_factory=dict)

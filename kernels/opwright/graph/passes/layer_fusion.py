@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from opwright.backends.cpu.backend import kernels_for
 from opwright.core.dtypes import EIGHT_BIT, Array, DType
 from opwright.core.tensor import TensorInfo
 from opwright.graph.builder import Operation
@@ -18,7 +19,6 @@ from opwright.ops.contract.operator import Node
 from opwright.ops.elementwise.activation import activation_table
 from opwright.ops.normalization.channels import channel_axis
 from opwright.ops.normalization.given_statistics import batch_norm_terms
-from opwright.runtime.selection import kernels_for
 
 CONVOLUTIONS = ("conv2d", "depthwise_conv2d", "conv3d")
 DECONVOLUTIONS = ("conv_transpose2d", "conv_transpose3d")

@@ -1,4 +1,4 @@
-"""What the walker of steps needs from the machine: addresses, calls through them, and atomic counters."""
+"""What the dispatcher of steps needs from the machine: addresses, calls through them, and atomic counters."""
 
 from typing import Any
 
@@ -35,6 +35,12 @@ def call_at(address: Any, *words: Any) -> None:
     """Calls a native function of 64-bit arguments, such as another kernel."""
     kind = ir.FunctionType(ir.VoidType(), [I64] * len(words))
     builder().call(builder().inttoptr(as_value(address).ir, kind.as_pointer()), [as_value(word).ir for word in words])
+
+
+@inline
+def call_c(name: str, *words: Any) -> Any:
+    """Calls a function of libc or of Python's C API. Of a result that is a C int, only the low 32 bits count."""
+    return Value(DType.INT64, None, call_llvm(name, I64, *(as_value(word).ir for word in words)))
 
 
 @inline

@@ -20,7 +20,7 @@ _KERNELS_PER_PROCESS = 200
 @cache
 def every_variant() -> dict[str, Variant]:
     modules = pkgutil.walk_packages(opwright.backends.cpu.kernels.__path__, "opwright.backends.cpu.kernels.")
-    for name in ("opwright.runtime.walker", *(module.name for module in modules)):
+    for name in ("opwright.runtime.dispatcher", *(module.name for module in modules)):
         importlib.import_module(name)
     return {variant.name: variant for family in FAMILIES.values() for variant in family.variants.values()}
 

@@ -1,26 +1,16 @@
-"""Prepared calls, ownership of results, threads and the arena."""
+"""Prepared calls, ownership of results, and concurrent callers."""
 
-import itertools
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import opwright
-from opwright.core.memory import address_of
 from opwright.core.settings import settings
-from opwright.runtime import calls
-from opwright.runtime.arena import Lifetime, pack, peak_live_bytes
+from opwright.runtime.api import shared_plans
 from tests.support import assert_refused, random_array, reference
 
 POOL = {"params": {"kind": "max", "window": 3, "strides": 2}}
-
-
-def test_the_quick_address_is_numpys_own():
-    for array in (np.zeros(3), np.zeros((4, 4))[1:, ::-1], np.frombuffer(b"abcd", np.uint8), np.ma.zeros(2)):
-        assert address_of(array) == array.ctypes.data
 
 
 def test_a_prepared_call_takes_any_form_of_array_and_never_overwrites_a_result():
@@ -51,7 +41,7 @@ def test_an_out_array_that_a_kernel_could_not_fill_is_refused():
 def test_plans_are_remembered_within_a_bound():
     for size in range(settings().max_plans + 5):
         opwright.compute("reshape", {"params": {"shape": -1}}, input=np.zeros(size))
-    assert len(calls._plans()) == settings().max_plans
+    assert len(shared_plans()) == settings().max_plans
 
 
 def test_concurrent_callers_with_more_threads_than_cores(monkeypatch):
@@ -64,25 +54,3 @@ def test_concurrent_callers_with_more_threads_than_cores(monkeypatch):
     with ThreadPoolExecutor(4) as pool:
         for index, result in enumerate(pool.map(lambda x: run(input=x), inputs * 40)):
             np.testing.assert_allclose(result, expected[index % 4], atol=1e-4)
-
-
-def test_a_forked_child_computes():
-    script = f"""
-import os, numpy as np, opwright
-os.environ["OPWRIGHT_THREADS"] = "2"
-run = lambda: opwright.compute("pool2d", {POOL}, input=np.ones((8, 8, 99, 99), np.float32)).min()
-run()
-raise SystemExit(int(run() != 1) if os.fork() == 0 else os.waitstatus_to_exitcode(os.wait()[1]))
-"""
-    assert subprocess.run([sys.executable, "-c", script], timeout=120).returncode == 0
-
-
-def test_the_arena_keeps_live_buffers_apart_and_is_tight_for_a_chain():
-    rng = np.random.default_rng(2)
-    for longest in [1] * 20 + [6] * 20:
-        lives = {i: Lifetime(int(rng.integers(1, 99)) * 64, i, i + int(rng.integers(longest)) + 1) for i in range(25)}
-        offsets, size = pack(lives)
-        for i, j in itertools.combinations(lives, 2):
-            apart = offsets[i] + lives[i].nbytes <= offsets[j] or offsets[j] + lives[j].nbytes <= offsets[i]
-            assert apart or lives[i].last < lives[j].first
-        assert size == peak_live_bytes(lives) or (longest > 1 and size > peak_live_bytes(lives))

@@ -1,4 +1,4 @@
-"""The layout, in 64-bit words, of what Python writes and the native walker reads."""
+"""The layout, in 64-bit words, of what Python writes and the native dispatcher reads."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -6,15 +6,14 @@ from typing import NamedTuple
 # The slots: a run's base addresses. Inputs and outputs follow from FIRST_EXTERNAL on.
 ABSOLUTE, SCRATCH, ARENA, FIRST_EXTERNAL = range(4)
 
-# A job: these words, then the base address of each slot.
+# A job, at the start of a workspace: these words, then the base address of each slot.
 TABLE, FIRST_ROW, STOP_ROW, JOB_THREADS, COUNTERS, SCRATCH_BYTES, JOB_WORDS = range(7)
+TEMPLATE_WORDS = JOB_WORDS + FIRST_EXTERNAL
+"""The words of a job that are known before a run. In a template, addresses in the workspace are offsets."""
 
 # A row of the table. After all the rows come their argument blocks, as (slot, value) for each word.
-CODE, ITEMS, THREADS, PIECES, WORD_COUNT, WORDS_AT, ROW_WORDS = range(7)
+CODE, FIRST_ITEM, ITEMS, THREADS, PIECES, WORD_COUNT, WORDS_AT, ROW_WORDS = range(8)
 MOST_WORDS = 640
-
-SMALL_WORKSPACE_BYTES = 32 << 10
-"""So much fits on any thread's stack."""
 
 LINE_WORDS = 8
 """Each counter has a cache line to itself."""
@@ -22,19 +21,23 @@ LINE_WORDS = 8
 
 class Row(NamedTuple):
     code: int
+    first_item: int
     items: int
     threads: int
     pieces: int
-    words: Sequence[tuple[int, int]]
+    """For each thread."""
+    words: Sequence[int]
+    """The argument block: a slot and a value for each word."""
 
 
 def table(rows: Sequence[Row]) -> list[int]:
     heads: list[int] = []
     blocks: list[int] = []
     for row in rows:
-        assert len(row.words) <= MOST_WORDS
-        heads += [row.code, row.items, row.threads, row.pieces, len(row.words), ROW_WORDS * len(rows) + len(blocks)]
-        blocks += [part for word in row.words for part in word]
+        count = len(row.words) // 2
+        assert count <= MOST_WORDS
+        heads += (*row[:WORD_COUNT], count, ROW_WORDS * len(rows) + len(blocks))
+        blocks += row.words
     return heads + blocks
 
 

@@ -1,7 +1,7 @@
 """validate, compute and prepare."""
 
-from collections.abc import Callable, Hashable, Mapping
-from functools import cache
+from collections.abc import Hashable, Mapping
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -10,13 +10,15 @@ from pydantic_core import PydanticSerializationError, to_json
 
 from opwright.core.call import Call
 from opwright.core.dtypes import Array
-from opwright.core.lru import Lru
+from opwright.core.forking import delay_fork
 from opwright.core.settings import settings
 from opwright.core.status import Code, OpwrightError, Status, parse, refusal
 from opwright.ops.contract.operator import Arrays, Operator
 from opwright.ops.registry import find_operator
 from opwright.ops.resolve import bound_ports
-from opwright.runtime.planned import CheckedCall, PlannedCall, inline_payloads, signature
+from opwright.runtime.call_plan import CallPlan, signature
+from opwright.runtime.checked_call import CheckedCall, inline_payloads
+from opwright.runtime.plan_cache import PlanCache
 from opwright.runtime.program import PackedWeights
 
 CallLike = Call | Mapping[str, Any] | None
@@ -30,6 +32,7 @@ def parse_call(call: CallLike, operator: str = "") -> Call:
     return call if isinstance(call, Call) else parse(Call, {} if call is None else call, subject=operator)
 
 
+@delay_fork()
 def check(operator: str, call: CallLike, payloads: Arrays | None = None) -> Status:
     """`validate`, but a refusal is raised, so that a SchemaError can be told from a broken rule."""
     declared, parsed = find_operator(operator), parse_call(call, operator)
@@ -55,14 +58,9 @@ def validate(operator: str, call: CallLike) -> Status:
 
 
 @cache
-def _plans() -> Lru[tuple[PlannedCall, Arrays]]:
-    return Lru(settings().max_plans)
-
-
-@cache
-def _shortcuts() -> Lru[Callable[..., Array]]:
-    """On a small tensor the Python round a kernel is most of the time, so the commonest case has a way past it."""
-    return Lru(settings().max_plans)
+def shared_plans() -> PlanCache[tuple[CallPlan, Arrays]]:
+    """The plans of calls without constants, each with the inputs that its call carries."""
+    return PlanCache(settings().max_plans)
 
 
 def _merged(inline: Arrays, given: Arrays) -> Arrays:
@@ -71,67 +69,60 @@ def _merged(inline: Arrays, given: Arrays) -> Arrays:
     return inline | given
 
 
-def _call_key(call: CallLike) -> bytes | None:
+def _key(operator: str, call: CallLike, payloads: Arrays) -> Hashable | None:
+    """None for a call that is not remembered."""
+    bound = bound_ports(find_operator(operator))
     try:
         text = to_json(call)
     except (PydanticSerializationError, ValueError):
         return None
-    return text if len(text) <= _LONGEST_CACHED_CALL else None
+    return (operator, text, signature(bound, payloads)) if len(text) <= _LONGEST_CACHED_CALL else None
 
 
-def _arrays_key(inputs: Mapping[str, Any]) -> tuple[Any, ...] | None:
-    """All that a shortcut depends on in its inputs, or None unless they are plain arrays."""
-    key: tuple[Any, ...] = ()
-    for name, x in inputs.items():
-        if type(x) is not np.ndarray:
-            return None
-        key += (name, x.shape, x.dtype, x.flags.num)
-    return key
+@delay_fork()
+def _plan(operator: str, call: CallLike, payloads: Arrays) -> tuple[CallPlan, Arrays]:
+    declared, parsed = find_operator(operator), parse_call(call, operator)
+    inline = inline_payloads(declared, parsed)
+    for array in inline.values():
+        array.flags.writeable = False
+    return CallPlan(declared, parsed, _merged(inline, payloads)), inline
 
 
-def plan_call(operator: str, call: CallLike, payloads: Arrays, call_bytes: int = 0) -> tuple[PlannedCall, Arrays]:
+def plan_call(operator: str, call: CallLike, payloads: Arrays, call_bytes: int = 0) -> tuple[CallPlan, Arrays]:
     """The plan, remembered by metadata, and the payloads to run it on, with those that the call itself carries.
 
     `call_bytes` is the length of its JSON, if known, which spares writing out a call that is too long to remember.
     """
-    declared = find_operator(operator)
+    key = _key(operator, call, payloads) if call_bytes <= _LONGEST_CACHED_CALL else None
+    make = partial(_plan, operator, call, payloads)
+    plan, inline = make() if key is None else shared_plans().get(key, make)
+    return plan, inline | payloads
 
-    def plan() -> tuple[PlannedCall, Arrays]:
-        parsed = parse_call(call, operator)
-        inline = inline_payloads(declared, parsed)
-        for array in inline.values():
-            array.flags.writeable = False
-        return PlannedCall(declared, parsed, _merged(inline, payloads)), inline
 
-    if call_bytes > _LONGEST_CACHED_CALL or (text := _call_key(call)) is None:
-        planned, inline = plan()
-    else:
-        planned, inline = _plans().get((operator, text, signature(bound_ports(declared), payloads)), plan)
-    return planned, inline | payloads
+def cached_call(operator: str, call: CallLike, payloads: Arrays) -> tuple[CallPlan, Arrays] | None:
+    """What `plan_call` gives, if that takes no planning."""
+    found = shared_plans().peek(_key(operator, call, payloads))
+    return found and (found[0], found[1] | payloads)
 
 
 def _arrays(given: Mapping[str, ArrayLike | bytes | None]) -> Arrays:
-    return {
-        name: np.frombuffer(value, np.uint8) if isinstance(value, bytes | bytearray) else np.asarray(value)
-        for name, value in given.items()
-        if value is not None
-    }
+    arrays = {}
+    for name, value in given.items():
+        if type(value) is np.ndarray:
+            arrays[name] = value
+        elif value is not None:
+            arrays[name] = np.frombuffer(value, np.uint8) if isinstance(value, bytes | bytearray) else np.asarray(value)
+    return arrays
 
 
 def _single(results: Arrays) -> Any:
-    return next(iter(results.values())) if len(results) == 1 else results
+    return results.popitem()[1] if len(results) == 1 else results
 
 
 def compute(operator: str, /, call: CallLike = None, **inputs: ArrayLike | bytes | None) -> Any:
     """Runs an operator on inputs given by name. Gives an array, or a dict of several; raises OpwrightError."""
-    key = (operator, _call_key(call), _arrays_key(inputs))
-    if shortcut := _shortcuts().peek(key):
-        return shortcut(*inputs.values())
-    planned, payloads = plan_call(operator, call, _arrays(inputs))
-    # A call that is made only once does not pay for a shortcut.
-    if planned.has_run and None not in key and len(payloads) == len(inputs) and (found := planned.shortcut(payloads)):
-        _shortcuts().get(key, lambda: found)
-    return _single(planned.run(payloads))
+    plan, payloads = plan_call(operator, call, _arrays(inputs))
+    return _single(plan.run(payloads))
 
 
 class Prepared:
@@ -142,30 +133,23 @@ class Prepared:
         self._bound = bound_ports(operator)
         self._constants = _merged(inline_payloads(operator, call), {name: x.copy("K") for name, x in constants.items()})
         self._packed: PackedWeights = {}
-        self._plans: Lru[PlannedCall] = Lru(_SHAPES_PER_PREPARED)
-        self._shortcuts: dict[Hashable, Callable[..., Array] | None] = {}
+        self._plans: PlanCache[CallPlan] = PlanCache(_SHAPES_PER_PREPARED)
 
     def __call__(self, *, out: Array | Arrays | None = None, **inputs: ArrayLike | bytes | None) -> Any:
         """Like `compute`. `out` is an array to fill, or a dict of them for several outputs."""
-        key = _arrays_key(inputs)
-        if out is None and (shortcut := self._shortcuts.get(key)):
-            return shortcut(*inputs.values())
-
         payloads = _arrays(inputs)
-        planned = self._plans.get(signature(self._bound, payloads), lambda: self._plan(payloads))
-        if key is not None and out is None and key not in self._shortcuts:
-            if len(self._shortcuts) >= _SHAPES_PER_PREPARED:
-                self._shortcuts.clear()
-            self._shortcuts[key] = planned.shortcut(payloads)
+        key = signature(self._bound, payloads)
+        plan = self._plans.peek(key) or self._plans.get(key, partial(self._plan, payloads))
         if out is not None and not isinstance(out, dict):
-            out = {next(iter(planned.outputs)): out}
-        return _single(planned.run(payloads, out))
+            out = {next(iter(plan.outputs)): out}
+        return _single(plan.run(payloads, out))
 
-    def _plan(self, payloads: Arrays) -> PlannedCall:
+    def _plan(self, payloads: Arrays) -> CallPlan:
         _merged(self._constants, payloads)
-        return PlannedCall(self._operator, self._call, payloads, self._constants, self._packed)
+        return CallPlan(self._operator, self._call, payloads, self._constants, self._packed)
 
 
+@delay_fork()
 def prepare(operator: str, call: CallLike = None, constants: Mapping[str, ArrayLike | bytes] | None = None) -> Prepared:
     """A function that runs this call on the inputs that are not among the `constants`."""
     return Prepared(find_operator(operator), parse_call(call, operator), _arrays(constants or {}))
