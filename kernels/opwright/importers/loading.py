@@ -6,7 +6,7 @@ import posixpath
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -46,19 +46,22 @@ def open_model(source: Source, options: ModelOptions) -> Model:
     elif (path := Path(source)).is_dir():
         return _from_archive(Archive.of_folder(path, "model"), options)
     else:
-        data, beside = read_file(path, "model"), partial(_in_folder, path.parent)
+        data, beside = read_file(path, "model"), partial(_beside_file, path)
     if is_zip(data):
         return _from_archive(Archive.of_zip(data, "model"), options)
     return Model(_from_file(data, beside, options), options)
 
 
-def _in_folder(folder: Path, name: str) -> memoryview | None:
-    try:
-        path = (folder / name.replace("\\", "/")).resolve()
-        inside = path.is_relative_to(folder.resolve()) and path.is_file()
-    except (OSError, ValueError, RuntimeError):
+def _beside_file(model: Path, name: str) -> memoryview | None:
+    """The name may not lead out of the folder, but links are followed: a Hugging Face cache holds nothing else.
+
+    An upload never comes here, since it is bytes.
+    """
+    relative = PurePosixPath(posixpath.normpath(name.replace("\\", "/")))
+    if relative.is_absolute() or ".." in relative.parts:
         return None
-    return read_file(path, name) if inside else None
+    paths = (folder / relative for folder in (model.parent, model.resolve().parent))
+    return next((read_file(path, name) for path in paths if os.path.isfile(path)), None)
 
 
 def _in_archive(files: Archive, folder: str, name: str) -> memoryview | None:

@@ -1,4 +1,6 @@
 import contextlib
+import io
+import stat
 import subprocess
 import sys
 import zipfile
@@ -79,6 +81,30 @@ def test_external_data_comes_from_the_folder_or_the_zip(external, tmp_path):
     assert_refused(status_of(external.read_bytes()), "external_data_missing", says="w.bin")
     external.with_name("w.bin").write_bytes(b"short")
     assert_refused(status_of(external), "external_data_range", says="has 5")
+
+
+def test_external_data_is_found_behind_links(external, tmp_path):
+    (tmp_path / "snapshot").mkdir()
+    for number, file in enumerate(sorted(external.parent.iterdir())):
+        (tmp_path / "snapshot" / file.name).symlink_to(file.rename(tmp_path / f"blob{number}"))
+    for source in (tmp_path / "snapshot" / "m.onnx", tmp_path / "snapshot"):
+        np.testing.assert_array_equal(opwright.load_model(source).run(X)["y"], X @ W)
+
+
+def test_external_data_is_found_beside_the_target_of_a_link(external, tmp_path):
+    (tmp_path / "current.onnx").symlink_to(external)
+    np.testing.assert_array_equal(opwright.load_model(tmp_path / "current.onnx").run(X)["y"], X @ W)
+
+
+def test_a_link_in_a_zip_is_not_followed(external):
+    link, upload = zipfile.ZipInfo("w.bin"), io.BytesIO()
+    link.external_attr = (stat.S_IFLNK | 0o777) << 16
+    with zipfile.ZipFile(upload, "w") as archive:
+        archive.write(external, "m.onnx")
+        archive.writestr(link, "w.bin")
+    with contextlib.chdir(external.parent):
+        assert_refused(status_of(upload.getvalue()), "external_data_range", says="has 5")
+        assert_refused(status_of(external.read_bytes()), "external_data_missing")
 
 
 @pytest.mark.parametrize("location", ["../w.bin", "..\\w.bin", "{folder}/w.bin"])
