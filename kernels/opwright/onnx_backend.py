@@ -11,7 +11,7 @@ from opwright.core.status import Code, OpwrightError, parse, refusal
 from opwright.graph.model import Model
 from opwright.graph.options import ModelOptions
 from opwright.importers.onnx import import_proto
-from opwright.importers.onnx.table import NEWEST_OPSET
+from opwright.importers.onnx.registry import NEWEST_OPSET
 
 __all__ = ["OpwrightBackend", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 

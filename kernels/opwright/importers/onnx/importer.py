@@ -15,10 +15,10 @@ from opwright.core.settings import settings
 from opwright.core.status import Code, OpwrightError, Violation, parse, refusal
 from opwright.core.tensor import MAX_RANK, TensorInfo
 from opwright.graph.form import Constant, Graph, GraphInput, GraphNode
-from opwright.importers.onnx.nodes import Body, checked_attributes, domain_of, find_translator, text, translate
-from opwright.importers.onnx.site import Use, require, unsupported
-from opwright.importers.onnx.table import translators
-from opwright.importers.onnx.tensors import DTYPES, Neighbours, TensorReader, type_name
+from opwright.importers.onnx.context import CheckedNode, require, unsupported
+from opwright.importers.onnx.nodes import Subgraph, checked_attributes, domain_of, find_translator, text, translate
+from opwright.importers.onnx.registry import translators
+from opwright.importers.onnx.tensors import DTYPES, ReadExternal, TensorReader, type_name
 
 _DEEPEST_NESTING = 32
 _FIRST_IR_WITH_DEFAULTS = 4
@@ -50,11 +50,11 @@ def opsets_of(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
 
 
 class Importer:
-    def __init__(self, neighbours: Neighbours, functions: Iterable[FunctionProto] = ()) -> None:
+    def __init__(self, read_external: ReadExternal, functions: Iterable[FunctionProto] = ()) -> None:
         self.constants: dict[str, Array] = {}
-        self._reader = TensorReader(neighbours)
+        self._reader = TensorReader(read_external)
         self._functions = {(domain_of(it.domain), it.name, it.overload): it for it in functions}
-        self._foreign: dict[str, str] = {}
+        self._unsupported_types: dict[str, str] = {}
         """The tensors, and other values, of a type that Opwright lacks."""
         self._faults: list[tuple[Code, Violation]] = []
         self._count = 0
@@ -65,16 +65,16 @@ class Importer:
         inputs = {}
         for value in proto.input:
             name = text(value.name)
-            if foreign := _foreign_type(value):
-                self._foreign[name] = foreign
+            if kind := _unsupported_type(value):
+                self._unsupported_types[name] = kind
             elif name not in self.constants or model.ir_version >= _FIRST_IR_WITH_DEFAULTS:
                 inputs[name] = _graph_input(value, self.constants.get(name))
         nodes = self.nodes(proto.node, scope)
         outputs = list(dict.fromkeys(text(value.name) for value in proto.output))
         self.stop_if_broken()
         for value in (*proto.input, *proto.output):
-            if foreign := self._foreign.get(text(value.name), ""):
-                message = f"{quote(value.name)} is {foreign}, which is not supported"
+            if kind := self._unsupported_types.get(text(value.name), ""):
+                message = f"{quote(value.name)} is {kind}, which is not supported"
                 raise refusal("onnx_supported", "model", message, code=Code.UNSUPPORTED)
         nodes = _in_order(nodes, {*inputs, *self.constants}, outputs)
         return Graph("onnx", inputs, {name: Constant.of(it) for name, it in self.constants.items()}, nodes, outputs)
@@ -92,7 +92,7 @@ class Importer:
             if tensor.data_type in DTYPES:
                 self.constants[scope.name(tensor.name)] = read()
             else:
-                self._foreign[scope.name(tensor.name)] = f"of type {type_name(tensor.data_type)}"
+                self._unsupported_types[scope.name(tensor.name)] = f"of type {type_name(tensor.data_type)}"
 
     def nodes(self, protos: Sequence[NodeProto], scope: Scope) -> list[GraphNode]:
         nodes = []
@@ -128,8 +128,8 @@ class Importer:
             return self.nodes(function.node, inner)
 
         translator, signature = find_translator(proto, scope.opsets)
-        for tensor in filter(self._foreign.__contains__, inputs):
-            raise unsupported(f"its input {quote(tensor)} is {self._foreign[tensor]}, which is not supported")
+        for tensor in filter(self._unsupported_types.__contains__, inputs):
+            raise unsupported(f"its input {quote(tensor)} is {self._unsupported_types[tensor]}: not supported")
         attributes = checked_attributes(proto, given, translator, signature, self._reader)
         if proto.op_type == "Constant":
             self.constants[outputs[0]] = _constant_value(attributes)
@@ -138,11 +138,11 @@ class Importer:
             raise unsupported("training mode is not supported")
         if proto.op_type == "If":
             inputs += self._read_branches(attributes, f"{name}#{self._count}/", scope)
-        use = Use(proto.op_type, scope.opsets.get("", 0), attributes, tuple(map(bool, outputs)))
-        return [GraphNode(name, proto.op_type, inputs, outputs, partial(translate, translator, use))]
+        checked = CheckedNode(proto.op_type, scope.opsets.get("", 0), attributes, tuple(map(bool, outputs)))
+        return [GraphNode(name, proto.op_type, inputs, outputs, partial(translate, translator, checked))]
 
     def _read_branches(self, attributes: dict[str, Any], prefix: str, scope: Scope) -> list[str]:
-        """Replaces each branch by a Body. Gives the outer tensors that they read, which become the node's inputs."""
+        """Replaces each branch by a Subgraph. Gives the outer tensors that they read, which become the node's inputs."""
         captured: dict[str, None] = {}
         for branch in ("then_branch", "else_branch"):
             proto = attributes[branch]
@@ -150,7 +150,7 @@ class Importer:
             names = {text(name): f"{prefix}{branch}/{text(name)}" for name in own if name}
             inner = replace(scope, prefix=f"{prefix}{branch}/", names=names, parent=scope, depth=scope.depth + 1)
             self._read_initializers(proto, inner)
-            body = Body(self.nodes(proto.node, inner), [inner.name(value.name) for value in proto.output])
+            body = Subgraph(self.nodes(proto.node, inner), [inner.name(value.name) for value in proto.output])
             computed = {name for node in body.nodes for name in node.outputs}
             read = [*(name for node in body.nodes for name in node.inputs), *body.outputs]
             outer = dict.fromkeys(name for name in read if name and name not in computed)
@@ -183,7 +183,7 @@ def _constant_value(attributes: Mapping[str, Any]) -> Array:
     return value if isinstance(value, np.ndarray) else np.array(value, np.int64 if "int" in name else np.float32)
 
 
-def _foreign_type(value: ValueInfoProto) -> str:
+def _unsupported_type(value: ValueInfoProto) -> str:
     kind = value.type.WhichOneof("value")
     if kind != "tensor_type":
         return f"a value of {kind or 'no type'}"

@@ -9,8 +9,8 @@ from onnx import AttributeProto, GraphProto, NodeProto, SparseTensorProto, Tenso
 from opwright.core.schema import quote
 from opwright.graph.builder import Builder
 from opwright.graph.form import GraphNode, Tensor
-from opwright.importers.onnx.site import Site, Use, invalid, require, unsupported
-from opwright.importers.onnx.table import (
+from opwright.importers.onnx.context import CheckedNode, NodeContext, invalid, require, unsupported
+from opwright.importers.onnx.registry import (
     NEWEST_OPSET,
     OLDEST_OPSET,
     Signature,
@@ -24,7 +24,7 @@ from opwright.importers.onnx.tensors import DTYPES, TensorReader, type_name
 _TYPE_ATTRIBUTES = ("to", "output_dtype", "output_datatype", "dtype")
 
 
-class Body(NamedTuple):
+class Subgraph(NamedTuple):
     """Nodes that one node stands for, such as a branch of If."""
 
     nodes: Sequence[GraphNode]
@@ -121,9 +121,11 @@ def _fault_in(name: str, value: Any, translator: Translator) -> str:
     return "" if handled is None or all(item in handled for item in items) else f"{name} = {quote(value)}"
 
 
-def translate(translator: Translator, use: Use, builder: Builder, inputs: list[Tensor | None]) -> list[Tensor | None]:
+def translate(
+    translator: Translator, checked: CheckedNode, builder: Builder, inputs: list[Tensor | None]
+) -> list[Tensor | None]:
     try:
-        results = translator.translate(Site(use, builder, inputs))
+        results = translator.translate(NodeContext(checked, builder, inputs))
     except (IndexError, OverflowError, ValueError, ZeroDivisionError) as error:
         # Translators name the usual mistakes themselves. A damaged file can hold any other.
         shapes = [tensor and list(tensor.shape) for tensor in inputs[:10]]
@@ -131,4 +133,4 @@ def translate(translator: Translator, use: Use, builder: Builder, inputs: list[T
     listed = [results] if isinstance(results, Tensor) else results
     # In ONNX a tensor has neither layout nor scales: each node that reads it says what it means.
     bare = [tensor and tensor.tagged(layout=None, quantization=None) for tensor in listed]
-    return bare[: len(use.wanted)] + [None] * (len(use.wanted) - len(bare))
+    return bare[: len(checked.wanted)] + [None] * (len(checked.wanted) - len(bare))

@@ -13,7 +13,7 @@ from opwright.core.status import OpwrightError
 from opwright.core.tensor import Quantization
 from opwright.graph.builder import Operation
 from opwright.graph.form import Tensor
-from opwright.importers.onnx.site import Site
+from opwright.importers.onnx.context import NodeContext
 
 _VIEWS = ("reshape", "permute")
 _PRODUCTS = (
@@ -32,9 +32,11 @@ _MOST_VIEWS = 8
 _LARGEST_BIAS = 2**30
 
 
-def on_integers(site: Site, real: Tensor, dtype: DType, quantization: Quantization, depth: int = 0) -> Tensor | None:
+def fuse_qdq(
+    node: NodeContext, real: Tensor, dtype: DType, quantization: Quantization, depth: int = 0
+) -> Tensor | None:
     """`real`, quantised, without passing through floats. None if the operators that made it do not allow that."""
-    operation = site.builder.producer(real)
+    operation = node.builder.producer(real)
     if (
         operation is None
         or real.is_constant
@@ -44,33 +46,33 @@ def on_integers(site: Site, real: Tensor, dtype: DType, quantization: Quantizati
     ):
         return None
     if operation.name in _VIEWS:
-        inner = on_integers(site, operation.inputs["input"], dtype, quantization, depth + 1)
-        return inner and site.op(operation.name, dict(operation.params), input=inner)
+        inner = fuse_qdq(node, operation.inputs["input"], dtype, quantization, depth + 1)
+        return inner and node.op(operation.name, dict(operation.params), input=inner)
     if operation.name == "dequantize":
-        source = _stored(site, real)
+        source = _stored(node, real)
         same = source and source.dtype is dtype and source.info.quantization == quantization
         return source if same else None
 
     changes: dict[str, Any] = {}
     if clamp := _clamp(operation):
-        before = site.builder.producer(operation.inputs["input"])
+        before = node.builder.producer(operation.inputs["input"])
         if before and before.name in _PRODUCTS + _ARITHMETIC:
             operation, changes = before, {"activation": clamp}
     if operation.name not in _PRODUCTS + _ARITHMETIC + _OTHERS:
         return None
-    inputs = {port: _stored(site, tensor) for port, tensor in operation.inputs.items() if port != "bias"}
+    inputs = {port: _stored(node, tensor) for port, tensor in operation.inputs.items() if port != "bias"}
     stored = [tensor for tensor in inputs.values() if tensor and tensor.dtype in EIGHT_BIT]
     if len(stored) < len(inputs):
         return None
     if "bias" in operation.inputs:
-        inputs["bias"] = _stored_bias(site, operation.inputs["bias"], *stored)
+        inputs["bias"] = _stored_bias(node, operation.inputs["bias"], *stored)
         if inputs["bias"] is None:
             return None
     if operation.name in _ARITHMETIC:
         changes["overflow"] = "saturate"
     params = {name: value for name, value in operation.params if name != "accumulator"} | changes
     try:
-        return site.emit(operation.name, params, inputs, {"dtype": dtype, "quantization": quantization})["output"]
+        return node.emit(operation.name, params, inputs, {"dtype": dtype, "quantization": quantization})["output"]
     except OpwrightError:
         # The integer form does not take these types or scales, and the float one is right in any case.
         return None
@@ -86,33 +88,33 @@ def _clamp(operation: Operation) -> dict[str, Any] | None:
     return {"function": "lu_bounded_relu", "a": high, "b": low} if low <= high else None
 
 
-def _stored(site: Site, real: Tensor, depth: int = 0) -> Tensor | None:
+def _stored(node: NodeContext, real: Tensor, depth: int = 0) -> Tensor | None:
     """The quantised tensor that `real` was dequantised from."""
-    operation = site.builder.producer(real)
+    operation = node.builder.producer(real)
     if operation is None or depth > _MOST_VIEWS:
         return None
     if operation.name == "dequantize":
         return None if "scale" in operation.inputs else operation.inputs["input"]
-    if operation.name not in _VIEWS or not (inner := _stored(site, operation.inputs["input"], depth + 1)):
+    if operation.name not in _VIEWS or not (inner := _stored(node, operation.inputs["input"], depth + 1)):
         return None
     try:
-        return site.op(operation.name, dict(operation.params), input=inner)
+        return node.op(operation.name, dict(operation.params), input=inner)
     except OpwrightError:
         return None
 
 
-def _stored_bias(site: Site, bias: Tensor, source: Tensor, weights: Tensor) -> Tensor | None:
+def _stored_bias(node: NodeContext, bias: Tensor, source: Tensor, weights: Tensor) -> Tensor | None:
     """The bias in steps of the sums."""
     assert weights.info.quantization
     steps = np.float32(source.info.scale) * weights.info.quantization.scales
     if len(steps) not in (1, bias.info.size):
         return None
-    stored = _stored(site, bias)
+    stored = _stored(node, bias)
     if stored and stored.dtype is DType.INT32 and (given := stored.info.quantization):
         comparable = len(given.scale) in (1, bias.info.size) and not any(given.zero_point)
         if comparable and np.allclose(given.scales, steps, rtol=1e-6, atol=0):
             return stored.tagged(quantization=None)
-    if not (bias.is_constant and (np.abs(site.builder.value(bias)) < _LARGEST_BIAS * steps).all()):
+    if not (bias.is_constant and (np.abs(node.builder.value(bias)) < _LARGEST_BIAS * steps).all()):
         return None
-    scale = site.constant(steps, DType.FLOAT32)
-    return site.op("quantize", {"dtype": DType.INT32, "axis": 0}, input=bias, scale=scale)
+    scale = node.constant(steps, DType.FLOAT32)
+    return node.op("quantize", {"dtype": DType.INT32, "axis": 0}, input=bias, scale=scale)

@@ -13,7 +13,7 @@ from opwright.core.settings import settings
 from opwright.core.status import Code, OpwrightError, refusal
 from opwright.core.tensor import MAX_RANK
 
-Neighbours = Callable[[str], memoryview | None]
+ReadExternal = Callable[[str], memoryview | None]
 """The bytes of a file, by its path from the model's folder; None if there is no such file."""
 
 DTYPES: dict[int, DType] = {
@@ -32,10 +32,10 @@ def type_name(code: int) -> str:
 
 
 class TensorReader:
-    def __init__(self, neighbours: Neighbours) -> None:
-        self._neighbours = neighbours
+    def __init__(self, read_external: ReadExternal) -> None:
+        self._read_external = read_external
         self._files: dict[str, memoryview | None] = {}
-        self._unfolded = 0
+        self._total_bytes = 0
 
     def dense(self, tensor: TensorProto) -> Array:
         """The values. Their type is one of DTYPES."""
@@ -79,13 +79,13 @@ class TensorReader:
         return shape
 
     def _count(self, nbytes: int) -> None:
-        self._unfolded += nbytes
-        if self._unfolded > (limit := settings().max_inflated_bytes):
+        self._total_bytes += nbytes
+        if self._total_bytes > (limit := settings().max_inflated_bytes):
             message = (
-                f"the model's tensors take at least {self._unfolded} bytes, "
+                f"the model's tensors take at least {self._total_bytes} bytes, "
                 f"above the limit of {limit} (OPWRIGHT_MAX_INFLATED_BYTES)"
             )
-            raise refusal("max_inflated_bytes", "model", message, limit, self._unfolded, code=Code.LIMIT_EXCEEDED)
+            raise refusal("max_inflated_bytes", "model", message, limit, self._total_bytes, code=Code.LIMIT_EXCEEDED)
 
     def _external(self, tensor: TensorProto, nbytes: int) -> memoryview:
         entries = {entry.key: entry.value for entry in tensor.external_data}
@@ -95,7 +95,7 @@ class TensorReader:
         if path.split("/")[0] in ("", "..") or path[1:2] == ":" or "\0" in path:
             raise refusal("external_data_inside", "model", f"{subject}, which is outside the model's own folder")
         if path not in self._files:
-            self._files[path] = self._neighbours(path)
+            self._files[path] = self._read_external(path)
         if (file := self._files[path]) is None:
             message = f"{subject}, which is not beside the model; keep both in one folder, or send both in one zip"
             raise refusal("external_data_missing", "model", message)

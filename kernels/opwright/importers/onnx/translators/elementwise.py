@@ -4,8 +4,8 @@ from functools import reduce
 
 from opwright.core.dtypes import DType
 from opwright.graph.form import Tensor
-from opwright.importers.onnx.site import Site, require, unsupported
-from opwright.importers.onnx.table import ANY, translates
+from opwright.importers.onnx.context import NodeContext, require, unsupported
+from opwright.importers.onnx.registry import ANY, translates
 from opwright.importers.onnx.tensors import DTYPES
 
 _SAME_NAME = (
@@ -43,15 +43,15 @@ _ACTIVATIONS = {
 
 
 @translates(" ".join(_UNARY))
-def unary(site: Site) -> Tensor:
-    return site.op(_UNARY[site.op_type], input=site[0])
+def unary(node: NodeContext) -> Tensor:
+    return node.op(_UNARY[node.op_type], input=node[0])
 
 
-def _log_sum_exp_axis(site: Site, source: Tensor, result: Tensor) -> int | None:
+def _log_sum_exp_axis(node: NodeContext, source: Tensor, result: Tensor) -> int | None:
     """The axis, if `result` is log(sum(exp(source))). Subtracting that step by step would round small results to 0."""
     steps = []
     for name in ("log", "reduce", "exp"):
-        operation = site.builder.producer(result)
+        operation = node.builder.producer(result)
         if operation is None or operation.name != name:
             return None
         steps.append(operation)
@@ -62,83 +62,83 @@ def _log_sum_exp_axis(site: Site, source: Tensor, result: Tensor) -> int | None:
 
 
 @translates(" ".join(_BINARY))
-def binary(site: Site) -> Tensor:
-    if site.op_type == "Sub" and (axis := _log_sum_exp_axis(site, site[0], site[1])) is not None:
-        return site.op("log_softmax", {"axis": axis}, input=site[0])
-    return site.op(_BINARY[site.op_type], a=site[0], b=site[1])
+def binary(node: NodeContext) -> Tensor:
+    if node.op_type == "Sub" and (axis := _log_sum_exp_axis(node, node[0], node[1])) is not None:
+        return node.op("log_softmax", {"axis": axis}, input=node[0])
+    return node.op(_BINARY[node.op_type], a=node[0], b=node[1])
 
 
 @translates(" ".join(_VARIADIC))
-def variadic(site: Site) -> Tensor:
-    return reduce(lambda a, b: site.op(_VARIADIC[site.op_type], a=a, b=b), site.all())
+def variadic(node: NodeContext) -> Tensor:
+    return reduce(lambda a, b: node.op(_VARIADIC[node.op_type], a=a, b=b), node.all())
 
 
 @translates("Mean")
-def mean(site: Site) -> Tensor:
-    wide = DType.FLOAT64 if site[0].dtype is DType.FLOAT64 else DType.FLOAT32
-    total = variadic(site.like("Sum", [site.cast(tensor, wide) for tensor in site.all()]))
-    return site.cast(site.op("div", a=total, b=site.constant(len(site.inputs), wide)), site[0].dtype)
+def mean(node: NodeContext) -> Tensor:
+    wide = DType.FLOAT64 if node[0].dtype is DType.FLOAT64 else DType.FLOAT32
+    total = variadic(node.substitute("Sum", [node.cast(tensor, wide) for tensor in node.all()]))
+    return node.cast(node.op("div", a=total, b=node.constant(len(node.inputs), wide)), node[0].dtype)
 
 
 @translates("Mod", fmod=(0, 1))
-def mod(site: Site) -> Tensor:
-    return site.op("mod", {"fmod": bool(site.get("fmod"))}, a=site[0], b=site[1])
+def mod(node: NodeContext) -> Tensor:
+    return node.op("mod", {"fmod": bool(node.get("fmod"))}, a=node[0], b=node[1])
 
 
 @translates("BitShift", direction=("LEFT", "RIGHT"))
-def bit_shift(site: Site) -> Tensor:
-    return site.op(f"shift_{site.get('direction').lower()}", a=site[0], b=site[1])
+def bit_shift(node: NodeContext) -> Tensor:
+    return node.op(f"shift_{node.get('direction').lower()}", a=node[0], b=node[1])
 
 
 @translates("IsInf", detect_negative=ANY, detect_positive=ANY)
-def is_inf(site: Site) -> Tensor:
-    return site.op("is_inf", {name: bool(value) for name, value in site.attributes.items()}, input=site[0])
+def is_inf(node: NodeContext) -> Tensor:
+    return node.op("is_inf", {name: bool(value) for name, value in node.attributes.items()}, input=node[0])
 
 
 @translates("Where")
-def where(site: Site) -> Tensor:
-    return site.op("select", condition=site[0], x=site[1], y=site[2])
+def where(node: NodeContext) -> Tensor:
+    return node.op("select", condition=node[0], x=node[1], y=node[2])
 
 
 # saturate and round_mode speak only of 8-bit floats, which are refused by their type.
 @translates("Cast CastLike", to=ANY, saturate=ANY, round_mode=ANY)
-def cast(site: Site) -> Tensor:
-    return site.cast(site[0], DTYPES[site.get("to")] if site.op_type == "Cast" else site[1].dtype)
+def cast(node: NodeContext) -> Tensor:
+    return node.cast(node[0], DTYPES[node.get("to")] if node.op_type == "Cast" else node[1].dtype)
 
 
 @translates(" ".join(_ACTIVATIONS), alpha=ANY, beta=ANY, gamma=ANY)
-def activation(site: Site) -> Tensor:
-    if site.op_type == "Relu" and site[0].dtype.is_integer:
-        return site.op("clip", {"min": 0}, input=site[0])
-    constants = {"a": site.get("alpha"), "b": site.get("beta", site.get("gamma"))}
-    return site.op("activation", {"function": _ACTIVATIONS[site.op_type], **constants}, input=site[0])
+def activation(node: NodeContext) -> Tensor:
+    if node.op_type == "Relu" and node[0].dtype.is_integer:
+        return node.op("clip", {"min": 0}, input=node[0])
+    constants = {"a": node.get("alpha"), "b": node.get("beta", node.get("gamma"))}
+    return node.op("activation", {"function": _ACTIVATIONS[node.op_type], **constants}, input=node[0])
 
 
 @translates("Gelu", approximate=("none", "tanh"))
-def gelu(site: Site) -> Tensor:
-    function = "gelu_tanh" if site.get("approximate") == "tanh" else "gelu"
-    return site.op("activation", {"function": function}, input=site[0])
+def gelu(node: NodeContext) -> Tensor:
+    function = "gelu_tanh" if node.get("approximate") == "tanh" else "gelu"
+    return node.op("activation", {"function": function}, input=node[0])
 
 
 @translates("Clip", min=ANY, max=ANY)
-def clip(site: Site) -> Tensor:
-    bounds = {"maximum": site.optional(1), "minimum": site.optional(2)}
+def clip(node: NodeContext) -> Tensor:
+    bounds = {"maximum": node.optional(1), "minimum": node.optional(2)}
     if all(bound is None or bound.is_constant for bound in bounds.values()):
-        low, high = site.number(1, site.get("min")), site.number(2, site.get("max"))
-        return site.op("clip", {"min": low, "max": high}, input=site[0])
-    result = site[0]
+        low, high = node.number(1, node.get("min")), node.number(2, node.get("max"))
+        return node.op("clip", {"min": low, "max": high}, input=node[0])
+    result = node[0]
     for operator, bound in bounds.items():
         if bound:
             require(bound.info.size == 1, f"a bound must be one value, not of shape {list(bound.shape)}")
-            result = site.op(operator, a=result, b=site.reshape(bound, ()))
+            result = node.op(operator, a=result, b=node.reshape(bound, ()))
     return result
 
 
 @translates("Dropout", ratio=ANY, seed=ANY)
-def dropout(site: Site) -> list[Tensor]:
-    if site.number(2, False):
+def dropout(node: NodeContext) -> list[Tensor]:
+    if node.number(2, False):
         raise unsupported("training mode is not supported")
-    if not site.wants(1):
-        return [site[0]]
-    dtype = DType.BOOL if site.opset >= 10 else site[0].dtype
-    return [site[0], site.op("fill", {"shape": site[0].shape, "value": 1, "dtype": dtype})]
+    if not node.wants(1):
+        return [node[0]]
+    dtype = DType.BOOL if node.opset >= 10 else node[0].dtype
+    return [node[0], node.op("fill", {"shape": node[0].shape, "value": 1, "dtype": dtype})]

@@ -6,8 +6,8 @@ from onnx import AttributeProto
 
 from opwright.core.dtypes import DType
 from opwright.graph.form import Tensor
-from opwright.importers.onnx.site import Site, require
-from opwright.importers.onnx.table import ANY, MICROSOFT, Signature, translates
+from opwright.importers.onnx.context import NodeContext, require
+from opwright.importers.onnx.registry import ANY, MICROSOFT, Signature, translates
 from opwright.importers.onnx.translators import elementwise, movement, products, quantization, reductions, windows
 from opwright.importers.onnx.translators.quantization import dequantized, integer_product, quantized
 
@@ -21,14 +21,14 @@ def _contributed(op_types: str, least: int, most: int, choices: dict[str, Any] |
     return translates(op_types, domain=MICROSOFT, signature=signature, **handled)
 
 
-def _real(site: Site, first: int, axis: int = 1) -> Tensor:
+def _real(node: NodeContext, first: int, axis: int = 1) -> Tensor:
     """Of the stored tensor, scale and zero point that start at this input."""
-    return dequantized(site, site[first], site[first + 1], site.optional(first + 2), axis)
+    return dequantized(node, node[first], node[first + 1], node.optional(first + 2), axis)
 
 
-def _result(site: Site, real: Tensor, first: int, like: int = 0) -> Tensor:
-    point = site.optional(first + 1)
-    return quantized(site, real, site[first], point, (point or site[like]).dtype)
+def _result(node: NodeContext, real: Tensor, first: int, like: int = 0) -> Tensor:
+    point = node.optional(first + 1)
+    return quantized(node, real, node[first], point, (point or node[like]).dtype)
 
 
 _contributed("QuantizeLinear", 2, 3, axis=1)(quantization.quantize_linear)
@@ -36,62 +36,64 @@ _contributed("DequantizeLinear", 2, 3, axis=1)(quantization.dequantize_linear)
 _contributed("Gelu", 1, 1)(elementwise.gelu)
 
 
-def _binary(site: Site) -> Tensor:
-    operator = site.op_type.removeprefix("QLinear").lower()
-    return _result(site, site.op(operator, a=_real(site, 0), b=_real(site, 3)), 6)
+def _binary(node: NodeContext) -> Tensor:
+    operator = node.op_type.removeprefix("QLinear").lower()
+    return _result(node, node.op(operator, a=_real(node, 0), b=_real(node, 3)), 6)
 
 
-def _activation(site: Site) -> Tensor:
-    return _result(site, elementwise.activation(site.like(site.op_type.removeprefix("QLinear"), [_real(site, 0)])), 3)
+def _activation(node: NodeContext) -> Tensor:
+    return _result(
+        node, elementwise.activation(node.substitute(node.op_type.removeprefix("QLinear"), [_real(node, 0)])), 3
+    )
 
 
-def _pool(site: Site) -> Tensor:
-    image, op_type = _real(site, 0), site.op_type.removeprefix("QLinear")
-    last = site.get("channels_last") and image.rank > 2
-    image = site.permute(image, (0, image.rank - 1, *range(1, image.rank - 1))) if last else image
+def _pool(node: NodeContext) -> Tensor:
+    image, op_type = _real(node, 0), node.op_type.removeprefix("QLinear")
+    last = node.get("channels_last") and image.rank > 2
+    image = node.permute(image, (0, image.rank - 1, *range(1, image.rank - 1))) if last else image
     pool = windows.average_pool if op_type == "AveragePool" else windows.global_pool
-    pooled = _result(site, pool(site.like(op_type, [image])), 3)
-    return site.permute(pooled, (0, *range(2, image.rank), 1)) if last else pooled
+    pooled = _result(node, pool(node.substitute(op_type, [image])), 3)
+    return node.permute(pooled, (0, *range(2, image.rank), 1)) if last else pooled
 
 
-def _softmax(site: Site) -> Tensor:
-    return _result(site, reductions.softmax(site.like("Softmax", [_real(site, 0)], site.get("opset"))), 3)
+def _softmax(node: NodeContext) -> Tensor:
+    return _result(node, reductions.softmax(node.substitute("Softmax", [_real(node, 0)], node.get("opset"))), 3)
 
 
-def _concat(site: Site) -> Tensor:
-    require(len(site.inputs) % 3 == 2, "each of its parts needs a scale and a zero point")
-    parts = [_real(site, first) for first in range(2, len(site.inputs), 3)]
-    return _result(site, movement.concat(site.like("Concat", parts)), 0, like=2)
+def _concat(node: NodeContext) -> Tensor:
+    require(len(node.inputs) % 3 == 2, "each of its parts needs a scale and a zero point")
+    parts = [_real(node, first) for first in range(2, len(node.inputs), 3)]
+    return _result(node, movement.concat(node.substitute("Concat", parts)), 0, like=2)
 
 
-def _where(site: Site) -> Tensor:
-    return _result(site, site.op("select", condition=site[0], x=_real(site, 1), y=_real(site, 4)), 7, like=1)
+def _where(node: NodeContext) -> Tensor:
+    return _result(node, node.op("select", condition=node[0], x=_real(node, 1), y=_real(node, 4)), 7, like=1)
 
 
-def _gemm(site: Site) -> Tensor:
-    a, b, bias = _real(site, 0), _real(site, 3, 0 if site.get("transB") else 1), site.optional(6)
+def _gemm(node: NodeContext) -> Tensor:
+    a, b, bias = _real(node, 0), _real(node, 3, 0 if node.get("transB") else 1), node.optional(6)
     if bias:
-        bias = dequantized(site, bias, site.op("mul", a=site[1], b=site[4]), None, axis=-1)
+        bias = dequantized(node, bias, node.op("mul", a=node[1], b=node[4]), None, axis=-1)
     # The bias is in steps of the sums, so alpha scales it too.
-    real = products.gemm(site.like("Gemm", [a, b, bias], beta=site.get("alpha")))
-    return _result(site, real, 7) if site.optional(7) else real
+    real = products.gemm(node.substitute("Gemm", [a, b, bias], beta=node.get("alpha")))
+    return _result(node, real, 7) if node.optional(7) else real
 
 
-def _scaled(site: Site, sums: Tensor, a_scale: Tensor, b_scale: Tensor, bias: Tensor | None) -> Tensor:
-    real = site.op("mul", a=site.cast(sums, a_scale.dtype), b=site.op("mul", a=a_scale, b=b_scale))
-    return site.op("add", a=real, b=bias) if bias else real
+def _scaled(node: NodeContext, sums: Tensor, a_scale: Tensor, b_scale: Tensor, bias: Tensor | None) -> Tensor:
+    real = node.op("mul", a=node.cast(sums, a_scale.dtype), b=node.op("mul", a=a_scale, b=b_scale))
+    return node.op("add", a=real, b=bias) if bias else real
 
 
-def _integer_to_float(site: Site) -> Tensor:
-    require(site[2].info.size == 1 or site[2].rank > 1, "a_scale must be one value")
-    sums = integer_product(site, site[0], site[1], site.optional(4), site.optional(5))
-    return _scaled(site, sums, site[2], site[3], site.optional(6))
+def _integer_to_float(node: NodeContext) -> Tensor:
+    require(node[2].info.size == 1 or node[2].rank > 1, "a_scale must be one value")
+    sums = integer_product(node, node[0], node[1], node.optional(4), node.optional(5))
+    return _scaled(node, sums, node[2], node[3], node.optional(6))
 
 
-def _dynamic_matmul(site: Site) -> Tensor:
-    a, scale, point = quantization.dynamic_quantize_linear(site)
-    sums = integer_product(site, a, site[1], point, site.optional(3))
-    return _scaled(site, sums, scale, site.cast(site[2], DType.FLOAT32), site.optional(4))
+def _dynamic_matmul(node: NodeContext) -> Tensor:
+    a, scale, point = quantization.dynamic_quantize_linear(node)
+    sums = integer_product(node, a, node[1], point, node.optional(3))
+    return _scaled(node, sums, scale, node.cast(node[2], DType.FLOAT32), node.optional(4))
 
 
 _contributed("QLinearAdd QLinearMul", 7, 8)(_binary)

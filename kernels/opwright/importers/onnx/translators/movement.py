@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from opwright.graph.form import Tensor
-from opwright.importers.onnx.site import Site, axes_of, require
-from opwright.importers.onnx.table import ANY, translates
+from opwright.importers.onnx.context import NodeContext, axes_of, require
+from opwright.importers.onnx.registry import ANY, translates
 from opwright.ops.contract.operator import variadic
 
 _REDUCTIONS = ("none", "add", "mul", "max", "min", "mean")
@@ -17,33 +17,33 @@ def pairs_of(pads: Sequence[int], axes: int) -> list[tuple[int, int]]:
 
 
 @translates("Concat", axis=ANY)
-def concat(site: Site) -> Tensor:
-    parts = {f"input_{index}": part for index, part in enumerate(site.all())}
-    return site.op("concat", {"axis": site.get("axis")}, **parts)
+def concat(node: NodeContext) -> Tensor:
+    parts = {f"input_{index}": part for index, part in enumerate(node.all())}
+    return node.op("concat", {"axis": node.get("axis")}, **parts)
 
 
 @translates("Split", axis=ANY, split=ANY, num_outputs=ANY)
-def split(site: Site) -> list[Tensor]:
-    sizes, count = site.ints(1, "split"), len(site.wanted)
-    stated = len(sizes) if sizes else site.get("num_outputs", count)
+def split(node: NodeContext) -> list[Tensor]:
+    sizes, count = node.ints(1, "split"), len(node.wanted)
+    stated = len(sizes) if sizes else node.get("num_outputs", count)
     require(stated == count, f"it has {count} outputs for {stated} parts")
-    parts = {"sizes": sizes} if sizes else {"count": count, "uneven": site.opset >= 18}
-    return variadic(site.emit("split", {"axis": site.get("axis"), **parts}, {"input": site[0]}), "output")
+    parts = {"sizes": sizes} if sizes else {"count": count, "uneven": node.opset >= 18}
+    return variadic(node.emit("split", {"axis": node.get("axis"), **parts}, {"input": node[0]}), "output")
 
 
 @translates("Slice", starts=ANY, ends=ANY, axes=ANY)
-def slice_(site: Site) -> Tensor:
-    params = {name: site.ints(index, name) for index, name in enumerate(("starts", "ends", "axes", "steps"), 1)}
-    return site.op("slice", params, input=site[0])
+def slice_(node: NodeContext) -> Tensor:
+    params = {name: node.ints(index, name) for index, name in enumerate(("starts", "ends", "axes", "steps"), 1)}
+    return node.op("slice", params, input=node[0])
 
 
 @translates("Pad", mode=("constant", "reflect", "edge", "wrap"), pads=ANY, value=ANY)
-def pad(site: Site) -> Tensor:
-    source, axes, mode = site[0], site.ints(3), site.get("mode")
-    padding = pairs_of(site.ints(1, "pads") or [], source.rank if axes is None else len(axes))
+def pad(node: NodeContext) -> Tensor:
+    source, axes, mode = node[0], node.ints(3), node.get("mode")
+    padding = pairs_of(node.ints(1, "pads") or [], source.rank if axes is None else len(axes))
     if not any(map(any, padding)):
         return source
-    value = site.number(2, site.get("value")) if mode == "constant" else None
+    value = node.number(2, node.get("value")) if mode == "constant" else None
     value = int(value) if isinstance(value, bool) else value
     shape, overcut = list(source.shape), False
     for axis, pair in zip(range(source.rank) if axes is None else axes_of(axes, source.rank), padding):
@@ -51,62 +51,62 @@ def pad(site: Site) -> Tensor:
         shape[axis] += sum(pair)
     if overcut and mode == "constant":
         # One side cuts into the other side's padding, so nothing of the input is left.
-        return site.op("fill", {"shape": shape, "value": value or 0, "dtype": source.dtype})
-    return site.op("pad", {"padding": padding, "axes": axes, "mode": mode, "value": value}, input=source)
+        return node.op("fill", {"shape": shape, "value": value or 0, "dtype": source.dtype})
+    return node.op("pad", {"padding": padding, "axes": axes, "mode": mode, "value": value}, input=source)
 
 
 @translates("Expand")
-def expand(site: Site) -> Tensor:
-    return site.op("expand", {"shape": site.ints(1)}, input=site[0])
+def expand(node: NodeContext) -> Tensor:
+    return node.op("expand", {"shape": node.ints(1)}, input=node[0])
 
 
 @translates("Tile")
-def tile(site: Site) -> Tensor:
-    repeats = site.ints(1) or []
-    require(len(repeats) == site[0].rank, f"there are {len(repeats)} repeats for {site[0].rank} axes")
-    return site.op("tile", {"multiples": repeats}, input=site[0])
+def tile(node: NodeContext) -> Tensor:
+    repeats = node.ints(1) or []
+    require(len(repeats) == node[0].rank, f"there are {len(repeats)} repeats for {node[0].rank} axes")
+    return node.op("tile", {"multiples": repeats}, input=node[0])
 
 
 @translates("Trilu", upper=ANY)
-def trilu(site: Site) -> Tensor:
-    return site.op("triangular", {"upper": bool(site.get("upper")), "diagonal": site.number(1, 0)}, input=site[0])
+def trilu(node: NodeContext) -> Tensor:
+    return node.op("triangular", {"upper": bool(node.get("upper")), "diagonal": node.number(1, 0)}, input=node[0])
 
 
 @translates("DepthToSpace SpaceToDepth", blocksize=ANY, mode=("DCR", "CRD"))
-def depth(site: Site) -> Tensor:
-    operator = "depth_to_space" if site.op_type == "DepthToSpace" else "space_to_depth"
-    return site.op(operator, {"block_size": site.get("blocksize"), "mode": site.get("mode")}, input=site[0])
+def depth(node: NodeContext) -> Tensor:
+    operator = "depth_to_space" if node.op_type == "DepthToSpace" else "space_to_depth"
+    return node.op(operator, {"block_size": node.get("blocksize"), "mode": node.get("mode")}, input=node[0])
 
 
 @translates("Col2Im", strides=ANY, dilations=ANY, pads=ANY)
-def col2im(site: Site) -> Tensor:
-    image = site.ints(1) or []
+def col2im(node: NodeContext) -> Tensor:
+    image = node.ints(1) or []
     params = {
         "image_shape": image,
-        "block_shape": site.ints(2),
-        "strides": site.get("strides"),
-        "dilations": site.get("dilations"),
-        "padding": pairs_of(site.get("pads", [0] * 2 * len(image)), len(image)),
+        "block_shape": node.ints(2),
+        "strides": node.get("strides"),
+        "dilations": node.get("dilations"),
+        "padding": pairs_of(node.get("pads", [0] * 2 * len(image)), len(image)),
     }
-    return site.op("col2im", params, input=site[0])
+    return node.op("col2im", params, input=node[0])
 
 
 @translates("Gather GatherElements", axis=ANY)
-def gather(site: Site) -> Tensor:
-    operator = "gather" if site.op_type == "Gather" else "gather_elements"
-    return site.op(operator, {"axis": site.get("axis")}, input=site[0], indices=site[1])
+def gather(node: NodeContext) -> Tensor:
+    operator = "gather" if node.op_type == "Gather" else "gather_elements"
+    return node.op(operator, {"axis": node.get("axis")}, input=node[0], indices=node[1])
 
 
 @translates("GatherND", batch_dims=ANY)
-def gather_nd(site: Site) -> Tensor:
-    return site.op("gather_nd", {"batch_dims": site.get("batch_dims")}, input=site[0], indices=site[1])
+def gather_nd(node: NodeContext) -> Tensor:
+    return node.op("gather_nd", {"batch_dims": node.get("batch_dims")}, input=node[0], indices=node[1])
 
 
 @translates("Scatter ScatterElements ScatterND", axis=ANY, reduction=_REDUCTIONS)
-def scatter(site: Site) -> Tensor:
-    reduction = site.get("reduction", "none")
+def scatter(node: NodeContext) -> Tensor:
+    reduction = node.get("reduction", "none")
     params = {"reduction": "update" if reduction == "none" else reduction}
-    if site.op_type != "ScatterND":
-        params["axis"] = site.get("axis")
-    operator = "scatter" if site.op_type == "ScatterND" else "scatter_elements"
-    return site.op(operator, params, input=site[0], indices=site[1], updates=site[2])
+    if node.op_type != "ScatterND":
+        params["axis"] = node.get("axis")
+    operator = "scatter" if node.op_type == "ScatterND" else "scatter_elements"
+    return node.op(operator, params, input=node[0], indices=node[1], updates=node[2])

@@ -3,8 +3,8 @@
 from typing import Any
 
 from opwright.graph.form import Tensor
-from opwright.importers.onnx.site import Site, require, require_rank, unsupported
-from opwright.importers.onnx.table import ANY, translates
+from opwright.importers.onnx.context import NodeContext, require, require_rank, unsupported
+from opwright.importers.onnx.registry import ANY, translates
 
 # Each function's name in the registry, and its alpha and beta where the node's lists have run out.
 _GATE_FUNCTIONS: dict[str, tuple[str, tuple[float, ...]]] = {
@@ -33,36 +33,36 @@ _SEQUENCE_INPUTS = (
 
 
 @translates("MatMul")
-def matmul(site: Site) -> Tensor:
-    return site.op("matmul", a=site[0], b=site[1])
+def matmul(node: NodeContext) -> Tensor:
+    return node.op("matmul", a=node[0], b=node[1])
 
 
 @translates("Gemm", alpha=ANY, beta=ANY, transA=ANY, transB=ANY)
-def gemm(site: Site) -> Tensor:
-    a, b, c = site[0], site[1], site.optional(2) if site.get("beta") else None
+def gemm(node: NodeContext) -> Tensor:
+    a, b, c = node[0], node[1], node.optional(2) if node.get("beta") else None
     require_rank(b, "B", 2, 2)
-    transposes = {"transpose_a": bool(site.get("transA")), "transpose_b": bool(site.get("transB"))}
-    unscaled = site.get("alpha") == 1 and (c is None or site.get("beta") == 1)
+    transposes = {"transpose_a": bool(node.get("transA")), "transpose_b": bool(node.get("transB"))}
+    unscaled = node.get("alpha") == 1 and (c is None or node.get("beta") == 1)
     if not a.dtype.is_float:
         if not unscaled:
             raise unsupported(f"alpha and beta other than 1 are not supported for {a.dtype}")
-        product = site.op("matmul", transposes, a=a, b=b)
-        return site.op("add", a=product, b=c) if c else product
-    columns = b.shape[0 if site.get("transB") else 1]
+        product = node.op("matmul", transposes, a=a, b=b)
+        return node.op("add", a=product, b=c) if c else product
+    columns = b.shape[0 if node.get("transB") else 1]
     is_bias = c is None or (c.shape in ((columns,), (1, columns)) and c.rank <= a.rank)
-    if unscaled and is_bias and not site.get("transA"):
+    if unscaled and is_bias and not node.get("transA"):
         params = {"transpose_weights": transposes["transpose_b"], "flattened_axes": 1}
-        return site.op("fully_connected", params, input=a, weights=b, bias=c and site.reshape(c, [columns]))
-    return site.op("gemm", {**transposes, "alpha": site.get("alpha"), "beta": site.get("beta")}, a=a, b=b, c=c)
+        return node.op("fully_connected", params, input=a, weights=b, bias=c and node.reshape(c, [columns]))
+    return node.op("gemm", {**transposes, "alpha": node.get("alpha"), "beta": node.get("beta")}, a=a, b=b, c=c)
 
 
-def _gate_functions(site: Site) -> list[dict[str, Any]] | None:
-    names = site.get("activations")
+def _gate_functions(node: NodeContext) -> list[dict[str, Any]] | None:
+    names = node.get("activations")
     if not names:
         return None
-    if site.op_type == "RNN" and site.get("direction") != "bidirectional":
+    if node.op_type == "RNN" and node.get("direction") != "bidirectional":
         names = names[:1]
-    given = [iter(site.get(f"activation_{part}", ())) for part in ("alpha", "beta")]
+    given = [iter(node.get(f"activation_{part}", ())) for part in ("alpha", "beta")]
     functions = []
     for name in names:
         if name.lower() not in _GATE_FUNCTIONS:
@@ -85,16 +85,16 @@ def _gate_functions(site: Site) -> list[dict[str, Any]] | None:
     input_forget=ANY,
     linear_before_reset=ANY,
 )
-def recurrent(site: Site) -> list[Tensor | None]:
-    require_rank(site[2], "R", 3, 3)
-    units, stated = site[2].shape[2], site.get("hidden_size")
+def recurrent(node: NodeContext) -> list[Tensor | None]:
+    require_rank(node[2], "R", 3, 3)
+    units, stated = node[2].shape[2], node.get("hidden_size")
     require(stated in (None, units), f"hidden_size is {stated}, but R has {units} units")
     params = {
-        "direction": site.get("direction"),
-        "batch_first": bool(site.get("layout")),
-        "activations": _gate_functions(site),
-        "clip": site.get("clip"),
-        **{name: bool(site.get(name)) for name in ("input_forget", "linear_before_reset") if name in site.attributes},
+        "direction": node.get("direction"),
+        "batch_first": bool(node.get("layout")),
+        "activations": _gate_functions(node),
+        "clip": node.get("clip"),
+        **{name: bool(node.get(name)) for name in ("input_forget", "linear_before_reset") if name in node.attributes},
     }
-    results = site.emit(f"{site.op_type.lower()}_sequence", params, dict(zip(_SEQUENCE_INPUTS, site.inputs)))
+    results = node.emit(f"{node.op_type.lower()}_sequence", params, dict(zip(_SEQUENCE_INPUTS, node.inputs)))
     return [results.get(port) for port in ("output", "hidden", "cell")]

@@ -12,7 +12,7 @@ from opwright.graph.form import Tensor
 
 
 @dataclass(frozen=True)
-class Use:
+class CheckedNode:
     """A node's checked attributes, with the defaults of its opset filled in."""
 
     op_type: str
@@ -22,9 +22,14 @@ class Use:
     """For each output, whether it has a name."""
 
 
-class Site:
-    def __init__(self, use: Use, builder: Builder, inputs: Sequence[Tensor | None]) -> None:
-        self.op_type, self.opset, self.attributes, self.wanted = use.op_type, use.opset, use.attributes, use.wanted
+class NodeContext:
+    def __init__(self, checked: CheckedNode, builder: Builder, inputs: Sequence[Tensor | None]) -> None:
+        self.op_type, self.opset, self.attributes, self.wanted = (
+            checked.op_type,
+            checked.opset,
+            checked.attributes,
+            checked.wanted,
+        )
         self.builder = builder
         self.inputs = inputs
 
@@ -78,9 +83,13 @@ class Site:
     ) -> dict[str, Tensor]:
         return self.builder.emit(operator, params, inputs, {"output": output} if output else None, Convention.ONNX)
 
-    def like(self, op_type: str, inputs: Sequence[Tensor | None], opset: int = 0, **attributes: Any) -> "Site":
+    def substitute(
+        self, op_type: str, inputs: Sequence[Tensor | None], opset: int = 0, **attributes: Any
+    ) -> "NodeContext":
         """Another node in this one's place, for a translator that is written in terms of another."""
-        return Site(Use(op_type, opset or self.opset, {**self.attributes, **attributes}, (True,)), self.builder, inputs)
+        return NodeContext(
+            CheckedNode(op_type, opset or self.opset, {**self.attributes, **attributes}, (True,)), self.builder, inputs
+        )
 
     def cast(self, tensor: Tensor, dtype: DType) -> Tensor:
         return tensor if tensor.dtype is dtype else self.op("cast", {"dtype": dtype}, input=tensor)

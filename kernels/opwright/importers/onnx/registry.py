@@ -11,14 +11,14 @@ import onnx.defs
 from onnx import AttributeProto, helper
 
 from opwright.graph.form import Tensor
-from opwright.importers.onnx.site import Site
+from opwright.importers.onnx.context import NodeContext
 
 OLDEST_OPSET, NEWEST_OPSET = 7, 29
 MICROSOFT = "com.microsoft"
 ANY = None
 """In place of the values that an attribute may have."""
 
-Translation = Callable[[Site], Tensor | Sequence[Tensor | None]]
+Translation = Callable[[NodeContext], Tensor | Sequence[Tensor | None]]
 T = TypeVar("T", bound=Translation)
 
 
