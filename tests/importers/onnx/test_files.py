@@ -41,12 +41,23 @@ def test_the_back_end_runs_models_and_nodes():
 
 def test_every_unsupported_node_is_named_at_once():
     text = """(float[2,2] x, string[2] s) => (float[2,2] y) {
-        a = Det(x)  b = Relu <mystery = 1> (x)  c = Cast <to = 17> (x)  d = Identity(s)
+        a = Riddle(x)  b = Relu <mystery = 1> (x)  c = Cast <to = 14> (x)  d = Identity(s)
         y = DepthToSpace <blocksize = 1, mode = "RCD"> (x) }"""
     status = status_of(model_of(text))
     assert len(status.violations) == 5
-    for says in ("'Det_0'", "'mystery'", "float8e4m3fn", "string", "mode = 'RCD'"):
+    for says in ("'Riddle_0'", "'mystery'", "complex64", "string", "mode = 'RCD'"):
         assert_refused(status, "onnx_supported", code="UNSUPPORTED", says=says)
+
+
+def test_missing_operators_are_all_listed_even_in_subgraphs_of_refused_nodes():
+    frequent = "".join(f" a{index} = local.Often(x)" for index in range(30))
+    text = f"""(float[2] x, bool c) => (float[2] y) {{ {frequent}
+        b = A(x)  d = B(x)  e = C(x)  f = D(x)  g = local.Outer <body = h () => (float[] i) {{ i = Inner(x) }}> (x)
+        y = If (c) <then_branch = t () => (float[] p) {{ p = E(x) }},
+            else_branch = u () => (float[] q) {{ q = F(x) }}> }}"""
+    status = status_of(model_of(text))
+    assert "A, B, C, D, E, F, Inner, local.Often, local.Outer" in status.description
+    assert_refused(status, "onnx_supported", code="UNSUPPORTED", says="and 29 more")
 
 
 def test_functions_are_inlined_and_nodes_put_in_order():

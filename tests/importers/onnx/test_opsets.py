@@ -1,5 +1,7 @@
 """What changed between opsets, and what the node tests leave out, against ONNX Runtime."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -24,6 +26,8 @@ CASES = [
     (7, "y = Slice <starts = [1,-4], ends = [100,-1], axes = [1,3]> (x)"),
     (7, "a, y = Split <axis = 1, split = [1,3]> (x)"),
     (7, "a = Unsqueeze <axes = [0,3]> (x)  y = Squeeze <axes = [3]> (a)"),
+    (11, "a = Unsqueeze <axes = [1]> (x)  y = Squeeze <axes = [1,1,-4]> (a)"),
+    (11, "a = Transpose <perm = [0,2,3,1]> (x)  y = LayerNormalization(a, c, c)"),
     (7, "y = ReduceSum <axes = [1,3], keepdims = 0> (x)"),
     (13, "y = ReduceMean(x)"),
     (7, "y, i = TopK <k = 2, axis = 2> (x)"),
@@ -60,3 +64,19 @@ def test_agrees_with_onnx_runtime(opset, nodes):
     x = np.random.default_rng(1).standard_normal((2, 4, 5, 6), np.float32)
     ours, theirs = opwright.onnx_backend.prepare(model).run([x])["y"], session_of(model).run(None, {"x": x})[0]
     np.testing.assert_allclose(ours, theirs, rtol=1e-5, atol=1e-5, strict=True)
+
+
+@pytest.mark.parametrize("opset", [11, 19])
+@pytest.mark.parametrize("pool", ["MaxPool <", "AveragePool <", "AveragePool <count_include_pad = 1,", "LpPool <"])
+def test_windows_at_the_end_of_the_input_are_counted_as_onnx_runtime_counts_them(opset, pool):
+    paddings = ('auto_pad = "VALID"', "pads = [0,0]", "pads = [1,0]")
+    for (size, window, stride), padding, ceil in itertools.product(
+        [(17, 2, 2), (2, 3, 3), (2, 4, 3), (2, 3, 2), (1, 4, 4), (2, 4, 1)], paddings, (0, 1)
+    ):
+        if ("Lp" in pool and ceil and opset < 18) or size + (padding == paddings[2]) + 2 * stride <= window:
+            continue
+        attributes = f"kernel_shape = [{window}], strides = [{stride}], {padding}{', ceil_mode = 1' * ceil}"
+        model = model_of(f"(float[1,2,{size}] x) => (float[] y) {{ y = {pool} {attributes}> (x) }}", opset)
+        x = np.arange(1, 2 * size + 1, dtype=np.float32).reshape(1, 2, size)
+        ours, theirs = opwright.onnx_backend.run_model(model, [x])[0], session_of(model).run(None, {"x": x})[0]
+        np.testing.assert_allclose(ours, theirs, rtol=1e-6, strict=True, err_msg=f"{size}: {attributes}")

@@ -94,3 +94,31 @@ def test_scales_that_only_a_run_can_tell(nodes):
     inputs = {"x": random.standard_normal((3, 8), np.float32)}
     ours = opwright.onnx_backend.run_model(model, inputs)[0]
     np.testing.assert_allclose(ours, session_of(model).run(None, inputs)[0], rtol=1e-5, atol=1e-5)
+
+
+def dense_layer(x_scale, w_scale, y_scale, bias, depth=4):
+    text = f"""(int8[1,{depth}] x) => (int8[1,2] y) {{
+        a = DequantizeLinear(x, x_scale)  b = DequantizeLinear <axis = 0> (w, w_scale)
+        sums = Gemm <transB = 1> (a, b, bias)  y = QuantizeLinear(sums, y_scale, zero) }}"""
+    floats = {"x_scale": x_scale, "w_scale": w_scale, "y_scale": y_scale, "bias": bias}
+    constants = {name: np.array(value, np.float32) for name, value in floats.items()}
+    model = model_of(text, w=np.full((2, depth), 127, np.int8), zero=np.array(0, np.int8), **constants)
+    return opwright.load_model(model.SerializeToString())
+
+
+@pytest.mark.parametrize(
+    ("layer", "operands", "expected"),
+    [
+        pytest.param((0.01, 0.01, 0.1, [1.5, -2]), "int8", [80, 45], id="ordinary"),
+        pytest.param((0.01, [0.01, 0], 0.1, [1.5, -2]), "int8", [80, -20], id="a pruned channel"),
+        pytest.param((0.01, 7e-8, 0.02, [1.5032, 0]), "float32", [75, 0], id="the bias leaves no room for the sums"),
+        pytest.param((2, 0.5, 1000, [-64516, 0]), "int8", [0, 65], id="a bias of whole steps"),
+        pytest.param((2, 0.5, 0.05, [-64514.5, -64516.25]), "float32", [30, -5], id="the bias lies between steps"),
+        pytest.param((0.001, 0.001, 100, [0, 0], 140_000), "float32", [23, 23], id="the sums overflow int32"),
+        pytest.param((1e-25, 1e-25, 1e-30, [2e-29, 0]), "float32", [20, 0], id="the scales underflow"),
+    ],
+)
+def test_a_product_is_fused_only_where_integers_give_the_same(layer, operands, expected):
+    model = dense_layer(*layer)
+    assert operand_types(model) == [operands]
+    assert model.run(np.full(model.inputs["x"].shape, 127, np.int8))["y"].tolist() == [expected]

@@ -8,7 +8,7 @@ from onnx import ModelProto
 from opwright.core.status import refusal
 from opwright.files.archive import Bytes, byte_view
 from opwright.graph.form import Graph
-from opwright.importers.onnx.importer import Importer
+from opwright.importers.onnx.importer import read_graph
 
 
 def import_onnx(data: Bytes, read: Callable[[str], Bytes] | None = None) -> Graph:
@@ -26,4 +26,4 @@ def import_onnx(data: Bytes, read: Callable[[str], Bytes] | None = None) -> Grap
 def import_proto(model: ModelProto, read: Callable[[str], Bytes] | None = None) -> Graph:
     if not model.graph.output or not all(value.name for value in model.graph.output):
         raise refusal("onnx_format", "model", "the file is not a whole ONNX model: it has no graph with named outputs")
-    return Importer(lambda path: byte_view(read(path)) if read else None, model.functions).graph(model)
+    return read_graph(model, lambda path: byte_view(read(path)) if read else None)

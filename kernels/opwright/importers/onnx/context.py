@@ -1,37 +1,63 @@
 """What a translator works with: one ONNX node, at the shapes that are being planned."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from opwright.core.call import Convention
 from opwright.core.dtypes import DType
+from opwright.core.schema import quote
 from opwright.core.status import Code, OpwrightError, refusal
 from opwright.graph.builder import Builder, Stated
-from opwright.graph.form import Tensor
+from opwright.graph.form import GraphNode, Tensor
 
 
-@dataclass(frozen=True)
-class CheckedNode:
+class CheckedNode(NamedTuple):
     """A node's checked attributes, with the defaults of its opset filled in."""
 
+    name: str
     op_type: str
     opset: int
     attributes: Mapping[str, Any]
     wanted: tuple[bool, ...]
     """For each output, whether it has a name."""
+    captured: tuple[str, ...] = ()
+    """The outer tensors that its subgraphs read."""
+
+
+class Subgraph(NamedTuple):
+    """Nodes that one node stands for: a branch, the body of a loop, or a function."""
+
+    inputs: Sequence[str]
+    nodes: Sequence[GraphNode]
+    outputs: Sequence[str]
+    captured: tuple[str, ...]
+    """The outer tensors that it reads."""
+
+    def translate(self, builder: Builder, outer: Mapping[str, Any], arguments: Sequence[Any] = ()) -> list[Any]:
+        require(len(arguments) == len(self.inputs), f"its subgraph has {len(self.inputs)} inputs, not {len(arguments)}")
+        values = {"": None, **outer, **{name: it for name, it in zip(self.inputs, arguments) if name}}
+        for node in self.nodes:
+            assert node.translate
+            try:
+                results = node.translate(builder, [values[name] for name in node.inputs])
+            except OpwrightError as error:
+                label = f"inner node {quote(node.name.rpartition('#')[2].partition('/')[2])} ({node.operator})"
+                named = [it.model_copy(update={"message": f"{label}: {it.message}"}) for it in error.status.violations]
+                raise OpwrightError.of(named, error.status.code) from None
+            assert not isinstance(results, Tensor)
+            values |= {name: result for name, result in zip(node.outputs, results) if name}
+        return [values[name] for name in self.outputs]
 
 
 class NodeContext:
-    def __init__(self, checked: CheckedNode, builder: Builder, inputs: Sequence[Tensor | None]) -> None:
-        self.op_type, self.opset, self.attributes, self.wanted = (
-            checked.op_type,
-            checked.opset,
-            checked.attributes,
-            checked.wanted,
-        )
+    def __init__(
+        self, checked: CheckedNode, builder: Builder, inputs: Sequence[Any], outer: Mapping[str, Any] | None = None
+    ) -> None:
+        self.name, self.op_type, self.opset, self.attributes, self.wanted, _ = checked
         self.builder = builder
         self.inputs = inputs
+        self.outer = outer or {}
+        """The tensors that the node's subgraphs read, by name."""
 
     def __getitem__(self, index: int) -> Tensor:
         tensor = self.optional(index)
@@ -40,13 +66,18 @@ class NodeContext:
         return tensor
 
     def optional(self, index: int) -> Tensor | None:
-        return self.inputs[index] if index < len(self.inputs) else None
+        value = self.inputs[index] if index < len(self.inputs) else None
+        require(value is None or isinstance(value, Tensor), f"its input {index} must be a tensor, not a sequence")
+        return value
 
     def all(self) -> list[Tensor]:
         return [self[index] for index in range(len(self.inputs))]
 
     def get(self, attribute: str, default: Any = None) -> Any:
         return self.attributes.get(attribute, default)
+
+    def flag(self, attribute: str) -> bool:
+        return bool(self.attributes.get(attribute))
 
     def wants(self, output: int) -> bool:
         return output < len(self.wanted) and self.wanted[output]
@@ -87,9 +118,8 @@ class NodeContext:
         self, op_type: str, inputs: Sequence[Tensor | None], opset: int = 0, **attributes: Any
     ) -> "NodeContext":
         """Another node in this one's place, for a translator that is written in terms of another."""
-        return NodeContext(
-            CheckedNode(op_type, opset or self.opset, {**self.attributes, **attributes}, (True,)), self.builder, inputs
-        )
+        checked = CheckedNode(self.name, op_type, opset or self.opset, {**self.attributes, **attributes}, (True,))
+        return NodeContext(checked, self.builder, inputs)
 
     def cast(self, tensor: Tensor, dtype: DType) -> Tensor:
         return tensor if tensor.dtype is dtype else self.op("cast", {"dtype": dtype}, input=tensor)

@@ -1,6 +1,7 @@
 """Dequantise, operator, quantise: when the last is reached, the operator is emitted again on the stored integers.
 
-The float operators stay behind, and cost nothing unless another node reads them.
+The float operators stay behind, and cost nothing unless another node reads them. A fusion fires only if its result
+is sure to lie within one step of theirs: no float over- or underflows, no sum wraps round, and the bias survives.
 """
 
 import math
@@ -14,6 +15,7 @@ from opwright.core.tensor import Quantization
 from opwright.graph.builder import Operation
 from opwright.graph.form import Tensor
 from opwright.importers.onnx.context import NodeContext
+from opwright.ops.linear.weighted import WeightedOperator
 
 _VIEWS = ("reshape", "permute")
 _PRODUCTS = (
@@ -29,7 +31,10 @@ _ARITHMETIC = ("add", "sub", "mul")
 _OTHERS = ("pool2d", "pool3d", "activation", "clip", "softmax", "concat", "resize", "depth_to_space", "space_to_depth")
 # A chain of views longer than this stays in floats, rather than recursing without end.
 _MOST_VIEWS = 8
-_LARGEST_BIAS = 2**30
+_SCALES = (2.0**-60, 2.0**45)
+"""Between these, a product of two scales is a normal float32 number, and stays finite times any int32 sum."""
+_BIAS_ERROR = 1 / 64
+"""The share of an output step by which rounding the bias to the sums' steps may move a result."""
 
 
 def fuse_qdq(
@@ -37,13 +42,9 @@ def fuse_qdq(
 ) -> Tensor | None:
     """`real`, quantised, without passing through floats. None if the operators that made it do not allow that."""
     operation = node.builder.producer(real)
-    if (
-        operation is None
-        or real.is_constant
-        or depth > _MOST_VIEWS
-        or dtype not in EIGHT_BIT
-        or quantization.per_channel
-    ):
+    if operation is None or real.is_constant or depth > _MOST_VIEWS:
+        return None
+    if dtype not in EIGHT_BIT or quantization.per_channel or not _is_safe(real, quantization):
         return None
     if operation.name in _VIEWS:
         inner = fuse_qdq(node, operation.inputs["input"], dtype, quantization, depth + 1)
@@ -64,10 +65,14 @@ def fuse_qdq(
     stored = [tensor for tensor in inputs.values() if tensor and tensor.dtype in EIGHT_BIT]
     if len(stored) < len(inputs):
         return None
-    if "bias" in operation.inputs:
-        inputs["bias"] = _stored_bias(node, operation.inputs["bias"], *stored)
-        if inputs["bias"] is None:
+    if operation.name in _PRODUCTS:
+        room = DType.INT32.limits[1] - _largest_sum(operation, *stored)
+        if room < 0:
             return None
+        if "bias" in operation.inputs:
+            inputs["bias"] = _stored_bias(node, operation.inputs["bias"], stored, quantization, room)
+            if inputs["bias"] is None:
+                return None
     if operation.name in _ARITHMETIC:
         changes["overflow"] = "saturate"
     params = {name: value for name, value in operation.params if name != "accumulator"} | changes
@@ -76,6 +81,13 @@ def fuse_qdq(
     except OpwrightError:
         # The integer form does not take these types or scales, and the float one is right in any case.
         return None
+
+
+def _is_safe(real: Tensor, quantization: Quantization) -> bool:
+    """Whether floats hold these values all but exactly. In float16 their rounding is part of the result."""
+    return (
+        real.dtype is DType.FLOAT32 and _SCALES[0] <= min(quantization.scale) <= max(quantization.scale) <= _SCALES[1]
+    )
 
 
 def _clamp(operation: Operation) -> dict[str, Any] | None:
@@ -94,7 +106,8 @@ def _stored(node: NodeContext, real: Tensor, depth: int = 0) -> Tensor | None:
     if operation is None or depth > _MOST_VIEWS:
         return None
     if operation.name == "dequantize":
-        return None if "scale" in operation.inputs else operation.inputs["input"]
+        stored = operation.inputs["input"]
+        return stored if stored.info.quantization and _is_safe(real, stored.info.quantization) else None
     if operation.name not in _VIEWS or not (inner := _stored(node, operation.inputs["input"], depth + 1)):
         return None
     try:
@@ -103,18 +116,31 @@ def _stored(node: NodeContext, real: Tensor, depth: int = 0) -> Tensor | None:
         return None
 
 
-def _stored_bias(node: NodeContext, bias: Tensor, source: Tensor, weights: Tensor) -> Tensor | None:
-    """The bias in steps of the sums."""
+def _largest_sum(operation: Operation, *operands: Tensor) -> int:
+    """A bound on the size of a product's sums, whatever its operands hold."""
+    operator = operation.node.operator
+    assert isinstance(operator, WeightedOperator)
+    largest = operator.terms(operation.node)
+    for operand in operands:
+        assert operand.info.quantization
+        (low, high), points = operand.dtype.limits, operand.info.quantization.zero_point
+        largest *= max(high - min(points), max(points) - low)
+    return largest
+
+
+def _stored_bias(
+    node: NodeContext, bias: Tensor, operands: list[Tensor], output: Quantization, room: int
+) -> Tensor | None:
+    """The bias in steps of the sums, if those are fine enough for it and it takes at most `room` of them."""
+    source, weights = operands
     assert weights.info.quantization
-    steps = np.float32(source.info.scale) * weights.info.quantization.scales
-    if len(steps) not in (1, bias.info.size):
+    steps = source.info.scale * weights.info.quantization.scales.astype(np.float64)
+    if not bias.is_constant or len(steps) not in (1, bias.info.size):
         return None
-    stored = _stored(node, bias)
-    if stored and stored.dtype is DType.INT32 and (given := stored.info.quantization):
-        comparable = len(given.scale) in (1, bias.info.size) and not any(given.zero_point)
-        if comparable and np.allclose(given.scales, steps, rtol=1e-6, atol=0):
-            return stored.tagged(quantization=None)
-    if not (bias.is_constant and (np.abs(node.builder.value(bias)) < _LARGEST_BIAS * steps).all()):
+    real = node.builder.value(bias).astype(np.float64).reshape(-1)
+    if not (np.abs(real) <= room * steps).all():
         return None
-    scale = node.constant(steps, DType.FLOAT32)
-    return node.op("quantize", {"dtype": DType.INT32, "axis": 0}, input=bias, scale=scale)
+    whole = np.rint(real / steps)
+    # The float form itself rounds the bias to 24 bits.
+    allowed = np.maximum(_BIAS_ERROR * output.scale[0], np.abs(real) * 2.0**-22)
+    return node.constant(whole, DType.INT32) if (np.abs(whole * steps - real) <= allowed).all() else None

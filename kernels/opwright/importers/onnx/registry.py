@@ -4,6 +4,7 @@ import importlib
 import pkgutil
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import Enum
 from functools import cache
 from typing import Any, TypeVar
 
@@ -15,11 +16,23 @@ from opwright.importers.onnx.context import NodeContext
 
 OLDEST_OPSET, NEWEST_OPSET = 7, 29
 MICROSOFT = "com.microsoft"
-ANY = None
-"""In place of the values that an attribute may have."""
 
-Translation = Callable[[NodeContext], Tensor | Sequence[Tensor | None]]
+
+class Unrestricted(Enum):
+    """In place of the values that an attribute may have."""
+
+    ANY = "The translator reads it, whatever its value."
+    NO_EFFECT = "No value of it can change the result of inference."
+
+
+ANY, NO_EFFECT = Unrestricted.ANY, Unrestricted.NO_EFFECT
+FLAG = (0, 1)
+
+Handled = Collection[Any] | Unrestricted
+Translation = Callable[[NodeContext], Tensor | Sequence[Any]]
 T = TypeVar("T", bound=Translation)
+
+_KINDS = {int: AttributeProto.INT, float: AttributeProto.FLOAT, str: AttributeProto.STRING, tuple: AttributeProto.INTS}
 
 
 @dataclass(frozen=True)
@@ -27,7 +40,7 @@ class Signature:
     """What a node of one operator and opset must look like."""
 
     inputs: range
-    outputs: range = range(1, 2)
+    outputs: range
     kinds: Mapping[str, int] = field(default_factory=dict)
     """The AttributeProto type of each attribute."""
     defaults: Mapping[str, Any] = field(default_factory=dict)
@@ -37,11 +50,13 @@ class Signature:
 @dataclass(frozen=True)
 class Translator:
     translate: Translation
-    handled: Mapping[str, Collection[Any] | None]
-    """For each attribute, the values that are handled."""
+    handled: Mapping[str, Handled]
+    """For each attribute, the values that are handled. Any other attribute must be at its default."""
     signature: Signature | None
-    """For an operator that the `onnx` package has no schema of."""
-    most_outputs: int | None
+    """For an operator that the model's opset lacks."""
+    refused_inputs: Mapping[int, str]
+    """The names of the optional inputs that are not supported, by position."""
+    refused_outputs: Mapping[int, str]
 
 
 _registered: dict[tuple[str, str], Translator] = {}
@@ -52,24 +67,57 @@ def translates(
     *,
     domain: str = "",
     signature: Signature | None = None,
-    most_outputs: int | None = None,
-    **handled: Collection[Any] | None,
+    refused_inputs: Mapping[int, str] | None = None,
+    refused_outputs: Mapping[int, str] | None = None,
+    **handled: Handled,
 ) -> Callable[[T], T]:
-    """Registers a function for the operators that `op_types` lists. An attribute that is not named is refused."""
+    """Registers a function for the operators that `op_types` lists."""
 
     def register(translate: T) -> T:
-        for op_type in op_types.split():
-            _registered[domain, op_type] = Translator(translate, handled, signature, most_outputs)
+        translator = Translator(translate, handled, signature, refused_inputs or {}, refused_outputs or {})
+        _registered.update({(domain, op_type): translator for op_type in op_types.split()})
         return translate
 
     return register
+
+
+def contributed(
+    op_types: str,
+    inputs: tuple[int, int],
+    defaults: Mapping[str, Any] | None = None,
+    *,
+    outputs: tuple[int, int] = (1, 1),
+    extends: str = "",
+    **options: Any,
+) -> Callable[[T], T]:
+    """`translates` for an operator of ONNX Runtime's own, whose schema the `onnx` package lacks.
+
+    `inputs` and `outputs` are the least and the most. In `defaults`, a type stands for an attribute that is required.
+    An attribute may have any value unless `options` lists some. Those of the standard operator `extends` are added.
+    """
+    defaults = defaults or {}
+    required = [name for name, value in defaults.items() if isinstance(value, type)]
+    kinds = {name: _kind_of(value) for name, value in defaults.items()}
+    values = {name: value for name, value in defaults.items() if name not in required}
+    handled: dict[str, Any] = dict.fromkeys(defaults, ANY)
+    if base := extends and standard_signature(extends, NEWEST_OPSET):
+        kinds, values, required = {**base.kinds, **kinds}, {**base.defaults, **values}, [*base.required, *required]
+        handled = {**_registered["", extends].handled, **handled}
+    signature = Signature(range(inputs[0], inputs[1] + 1), range(outputs[0], outputs[1] + 1), kinds, values, required)
+    return translates(op_types, signature=signature, **{"domain": MICROSOFT, **handled, **options})
+
+
+def _kind_of(default: Any) -> int:
+    if isinstance(default, tuple) and default and isinstance(default[0], float):
+        return AttributeProto.FLOATS
+    return _KINDS[default if isinstance(default, type) else type(default)]
 
 
 @cache
 def translators() -> Mapping[tuple[str, str], Translator]:
     """By domain and operator."""
     package = importlib.import_module("opwright.importers.onnx.translators")
-    for module in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
+    for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
         importlib.import_module(module.name)
     return _registered
 

@@ -5,13 +5,14 @@ import posixpath
 from collections.abc import Callable
 
 import numpy as np
-from onnx import SparseTensorProto, TensorProto, numpy_helper
+from onnx import SparseTensorProto, TensorProto, helper, numpy_helper
 
 from opwright.core.dtypes import Array, DType
 from opwright.core.schema import quote
 from opwright.core.settings import settings
 from opwright.core.status import Code, OpwrightError, refusal
 from opwright.core.tensor import MAX_RANK
+from opwright.importers.onnx.protos import unknown_fields
 
 ReadExternal = Callable[[str], memoryview | None]
 """The bytes of a file, by its path from the model's folder; None if there is no such file."""
@@ -27,6 +28,10 @@ DTYPES: dict[int, DType] = {
 }
 
 
+_VALUE_FIELDS = [field.name for field in TensorProto.DESCRIPTOR.fields if field.name.endswith("_data")]
+_EXTERNAL_KEYS = ("location", "offset", "length", "checksum", "basepath")
+
+
 def type_name(code: int) -> str:
     return TensorProto.DataType.Name(code).lower() if code in TensorProto.DataType.values() else f"number {code}"
 
@@ -40,6 +45,9 @@ class TensorReader:
     def dense(self, tensor: TensorProto) -> Array:
         """The values. Their type is one of DTYPES."""
         shape = self._shape(tensor, tuple(tensor.dims))
+        if unread := _unread_fields(tensor):
+            message = f"the tensor {quote(tensor.name)} has {' and '.join(unread)}, which is not supported"
+            raise refusal("onnx_supported", "model", message, code=Code.UNSUPPORTED)
         dtype = DTYPES[tensor.data_type].numpy
         if tensor.data_location == TensorProto.EXTERNAL:
             stored = self._external(tensor, math.prod(shape) * dtype.itemsize)
@@ -107,6 +115,22 @@ class TensorReader:
             message = f"{subject} at bytes {offset} to {offset + length}, but that file has {len(file)}"
             raise refusal("external_data_range", "model", message, offset + length, len(file))
         return file[offset : offset + length]
+
+
+def _unread_fields(tensor: TensorProto) -> list[str]:
+    """What might change the tensor's meaning, beside the one field that holds its values."""
+    if tensor.data_location == TensorProto.EXTERNAL:
+        used = "external_data"
+    else:
+        used = "raw_data" if tensor.HasField("raw_data") else helper.tensor_dtype_to_field(tensor.data_type)
+    # ListFields would copy the raw bytes.
+    filled = [name for name in _VALUE_FIELDS if name != used and len(getattr(tensor, name))]
+    return [
+        *(["a segment"] if tensor.HasField("segment") else []),
+        *(f"{name} beside {used}" for name in filled),
+        *(f"the external_data key {quote(it.key)}" for it in tensor.external_data[:10] if it.key not in _EXTERNAL_KEYS),
+        *unknown_fields(tensor),
+    ]
 
 
 def _damaged(tensor: TensorProto, why: str) -> OpwrightError:

@@ -5,7 +5,7 @@ from functools import reduce
 from opwright.core.dtypes import DType
 from opwright.graph.form import Tensor
 from opwright.importers.onnx.context import NodeContext, require, unsupported
-from opwright.importers.onnx.registry import ANY, translates
+from opwright.importers.onnx.registry import ANY, FLAG, NO_EFFECT, translates
 from opwright.importers.onnx.tensors import DTYPES
 
 _SAME_NAME = (
@@ -80,9 +80,9 @@ def mean(node: NodeContext) -> Tensor:
     return node.cast(node.op("div", a=total, b=node.constant(len(node.inputs), wide)), node[0].dtype)
 
 
-@translates("Mod", fmod=(0, 1))
+@translates("Mod", fmod=FLAG)
 def mod(node: NodeContext) -> Tensor:
-    return node.op("mod", {"fmod": bool(node.get("fmod"))}, a=node[0], b=node[1])
+    return node.op("mod", {"fmod": node.flag("fmod")}, a=node[0], b=node[1])
 
 
 @translates("BitShift", direction=("LEFT", "RIGHT"))
@@ -90,7 +90,7 @@ def bit_shift(node: NodeContext) -> Tensor:
     return node.op(f"shift_{node.get('direction').lower()}", a=node[0], b=node[1])
 
 
-@translates("IsInf", detect_negative=ANY, detect_positive=ANY)
+@translates("IsInf", detect_negative=FLAG, detect_positive=FLAG)
 def is_inf(node: NodeContext) -> Tensor:
     return node.op("is_inf", {name: bool(value) for name, value in node.attributes.items()}, input=node[0])
 
@@ -101,7 +101,7 @@ def where(node: NodeContext) -> Tensor:
 
 
 # saturate and round_mode speak only of 8-bit floats, which are refused by their type.
-@translates("Cast CastLike", to=ANY, saturate=ANY, round_mode=ANY)
+@translates("Cast CastLike", to=ANY, saturate=NO_EFFECT, round_mode=("up", "down", "nearest"))
 def cast(node: NodeContext) -> Tensor:
     return node.cast(node[0], DTYPES[node.get("to")] if node.op_type == "Cast" else node[1].dtype)
 
@@ -134,7 +134,7 @@ def clip(node: NodeContext) -> Tensor:
     return result
 
 
-@translates("Dropout", ratio=ANY, seed=ANY)
+@translates("Dropout", ratio=NO_EFFECT, seed=NO_EFFECT)
 def dropout(node: NodeContext) -> list[Tensor]:
     if node.number(2, False):
         raise unsupported("training mode is not supported")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from opwright.graph.form import Tensor
 from opwright.importers.onnx.context import NodeContext, axes_of, require
-from opwright.importers.onnx.registry import ANY, translates
+from opwright.importers.onnx.registry import ANY, FLAG, translates
 from opwright.ops.contract.operator import variadic
 
 _REDUCTIONS = ("none", "add", "mul", "max", "min", "mean")
@@ -67,9 +67,9 @@ def tile(node: NodeContext) -> Tensor:
     return node.op("tile", {"multiples": repeats}, input=node[0])
 
 
-@translates("Trilu", upper=ANY)
+@translates("Trilu", upper=FLAG)
 def trilu(node: NodeContext) -> Tensor:
-    return node.op("triangular", {"upper": bool(node.get("upper")), "diagonal": node.number(1, 0)}, input=node[0])
+    return node.op("triangular", {"upper": node.flag("upper"), "diagonal": node.number(1, 0)}, input=node[0])
 
 
 @translates("DepthToSpace SpaceToDepth", blocksize=ANY, mode=("DCR", "CRD"))

@@ -6,14 +6,20 @@ from onnx import TensorProto
 
 from opwright.graph.form import Tensor
 from opwright.importers.onnx.context import NodeContext, axis_of, require, require_rank
-from opwright.importers.onnx.registry import ANY, translates
+from opwright.importers.onnx.registry import ANY, FLAG, NO_EFFECT, standard_signature, translates
 from opwright.importers.onnx.tensors import DTYPES
 
 # Statistics are never kept in less than float32.
 _STASH_TYPES = (TensorProto.FLOAT, TensorProto.DOUBLE)
 
 
-@translates("BatchNormalization", most_outputs=1, epsilon=ANY, momentum=ANY, spatial=(0, 1), training_mode=(0,))
+@translates(
+    "BatchNormalization",
+    refused_outputs=dict.fromkeys(range(1, 5), "that only training gives"),
+    epsilon=ANY,
+    momentum=NO_EFFECT,
+    spatial=FLAG,
+)
 def batch_norm(node: NodeContext) -> Tensor:
     source = node[0]
     require_rank(source, "its input", 1)
@@ -51,12 +57,20 @@ def _inner_axes(node: NodeContext) -> list[int]:
     return list(range(axis_of(node.get("axis"), node[0].rank), node[0].rank))
 
 
-@translates("LayerNormalization", axis=ANY, epsilon=ANY, stash_type=_STASH_TYPES)
+# ONNX Runtime's optimiser writes it into models of earlier opsets too.
+@translates(
+    "LayerNormalization",
+    signature=standard_signature("LayerNormalization", 17),
+    axis=ANY,
+    epsilon=ANY,
+    stash_type=_STASH_TYPES,
+)
 def layer_norm(node: NodeContext) -> list[Tensor]:
     params = {"axes": _inner_axes(node), "epsilon": node.get("epsilon"), "statistics": node.wants(1) or node.wants(2)}
     results = node.emit("layer_norm", params, {"input": node[0], "gamma": node[1], "beta": node.optional(2)})
     statistics = [results[port] for port in ("mean", "inverse_std") if port in results]
-    return [results["output"], *(node.cast(tensor, DTYPES[node.get("stash_type")]) for tensor in statistics)]
+    output = node.cast(results["output"], node[1].dtype)
+    return [output, *(node.cast(tensor, DTYPES[node.get("stash_type")]) for tensor in statistics)]
 
 
 @translates("RMSNormalization", axis=ANY, epsilon=ANY, stash_type=_STASH_TYPES)

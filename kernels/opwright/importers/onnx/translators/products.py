@@ -4,7 +4,7 @@ from typing import Any
 
 from opwright.graph.form import Tensor
 from opwright.importers.onnx.context import NodeContext, require, require_rank, unsupported
-from opwright.importers.onnx.registry import ANY, translates
+from opwright.importers.onnx.registry import ANY, FLAG, translates
 
 # Each function's name in the registry, and its alpha and beta where the node's lists have run out.
 _GATE_FUNCTIONS: dict[str, tuple[str, tuple[float, ...]]] = {
@@ -37,11 +37,11 @@ def matmul(node: NodeContext) -> Tensor:
     return node.op("matmul", a=node[0], b=node[1])
 
 
-@translates("Gemm", alpha=ANY, beta=ANY, transA=ANY, transB=ANY)
+@translates("Gemm", alpha=ANY, beta=ANY, transA=FLAG, transB=FLAG)
 def gemm(node: NodeContext) -> Tensor:
     a, b, c = node[0], node[1], node.optional(2) if node.get("beta") else None
     require_rank(b, "B", 2, 2)
-    transposes = {"transpose_a": bool(node.get("transA")), "transpose_b": bool(node.get("transB"))}
+    transposes = {"transpose_a": node.flag("transA"), "transpose_b": node.flag("transB")}
     unscaled = node.get("alpha") == 1 and (c is None or node.get("beta") == 1)
     if not a.dtype.is_float:
         if not unscaled:
@@ -76,14 +76,14 @@ def _gate_functions(node: NodeContext) -> list[dict[str, Any]] | None:
 @translates(
     "RNN GRU LSTM",
     direction=("forward", "reverse", "bidirectional"),
-    layout=(0, 1),
+    layout=FLAG,
     activations=ANY,
     activation_alpha=ANY,
     activation_beta=ANY,
     clip=ANY,
     hidden_size=ANY,
-    input_forget=ANY,
-    linear_before_reset=ANY,
+    input_forget=FLAG,
+    linear_before_reset=FLAG,
 )
 def recurrent(node: NodeContext) -> list[Tensor | None]:
     require_rank(node[2], "R", 3, 3)
@@ -91,10 +91,10 @@ def recurrent(node: NodeContext) -> list[Tensor | None]:
     require(stated in (None, units), f"hidden_size is {stated}, but R has {units} units")
     params = {
         "direction": node.get("direction"),
-        "batch_first": bool(node.get("layout")),
+        "batch_first": node.flag("layout"),
         "activations": _gate_functions(node),
         "clip": node.get("clip"),
-        **{name: bool(node.get(name)) for name in ("input_forget", "linear_before_reset") if name in node.attributes},
+        **{name: node.flag(name) for name in ("input_forget", "linear_before_reset") if name in node.attributes},
     }
     results = node.emit(f"{node.op_type.lower()}_sequence", params, dict(zip(_SEQUENCE_INPUTS, node.inputs)))
     return [results.get(port) for port in ("output", "hidden", "cell")]

@@ -8,13 +8,13 @@ from collections.abc import Callable, Mapping
 import numpy as np
 from onnx import TensorProto
 
-from opwright.core.dtypes import DType
+from opwright.core.dtypes import EIGHT_BIT, DType
 from opwright.core.tensor import Quantization
 from opwright.graph.builder import Stated
 from opwright.graph.form import Tensor
-from opwright.importers.onnx.context import NodeContext, require
+from opwright.importers.onnx.context import NodeContext, axis_of, require
 from opwright.importers.onnx.qdq import fuse_qdq
-from opwright.importers.onnx.registry import ANY, translates
+from opwright.importers.onnx.registry import ANY, NO_EFFECT, translates
 from opwright.importers.onnx.tensors import DTYPES
 from opwright.importers.onnx.translators.windows import GEOMETRY, convolve
 
@@ -43,6 +43,21 @@ def fixed_quantization(
     )
 
 
+def _without_zero_scales(
+    node: NodeContext, stored: Tensor, scale: Tensor, point: Tensor | None, axis: int
+) -> tuple[Tensor, Tensor]:
+    """The same real weights, where a pruned channel holds its zero point in place of having a scale of 0."""
+    if not (stored.is_constant and scale.is_constant and scale.rank == 1 < stored.rank and stored.dtype in EIGHT_BIT):
+        return stored, scale
+    scales = node.builder.value(scale)
+    if scales.all() or not scales.any() or scales.size != stored.shape[axis_of(axis, stored.rank)]:
+        return stored, scale
+    pruned = node.along(node.constant(scales == 0, DType.BOOL), axis, stored.rank)
+    zeros = node.along(point, axis, stored.rank) if point else node.constant(0, stored.dtype)
+    stored = node.op("select", condition=pruned, x=zeros, y=stored)
+    return stored, node.constant(np.where(scales == 0, scales.max(), scales), scale.dtype)
+
+
 def dequantized(
     node: NodeContext,
     stored: Tensor,
@@ -53,6 +68,8 @@ def dequantized(
     dtype: DType | None = None,
 ) -> Tensor:
     dtype = dtype or scale.dtype
+    if not block:
+        stored, scale = _without_zero_scales(node, stored, scale, point, axis)
     if not block and (fixed := fixed_quantization(node, stored.shape, stored.dtype, scale, point, axis)):
         return node.op("dequantize", {"dtype": dtype}, input=stored.tagged(quantization=fixed))
     params = {"dtype": dtype, "axis": axis, "block_size": block or None}
@@ -78,7 +95,7 @@ def dequantize_linear(node: NodeContext) -> Tensor:
 
 # saturate speaks only of 8-bit floats, which are refused by their type.
 @translates(
-    "QuantizeLinear", axis=ANY, block_size=ANY, output_dtype=ANY, saturate=ANY, precision=(0, TensorProto.FLOAT)
+    "QuantizeLinear", axis=ANY, block_size=ANY, output_dtype=ANY, saturate=NO_EFFECT, precision=(0, TensorProto.FLOAT)
 )
 def quantize_linear(node: NodeContext) -> Tensor:
     point = node.optional(2)

@@ -5,7 +5,7 @@ import math
 from opwright.core.dtypes import DType
 from opwright.graph.form import Tensor
 from opwright.importers.onnx.context import NodeContext, axis_of
-from opwright.importers.onnx.registry import ANY, translates
+from opwright.importers.onnx.registry import ANY, FLAG, NO_EFFECT, translates
 
 _KINDS = {
     **{f"Reduce{name}": name.lower() for name in ("L1", "L2", "Max", "Mean", "Min", "Prod", "Sum")},
@@ -15,31 +15,31 @@ _KINDS = {
 }
 
 
-@translates(" ".join(_KINDS), axes=ANY, keepdims=ANY, noop_with_empty_axes=ANY)
+@translates(" ".join(_KINDS), axes=ANY, keepdims=FLAG, noop_with_empty_axes=FLAG)
 def reduce(node: NodeContext) -> Tensor:
     params = {
         "kind": _KINDS[node.op_type],
         "axes": node.ints(1, "axes") or [],
-        "keep_dims": bool(node.get("keepdims")),
+        "keep_dims": node.flag("keepdims"),
         "empty_axes_mean_all": not node.get("noop_with_empty_axes"),
     }
     return node.op("reduce", params, input=node[0])
 
 
-@translates("ArgMax ArgMin", axis=ANY, keepdims=ANY, select_last_index=ANY)
+@translates("ArgMax ArgMin", axis=ANY, keepdims=FLAG, select_last_index=FLAG)
 def arg_extreme(node: NodeContext) -> Tensor:
-    flags = {"keep_dims": bool(node.get("keepdims")), "last_index": bool(node.get("select_last_index"))}
+    flags = {"keep_dims": node.flag("keepdims"), "last_index": node.flag("select_last_index")}
     return node.op(node.op_type.lower(), {"axis": node.get("axis"), **flags}, input=node[0])
 
 
-@translates("CumSum", exclusive=ANY, reverse=ANY)
+@translates("CumSum", exclusive=FLAG, reverse=FLAG)
 def cumsum(node: NodeContext) -> Tensor:
     flags = {name: bool(value) for name, value in node.attributes.items()}
     return node.op("cumsum", {"axis": node.number(1), **flags}, input=node[0])
 
 
 # Without `sorted` any order is right, so the sorted one is too.
-@translates("TopK", axis=ANY, k=ANY, largest=ANY, sorted=ANY)
+@translates("TopK", axis=ANY, k=ANY, largest=FLAG, sorted=NO_EFFECT)
 def top_k(node: NodeContext) -> list[Tensor]:
     params = {"k": node.number(1, node.get("k")), "axis": node.get("axis"), "largest": bool(node.get("largest", 1))}
     results = node.emit("top_k", params, {"input": node[0]})
@@ -55,13 +55,13 @@ def softmax(node: NodeContext) -> Tensor:
     return node.reshape(node.op(operator, {"axis": axis}, input=node.reshape(source, shape)), source.shape)
 
 
-@translates("DFT", axis=ANY, inverse=ANY, onesided=ANY)
+@translates("DFT", axis=ANY, inverse=FLAG, onesided=FLAG)
 def dft(node: NodeContext) -> Tensor:
     params = {
         "axis": node.number(2, node.get("axis", -2)),
         "length": node.number(1),
-        "inverse": bool(node.get("inverse")),
-        "onesided": bool(node.get("onesided")),
+        "inverse": node.flag("inverse"),
+        "onesided": node.flag("onesided"),
         "last_axis_holds_parts": True,
     }
     return node.op("fft", params, input=node[0])

@@ -7,8 +7,8 @@ from onnx import TensorProto
 
 from opwright.core.dtypes import DType
 from opwright.graph.form import Tensor
-from opwright.importers.onnx.context import NodeContext, axes_of, require
-from opwright.importers.onnx.registry import ANY, translates
+from opwright.importers.onnx.context import NodeContext, Subgraph, axes_of, axis_of, require
+from opwright.importers.onnx.registry import ANY, FLAG, translates
 
 
 # A Constant node becomes a constant of the graph when the file is read, so only its attributes are checked.
@@ -28,7 +28,7 @@ def size(node: NodeContext) -> Tensor:
     return node.constant(node[0].info.size, DType.INT64)
 
 
-@translates("Reshape", allowzero=(0, 1))
+@translates("Reshape", allowzero=FLAG)
 def reshape(node: NodeContext) -> Tensor:
     return node.op("reshape", {"shape": node.ints(1), "zero_copies_size": not node.get("allowzero")}, input=node[0])
 
@@ -43,7 +43,11 @@ def flatten(node: NodeContext) -> Tensor:
 @translates("Squeeze", axes=ANY)
 def squeeze(node: NodeContext) -> Tensor:
     sizes, given = node[0].shape, node.ints(1, "axes")
-    axes = axes_of(given, len(sizes)) if given else [axis for axis, size in enumerate(sizes) if size == 1]
+    axes = (
+        [axis_of(axis, len(sizes)) for axis in given]
+        if given
+        else [axis for axis, size in enumerate(sizes) if size == 1]
+    )
     require(all(sizes[axis] == 1 for axis in axes), f"the axes {axes} of shape {list(sizes)} must have size 1")
     return node.reshape(node[0], [size for axis, size in enumerate(sizes) if axis not in axes])
 
@@ -85,5 +89,5 @@ def one_hot(node: NodeContext) -> Tensor:
 
 @translates("If", then_branch=ANY, else_branch=ANY)
 def branch(node: NodeContext) -> list[Tensor | None]:
-    body = node.get("then_branch" if node.number(0) else "else_branch")
-    return list(body.translate(node.builder, dict(zip(node.get("captured"), node.inputs[1:]))))
+    body: Subgraph = node.get("then_branch" if node.number(0) else "else_branch")
+    return body.translate(node.builder, node.outer)

@@ -2,7 +2,7 @@
 
 from opwright.graph.form import Tensor
 from opwright.importers.onnx.context import NodeContext, require
-from opwright.importers.onnx.registry import ANY, translates
+from opwright.importers.onnx.registry import ANY, FLAG, translates
 
 _COORDINATES = (
     "half_pixel",
@@ -37,10 +37,10 @@ def upsample(node: NodeContext) -> Tensor:
     coordinate_transformation_mode=_COORDINATES,
     nearest_mode=("round_prefer_floor", "round_prefer_ceil", "floor", "ceil"),
     keep_aspect_ratio_policy=("stretch", "not_larger", "not_smaller"),
-    antialias=ANY,
+    antialias=FLAG,
     axes=ANY,
     cubic_coeff_a=ANY,
-    exclude_outside=ANY,
+    exclude_outside=FLAG,
     extrapolation_value=ANY,
 )
 def resize(node: NodeContext) -> Tensor:
@@ -55,8 +55,8 @@ def resize(node: NodeContext) -> Tensor:
         "coordinates": coordinates,
         "nearest_rounding": node.get("nearest_mode"),
         "cubic_a": node.get("cubic_coeff_a"),
-        "antialias": bool(node.get("antialias")) and node.get("mode") != "nearest",
-        "exclude_outside": bool(node.get("exclude_outside")),
+        "antialias": node.flag("antialias") and node.get("mode") != "nearest",
+        "exclude_outside": node.flag("exclude_outside"),
         "border_value": node.get("extrapolation_value"),
         "roi": node.numbers(1) or None if coordinates == "tf_crop_and_resize" else None,
         "aspect": node.get("keep_aspect_ratio_policy") if sizes else None,
@@ -84,12 +84,12 @@ def roi_align(node: NodeContext) -> Tensor:
     return node.op("roi_align", params, input=node[0], rois=node[1], batch_indices=node[2])
 
 
-@translates("NonMaxSuppression", center_point_box=(0, 1))
+@translates("NonMaxSuppression", center_point_box=FLAG)
 def non_max_suppression(node: NodeContext) -> list[Tensor]:
     params = {
         "max_output_boxes_per_class": max(node.number(2, 0), 0),
         "iou_threshold": node.number(3, 0.0),
         "score_threshold": node.number(4),
-        "center_point_box": bool(node.get("center_point_box")),
+        "center_point_box": node.flag("center_point_box"),
     }
     return list(node.emit("non_max_suppression", params, {"boxes": node[0], "scores": node[1]}).values())

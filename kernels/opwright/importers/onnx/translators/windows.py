@@ -8,7 +8,7 @@ from opwright.core.dtypes import DType
 from opwright.graph.builder import Stated
 from opwright.graph.form import Tensor
 from opwright.importers.onnx.context import NodeContext, require, require_rank, unsupported
-from opwright.importers.onnx.registry import ANY, translates
+from opwright.importers.onnx.registry import ANY, FLAG, translates
 from opwright.importers.onnx.translators.movement import pairs_of
 
 GEOMETRY: dict[str, Any] = {
@@ -41,13 +41,21 @@ class SpatialAxes:
     def geometry(self) -> dict[str, Any]:
         rule = self.node.get("auto_pad", "")
         pairs = [(0, 0)] * (self.axes == 1) + pairs_of(self.node.get("pads") or [0] * 2 * self.axes, self.axes)
-        padding = pairs if rule in ("", "NOTSET") else rule.lower()
+        # VALID is no more than zeros, so that ceil_mode still applies to it.
+        padding = pairs if rule in ("", "NOTSET") else [(0, 0)] * len(pairs) if rule == "VALID" else rule.lower()
         return {"strides": self.listed("strides", 1), "dilations": self.listed("dilations", 1), "padding": padding}
 
     def pool(self, image: Tensor, **params: Any) -> dict[str, Tensor]:
-        rounding = "ceil" if self.node.get("ceil_mode") else "floor"
+        image, rounding = self.expanded(image), "ceil" if self.node.flag("ceil_mode") else "floor"
         params |= {"window": self.listed("kernel_shape", 1), "rounding": rounding, **self.geometry()}
-        results = self.node.emit(f"pool{self.suffix}", params, {"input": self.expanded(image)})
+        if not isinstance(params["padding"], str) and not all(counts := _fit_windows(image, params)):
+            types = {"output": image.dtype, **({"indices": DType.INT64} if params.get("indices") else {})}
+            shape = (*image.shape[:2], *counts)
+            results = {port: self.node.op("fill", {"shape": shape, "value": 0, "dtype": types[port]}) for port in types}
+        else:
+            # Only ceil_mode leaves an overhang now.
+            params["count_overhang"] = params.get("count_overhang") and rounding == "ceil"
+            results = self.node.emit(f"pool{self.suffix}", params, {"input": image})
         return {port: self.squeezed(tensor) for port, tensor in results.items()}
 
     def check_window(self, weights: Tensor) -> None:
@@ -56,9 +64,32 @@ class SpatialAxes:
         require(stated == window, f"kernel_shape is {stated[:8]}, but the weights' window is {window}")
 
 
-@translates("MaxPool", **GEOMETRY, ceil_mode=ANY, storage_order=(0, 1))
+def _fit_windows(image: Tensor, params: dict[str, Any]) -> list[int]:
+    """Gives the number of windows along each axis, and makes `params` say it where a window exceeds the padded input.
+
+    ONNX Runtime and ONNX's shape inference divide toward zero. So a window that hangs over by less than a stride
+    still counts, and one that hangs over by less than two leaves the output empty.
+    """
+    counts = []
+    for axis, size in enumerate(image.shape[2:]):
+        stride, dilation, (before, after) = (params[name][axis] for name in ("strides", "dilations", "padding"))
+        require(min(stride, dilation) > 0, f"strides and dilations must be positive, not {stride} and {dilation}")
+        padded, span = before + size + after, (params["window"][axis] - 1) * dilation + 1
+        steps = (padded - span) / stride
+        count = 1 + (math.ceil(steps) if params["rounding"] == "ceil" else math.trunc(steps))
+        require(count >= 0, f"a window of {span} cells does not fit the padded input's {before} + {size} + {after}")
+        if count and span > padded and params["rounding"] == "floor":
+            if params.get("count_overhang"):
+                params["padding"][axis] = (before, span - before - size)
+            else:
+                params["window"][axis], params["strides"][axis] = (padded - 1) // dilation + 1, span
+        counts.append(count)
+    return counts
+
+
+@translates("MaxPool", **GEOMETRY, ceil_mode=FLAG, storage_order=FLAG)
 def max_pool(node: NodeContext) -> list[Tensor]:
-    by_column = node.wants(1) and bool(node.get("storage_order"))
+    by_column = node.wants(1) and node.flag("storage_order")
     return list(
         SpatialAxes(node, node[0])
         .pool(node[0], kind="max", indices=node.wants(1), index_column_major=by_column)
@@ -66,14 +97,16 @@ def max_pool(node: NodeContext) -> list[Tensor]:
     )
 
 
-@translates("AveragePool", **GEOMETRY, ceil_mode=ANY, count_include_pad=ANY)
+@translates("AveragePool", **GEOMETRY, ceil_mode=FLAG, count_include_pad=FLAG)
 def average_pool(node: NodeContext) -> Tensor:
-    return SpatialAxes(node, node[0]).pool(node[0], kind="avg", exclude_padding=not node.get("count_include_pad"))[
-        "output"
-    ]
+    counts_padding = node.flag("count_include_pad")
+    # Before opset 19, ONNX Runtime then divides by the whole window even where it exceeds the input.
+    whole = counts_padding and node.opset < 19 and not node.flag("ceil_mode")
+    params = {"kind": "avg", "exclude_padding": not counts_padding, "count_overhang": whole}
+    return SpatialAxes(node, node[0]).pool(node[0], **params)["output"]
 
 
-@translates("LpPool", **GEOMETRY, ceil_mode=ANY, p=ANY)
+@translates("LpPool", **GEOMETRY, ceil_mode=FLAG, p=ANY)
 def lp_pool(node: NodeContext) -> Tensor:
     spatial, power = SpatialAxes(node, node[0]), node.get("p")
     if power == 2:

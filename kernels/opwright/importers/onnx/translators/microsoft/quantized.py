@@ -1,24 +1,14 @@
 """The operators that ONNX Runtime's quantiser adds. Each is a standard one between dequantising and quantising."""
 
-from typing import Any
-
-from onnx import AttributeProto
-
 from opwright.core.dtypes import DType
 from opwright.graph.form import Tensor
 from opwright.importers.onnx.context import NodeContext, require
-from opwright.importers.onnx.registry import ANY, MICROSOFT, Signature, translates
+from opwright.importers.onnx.registry import (
+    FLAG,
+    contributed,
+)
 from opwright.importers.onnx.translators import elementwise, movement, products, quantization, reductions, windows
 from opwright.importers.onnx.translators.quantization import dequantized, integer_product, quantized
-
-_KINDS = {int: AttributeProto.INT, float: AttributeProto.FLOAT, str: AttributeProto.STRING, tuple: AttributeProto.INTS}
-
-
-def _contributed(op_types: str, least: int, most: int, choices: dict[str, Any] | None = None, **defaults: Any) -> Any:
-    kinds = {name: _KINDS[type(value)] for name, value in defaults.items()}
-    signature = Signature(range(least, most + 1), kinds=kinds, defaults=defaults)
-    handled: dict[str, Any] = dict.fromkeys(defaults, ANY) | (choices or {})
-    return translates(op_types, domain=MICROSOFT, signature=signature, **handled)
 
 
 def _real(node: NodeContext, first: int, axis: int = 1) -> Tensor:
@@ -31,23 +21,28 @@ def _result(node: NodeContext, real: Tensor, first: int, like: int = 0) -> Tenso
     return quantized(node, real, node[first], point, (point or node[like]).dtype)
 
 
-_contributed("QuantizeLinear", 2, 3, axis=1)(quantization.quantize_linear)
-_contributed("DequantizeLinear", 2, 3, axis=1)(quantization.dequantize_linear)
-_contributed("Gelu", 1, 1)(elementwise.gelu)
+contributed("QuantizeLinear", (2, 3), {"axis": 1})(quantization.quantize_linear)
+contributed("DequantizeLinear", (2, 3), {"axis": 1})(quantization.dequantize_linear)
+contributed("Gelu", (1, 1))(elementwise.gelu)
 
 
-def _binary(node: NodeContext) -> Tensor:
+@contributed("QLinearAdd QLinearMul", (7, 8))
+def qlinear_binary(node: NodeContext) -> Tensor:
     operator = node.op_type.removeprefix("QLinear").lower()
     return _result(node, node.op(operator, a=_real(node, 0), b=_real(node, 3)), 6)
 
 
-def _activation(node: NodeContext) -> Tensor:
+@contributed("QLinearSigmoid", (4, 5))
+@contributed("QLinearLeakyRelu", (4, 5), extends="LeakyRelu")
+def qlinear_activation(node: NodeContext) -> Tensor:
     return _result(
         node, elementwise.activation(node.substitute(node.op_type.removeprefix("QLinear"), [_real(node, 0)])), 3
     )
 
 
-def _pool(node: NodeContext) -> Tensor:
+@contributed("QLinearGlobalAveragePool", (5, 5), {"channels_last": 0}, channels_last=FLAG)
+@contributed("QLinearAveragePool", (4, 5), {"channels_last": 0}, extends="AveragePool", channels_last=FLAG)
+def qlinear_pool(node: NodeContext) -> Tensor:
     image, op_type = _real(node, 0), node.op_type.removeprefix("QLinear")
     last = node.get("channels_last") and image.rank > 2
     image = node.permute(image, (0, image.rank - 1, *range(1, image.rank - 1))) if last else image
@@ -56,21 +51,25 @@ def _pool(node: NodeContext) -> Tensor:
     return node.permute(pooled, (0, *range(2, image.rank), 1)) if last else pooled
 
 
-def _softmax(node: NodeContext) -> Tensor:
+@contributed("QLinearSoftmax", (4, 5), {"axis": -1, "opset": int})
+def qlinear_softmax(node: NodeContext) -> Tensor:
     return _result(node, reductions.softmax(node.substitute("Softmax", [_real(node, 0)], node.get("opset"))), 3)
 
 
-def _concat(node: NodeContext) -> Tensor:
+@contributed("QLinearConcat", (3, 2**31), extends="Concat")
+def qlinear_concat(node: NodeContext) -> Tensor:
     require(len(node.inputs) % 3 == 2, "each of its parts needs a scale and a zero point")
     parts = [_real(node, first) for first in range(2, len(node.inputs), 3)]
     return _result(node, movement.concat(node.substitute("Concat", parts)), 0, like=2)
 
 
-def _where(node: NodeContext) -> Tensor:
+@contributed("QLinearWhere", (9, 9))
+def qlinear_where(node: NodeContext) -> Tensor:
     return _result(node, node.op("select", condition=node[0], x=_real(node, 1), y=_real(node, 4)), 7, like=1)
 
 
-def _gemm(node: NodeContext) -> Tensor:
+@contributed("QGemm", (6, 9), {"alpha": 1.0, "transA": 0, "transB": 0}, transA=FLAG, transB=FLAG)
+def quantized_gemm(node: NodeContext) -> Tensor:
     a, b, bias = _real(node, 0), _real(node, 3, 0 if node.get("transB") else 1), node.optional(6)
     if bias:
         bias = dequantized(node, bias, node.op("mul", a=node[1], b=node[4]), None, axis=-1)
@@ -84,38 +83,15 @@ def _scaled(node: NodeContext, sums: Tensor, a_scale: Tensor, b_scale: Tensor, b
     return node.op("add", a=real, b=bias) if bias else real
 
 
-def _integer_to_float(node: NodeContext) -> Tensor:
+@contributed("MatMulIntegerToFloat", (4, 7))
+def matmul_integer_to_float(node: NodeContext) -> Tensor:
     require(node[2].info.size == 1 or node[2].rank > 1, "a_scale must be one value")
     sums = integer_product(node, node[0], node[1], node.optional(4), node.optional(5))
     return _scaled(node, sums, node[2], node[3], node.optional(6))
 
 
-def _dynamic_matmul(node: NodeContext) -> Tensor:
+@contributed("DynamicQuantizeMatMul", (3, 5))
+def dynamic_quantize_matmul(node: NodeContext) -> Tensor:
     a, scale, point = quantization.dynamic_quantize_linear(node)
     sums = integer_product(node, a, node[1], point, node.optional(3))
     return _scaled(node, sums, scale, node.cast(node[2], DType.FLOAT32), node.optional(4))
-
-
-_contributed("QLinearAdd QLinearMul", 7, 8)(_binary)
-_contributed("QLinearSigmoid", 4, 5)(_activation)
-_contributed("QLinearLeakyRelu", 4, 5, alpha=0.01)(_activation)
-_contributed("QLinearGlobalAveragePool", 5, 5, channels_last=0)(_pool)
-_contributed(
-    "QLinearAveragePool",
-    4,
-    5,
-    {"auto_pad": windows.GEOMETRY["auto_pad"]},
-    auto_pad="NOTSET",
-    ceil_mode=0,
-    channels_last=0,
-    count_include_pad=0,
-    kernel_shape=(),
-    pads=(),
-    strides=(),
-)(_pool)
-_contributed("QLinearSoftmax", 4, 5, axis=-1, opset=13)(_softmax)
-_contributed("QLinearConcat", 5, 2**31, axis=0)(_concat)
-_contributed("QLinearWhere", 9, 9)(_where)
-_contributed("QGemm", 6, 9, alpha=1.0, transA=0, transB=0)(_gemm)
-_contributed("MatMulIntegerToFloat", 4, 7)(_integer_to_float)
-_contributed("DynamicQuantizeMatMul", 3, 5)(_dynamic_matmul)

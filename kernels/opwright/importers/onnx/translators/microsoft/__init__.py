@@ -1,0 +1,1 @@
+"""The operators that ONNX Runtime's quantisers, optimisers and model builder add."""
