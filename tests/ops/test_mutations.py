@@ -1,4 +1,7 @@
-"""Whatever is done to an example, validate and compute agree: the same refusal, or the promised outputs."""
+"""Whatever is done to an example, validate and compute agree: the same refusal, or the promised outputs.
+
+Where a CPU kernel serves the call, it runs between unreadable pages, and must match the reference.
+"""
 
 import copy
 import json
@@ -15,6 +18,7 @@ from opwright.core.dtypes import DType
 from opwright.ops.registry import operators
 from opwright.ops.resolve import bound_ports
 from opwright.runtime.api import plan_call
+from tests.cpu.harness import run_guarded
 from tests.support import random_array
 
 TRIALS = 50
@@ -100,6 +104,13 @@ def mutated(rng, operator, resolved):
     return call | {"backend": "reference"}, arrays
 
 
+def check_kernel(operator, call, arrays):
+    if not operator.bounded_outputs and opwright.validate(operator.name, call).ok:
+        actual = run_guarded(operator.name, call, **arrays)
+        diagnosis = opwright.explain(operator.name, call, actual=actual, **arrays)
+        assert diagnosis.verdict == "match", diagnosis
+
+
 def check_agreement(operator, call, arrays):
     status = opwright.validate(operator.name, call)
     json.loads(status.model_dump_json())
@@ -116,6 +127,7 @@ def check_agreement(operator, call, arrays):
             assert error.status.model_dump_json() == status.model_dump_json()
         return
     assert status.ok, status
+    check_kernel(operator, call | {"backend": "cpu"}, arrays)
     results = list(results.values()) if isinstance(results, dict) else [results]
     for result, info in zip(results, status.outputs.values(), strict=True):
         assert result.dtype == info.dtype.numpy
