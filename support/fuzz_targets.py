@@ -15,13 +15,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import onnx.parser
+from fastapi import FastAPI
 
 from opwright import OpwrightError, Status
 from opwright.files.npy import npy_bytes
 from opwright.graph.options import ModelOptions
 from opwright.importers.loading import open_model
+from opwright_service.app import create_app
 from opwright_service.settings import ServiceSettings
-from opwright_service.web.app import App
 from support.oracles.tflite_node import Tensor, tflite_model
 from support.servers import adding_model
 
@@ -93,17 +94,11 @@ class _Raising(logging.Handler):
         self.cause = record.exc_info[1] if record.exc_info else None
 
 
-async def _at_once(function: Callable[[], Any]) -> Any:
-    """A thread for each input would cost more than the input does."""
-    return function()
-
-
 @cache
-def _service() -> tuple[App, _Raising, asyncio.Runner, Any]:
+def _service() -> tuple[FastAPI, _Raising, asyncio.Runner, Any]:
     folder = tempfile.TemporaryDirectory()
-    app, handler = App(ServiceSettings(data_dir=Path(folder.name), models=None)), _Raising()
-    app.service.work = _at_once
-    app.service.shelf.put("adding", memoryview(adding_model(1)), _OPTIONS)
+    app, handler = create_app(ServiceSettings(data_dir=Path(folder.name), models=None)), _Raising()
+    app.state.service.models.put("adding", memoryview(adding_model(1)), _OPTIONS, app.state.service.working_memory)
     logging.getLogger("opwright").addHandler(handler)
     logging.getLogger("python_multipart").setLevel(logging.ERROR)
     atexit.register((runner := asyncio.Runner(loop_factory=asyncio.new_event_loop)).close)

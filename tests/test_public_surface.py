@@ -4,6 +4,7 @@ import inspect
 
 import pytest
 import typer
+from prometheus_client import generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
 import opwright
@@ -13,9 +14,9 @@ from opwright.core.settings import Settings
 from opwright_service import Client
 from opwright_service.cli import app
 from opwright_service.monitoring.metrics import Metrics
-from opwright_service.oip.routes import template
 from opwright_service.settings import ServiceSettings
-from opwright_service.web.app import ROUTES, STANDARD_ROUTES
+from opwright_service.web.queries import query_model
+from tests.service.helpers import api_routes
 
 FUNCTIONS = {
     opwright.validate: "operator call",
@@ -60,7 +61,7 @@ FIELDS = {
     ServiceSettings: "host port workers api_keys read_keys allow_open allowed_hosts cors_origins log_requests "
     "data_dir models concurrency max_body_bytes max_json_bytes max_header_bytes max_parts max_cases "
     "max_models max_queue max_queue_seconds max_bytes_in_flight max_working_bytes max_idle_seconds "
-    "spare_buffer_bytes",
+    "spare_buffer_bytes max_run_seconds",
 }
 QUERIES = {
     "GET /healthz": "",
@@ -157,21 +158,19 @@ def test_fields_and_settings(model):
 
 
 def test_routes():
-    assert {f"{route.method} {route.path}": " ".join(route.query) for route in ROUTES} == QUERIES
-
-
-def test_standard_routes():
-    assert {f"{route.method} {route.path}" for route in STANDARD_ROUTES} == STANDARD
-    assert template("/v2/models/net/versions/1/infer") == ("/v2/models/{name}/infer", "net")
+    routes = api_routes()
+    assert routes.keys() == QUERIES.keys() | STANDARD
+    for route, names in QUERIES.items():
+        assert set(query_model(routes[route]).model_fields) >= set(names.split()), route
 
 
 def test_metrics():
     metrics = Metrics()
     metrics.count_request("GET", "/healthz", 200, 0.1, 0, 1)
     metrics.count_computation("model", "net", 0.1)
-    families = text_string_to_metric_families(metrics.text().decode())
-    found = {it.name: " ".join([family.type, *it.labels]) for family in families for it in family.samples}
-    assert found == {f"opwright_{name}": form for name, form in METRICS.items()}
+    families = text_string_to_metric_families(generate_latest(metrics.of_all_workers()).decode())
+    found = {it.name: {family.type, *it.labels} for family in families for it in family.samples}
+    assert found == {f"opwright_{name}": set(form.split()) for name, form in METRICS.items()}
 
 
 def test_commands():

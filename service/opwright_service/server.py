@@ -13,27 +13,26 @@ import socket
 import sys
 import tempfile
 import threading
-from pathlib import Path
 from typing import Any
 
 import uvicorn
+from fastapi import FastAPI
 from uvicorn.supervisors import Multiprocess
 
 from opwright.core.settings import settings as library_settings
 from opwright.core.status import Code, refusal
-from opwright_service.models.shelf import Shelf
-from opwright_service.models.store import Store
+from opwright_service.app import create_app
+from opwright_service.connection import GuardedConnection
+from opwright_service.models.cache import ModelCache
 from opwright_service.monitoring.logs import start_logging
+from opwright_service.monitoring.metrics import MULTIPROCESS_FOLDER
 from opwright_service.settings import ServiceSettings
 from opwright_service.web.access import check_exposure
-from opwright_service.web.app import App
-from opwright_service.web.connection import Connection
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
-_METRICS_FOLDER = "_OPWRIGHT_METRICS_FOLDER"
 _UVICORN: dict[str, Any] = {
     "access_log": False,
-    "http": Connection,
+    "http": GuardedConnection,
     "log_config": None,
     "proxy_headers": False,
     "server_header": False,
@@ -45,7 +44,7 @@ _UVICORN: dict[str, Any] = {
 
 
 def _tune_process(settings: ServiceSettings) -> None:
-    Connection.settings = settings
+    GuardedConnection.settings = settings
     # The event loop waits this long for Python's lock after each system call, while a thread compiles or parses.
     sys.setswitchinterval(0.0005)
     # The usual limit of 1,024 open files is less than a full queue has connections.
@@ -83,11 +82,11 @@ def _listen(settings: ServiceSettings) -> socket.socket:
 
 def serve(settings: ServiceSettings) -> None:
     check_exposure(settings)
-    log = start_logging()
+    start_logging()
     if settings.workers > 1:
         _serve_with_workers(settings)
         return
-    server = uvicorn.Server(uvicorn.Config(App(settings, log), **_UVICORN))
+    server = uvicorn.Server(uvicorn.Config(create_app(settings), **_UVICORN))
     # Uvicorn raises the signal again once the work in flight is done. That is a clean end.
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: sys.exit(0))
@@ -104,12 +103,12 @@ class _Supervisor(Multiprocess):
 
 
 def _serve_with_workers(settings: ServiceSettings) -> None:
-    Shelf(Store(settings.data_dir), settings.models)  # What would stop every worker is reported here, once.
+    ModelCache(settings)  # What would stop every worker is reported here, once.
     logging.getLogger("uvicorn.error").setLevel(logging.INFO)  # It tells of a worker that died.
     library = library_settings()
     with tempfile.TemporaryDirectory(prefix="opwright-metrics-") as folder:
         os.environ |= {
-            _METRICS_FOLDER: folder,
+            MULTIPROCESS_FOLDER: folder,
             "OPWRIGHT_HOST": settings.host,
             "OPWRIGHT_MEMORY_BYTES": str(library.memory_bytes // settings.workers),
         }
@@ -119,10 +118,11 @@ def _serve_with_workers(settings: ServiceSettings) -> None:
         _Supervisor(config, sockets=[_listen(settings)]).run()
 
 
-def worker_app() -> App:
-    app = App(ServiceSettings(), start_logging(), Path(os.environ[_METRICS_FOLDER]))
+def worker_app() -> FastAPI:
+    start_logging()
+    app = create_app(settings := ServiceSettings())
     threading.Thread(target=_end_with_parent, name="opwright-parent", daemon=True).start()
-    _tune_process(app.service.settings)
+    _tune_process(settings)
     return app
 
 

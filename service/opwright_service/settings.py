@@ -1,14 +1,20 @@
 """The service's settings, from `OPWRIGHT_*` variables. The library's own are in `opwright.core.settings`."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from pydantic import Field, SecretStr
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
+from opwright.core import deadline
 from opwright.core.settings import settings
-from opwright.core.status import Code, refusal
+from opwright.core.status import Code, OpwrightError, refusal
+
+LONG_RUN = 5
+"""How many runs' time it may take to load, explain or compare a model."""
 
 
 def _user_data() -> Path:
@@ -47,7 +53,7 @@ class ServiceSettings(BaseSettings):
     models: Path | None = None
     """A folder of models to serve, which is only read."""
     concurrency: int = Field(default_factory=lambda: max(4, settings().threads), ge=1)
-    """How many large requests are worked on at once, and how many small ones. The rest wait."""
+    """How many large requests are worked on at once; small ones get four times as many threads. The rest wait."""
     max_body_bytes: int = _memory_share(3, 2**31)
     """The largest request body."""
     max_json_bytes: int = _memory_share(64, 2**27)
@@ -60,6 +66,8 @@ class ServiceSettings(BaseSettings):
     """The most test cases in one answer."""
     max_models: int = Field(default=1000, ge=0)
     """The most models in the store."""
+    max_run_seconds: float = Field(default=60, gt=0)
+    """The longest that one run of a model may take."""
     max_queue: int = Field(default=1024, ge=0)
     """The most requests that wait for a thread or for memory."""
     max_queue_seconds: float = Field(default=120, gt=0, le=86400)
@@ -76,6 +84,24 @@ class ServiceSettings(BaseSettings):
     @property
     def has_keys(self) -> bool:
         return bool(listed(self.api_keys.get_secret_value()) or listed(self.read_keys.get_secret_value()))
+
+    @property
+    def origins(self) -> list[str]:
+        return [origin.lower().rstrip("/") for origin in listed(self.cors_origins)]
+
+    @contextmanager
+    def time_limit(self, runs: int = 1) -> Iterator[None]:
+        try:
+            with deadline.time_limit(runs * self.max_run_seconds):
+                yield
+        except OpwrightError as error:
+            if not any(violation.rule == "time_limit" for violation in error.status.violations):
+                raise
+            message = f"{error} (OPWRIGHT_MAX_RUN_SECONDS)"
+            raise refusal("time_limit", "inputs", message, code=Code.LIMIT_EXCEEDED) from None
+
+    def require_json_answer_within(self, nbytes: int) -> None:
+        self.require_within("max_json_bytes", nbytes, "outputs", "as JSON the outputs would take about {} bytes")
 
     def require_within(self, setting: str, amount: int, field: str, what: str) -> None:
         """`what` has a place for the amount."""

@@ -2,23 +2,24 @@ import pytest
 from starlette.testclient import TestClient
 
 from opwright import OpwrightError
+from opwright_service.app import create_app
 from opwright_service.settings import ServiceSettings
 from opwright_service.web.access import check_exposure
-from opwright_service.web.app import ROUTES, STANDARD_ROUTES, App
 from support.servers import adding_model
-from tests.service.helpers import assert_error
+from tests.service.helpers import api_routes, assert_error
 
 FRONT_END = "https://app.example.org"
 PREFLIGHT = {"access-control-request-method": "PUT", "access-control-request-headers": "x-api-key"}
 
 
 def service(folder, **settings):
-    return TestClient(App(ServiceSettings(data_dir=folder, **settings)))
+    return TestClient(create_app(ServiceSettings(data_dir=folder, **settings)))
 
 
 def test_every_route_but_the_probes_needs_a_key(tmp_path):
     with service(tmp_path, api_keys="one, two") as http:
-        answers = {it.path: http.request(it.method, it.path.format(name="a")) for it in (*ROUTES, *STANDARD_ROUTES)}
+        asked = [route.split() for route in api_routes()]
+        answers = {path: http.request(method, path.format(name="a")) for method, path in asked}
         open_paths = {path for path, answer in answers.items() if answer.status_code != 401}
         assert open_paths == {"/healthz", "/readyz", "/v2/health/live", "/v2/health/ready"}
         assert_error(answers["/metrics"], 401, "api_key", code="UNAUTHENTICATED")

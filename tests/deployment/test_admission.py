@@ -8,11 +8,10 @@ import weakref
 import numpy as np
 import pytest
 
-from opwright.graph.options import ModelOptions
+from opwright_service.app import create_app
 from opwright_service.settings import ServiceSettings
-from opwright_service.web import app as app_module
-from opwright_service.web.exchange import json_reply
-from opwright_service.web.service import Route
+from opwright_service.web.context import Context
+from opwright_service.web.responses import DocumentResponse
 from support.servers import adding_model
 from tests.service.helpers import npy
 
@@ -24,7 +23,8 @@ class Caller:
         self.messages, self.sent = asyncio.Queue(), []
         self.messages.put_nowait({"type": "http.request", "body": body, "more_body": length is not None})
         headers = [(b"content-length", b"%d" % (length or len(body)))]
-        scope = {"type": "http", "method": method, "path": path, "query_string": b"", "headers": headers}
+        path, _, query = path.partition("?")
+        scope = {"type": "http", "method": method, "path": path, "query_string": query.encode(), "headers": headers}
         self.task = asyncio.create_task(app(scope, self.messages.get, self._send))
 
     async def _send(self, message):
@@ -41,19 +41,20 @@ class Caller:
 
 
 @pytest.fixture
-def build(tmp_path, monkeypatch):
+def build(tmp_path):
     """Adds /v1/wait, whose work lasts until `gate` is set."""
     gate, bodies = threading.Event(), []
 
-    async def wait(service, request):
-        [body] = (await service.files(request)).bare
+    async def wait(context: Context):
+        [body] = (await context.upload("call")).files.bare
         bodies.append(weakref.ref(body))
-        return await service.work(lambda: json_reply([gate.wait(60), len(body)]))
+        return await context.respond(lambda: DocumentResponse([gate.wait(60), len(body)]))
 
     def build(**settings):
-        return app_module.App(ServiceSettings(data_dir=tmp_path, concurrency=1, **settings))
+        app = create_app(ServiceSettings(data_dir=tmp_path, concurrency=1, **settings))
+        app.post("/v1/wait")(wait)
+        return app
 
-    monkeypatch.setattr(app_module, "ROUTES", [*app_module.ROUTES, Route("POST", "/v1/wait", wait)])
     build.gate, build.bodies = gate, bodies
     yield build
     gate.set()
@@ -61,7 +62,7 @@ def build(tmp_path, monkeypatch):
 
 async def gauge(app, name):
     await asyncio.sleep(0.01)
-    return float(app.service.metrics.text().decode().split(f"\nopwright_{name} ")[1].split()[0])
+    return app.state.service.metrics.of_all_workers().get_sample_value(f"opwright_{name}")
 
 
 def test_a_full_queue_refuses_and_a_client_that_leaves_frees_its_place(build):
@@ -119,9 +120,21 @@ def test_a_stalled_upload_holds_little_and_is_ended(build):
     asyncio.run(scenario())
 
 
+def test_a_small_request_gets_past_others_that_are_held_up(build):
+    async def scenario():
+        app = build()
+        held = [Caller(app, "/v1/wait", b"small") for _ in range(3)]
+        assert (await Caller(app, "/v1/tensors/describe", b'{"shape": [1], "dtype": "int8"}').answer())[0] == 200
+        assert not any(caller.task.done() for caller in held)
+        build.gate.set()
+        assert [(await caller.answer())[0] for caller in held] == [200] * 3
+
+    asyncio.run(scenario())
+
+
 def test_a_key_is_checked_before_the_body_is_read(build):
     async def scenario():
-        caller = Caller(build(api_keys="key"), "/v1/wait", LARGE)
+        caller = Caller(build(api_keys="key"), "/v1/tensors/inspect", LARGE)
         assert await caller.refusal() == (401, "api_key") and not caller.messages.empty()
 
     asyncio.run(scenario())
@@ -130,7 +143,7 @@ def test_a_key_is_checked_before_the_body_is_read(build):
 def test_a_request_under_way_outlives_its_model(build):
     async def scenario():
         app, body, path = build(), npy(np.ones((1, 1), np.float32)), "/v1/models/adding"
-        app.service.shelf.put("adding", memoryview(adding_model(1)), ModelOptions(backend="reference"))
+        assert (await Caller(app, f"{path}?backend=reference", adding_model(1), method="PUT").answer())[0] == 200
         uploading = Caller(app, f"{path}/compute", body[:10], length=len(body))
         assert (await Caller(app, path, method="DELETE").answer())[0] == 200
         uploading.messages.put_nowait({"type": "http.request", "body": body[10:]})

@@ -82,6 +82,26 @@ def test_what_is_no_request_gets_a_status(impatient, sent, status, rule):
     assert (found, refusal["violations"][0]["rule"]) == (status, rule)
 
 
+@pytest.mark.parametrize(
+    ("path", "length", "status"), [("tensors/describe", 2**40, 413), ("operators/pol2d/compute", 9, 404)]
+)
+def test_a_refusal_before_100_continue_closes_the_connection(server, path, length, status):
+    with connect(server) as connection:
+        head = f"POST /v1/{path} HTTP/1.1\r\nhost: localhost\r\ncontent-length: {length}\r\nExpect: 100-Continue"
+        connection.sendall(head.encode() + b"\r\n\r\n")
+        whole = connection.makefile("rb").read()
+    assert whole.startswith(b"HTTP/1.1 %d" % status) and b"\r\nconnection: close\r\n" in whole
+
+
+def test_a_body_that_was_asked_for_keeps_the_connection(server):
+    with connect(server) as connection:
+        for _ in range(2):
+            connection.sendall(HEAD + b"expect: 100-continue\r\n\r\n")
+            assert b"100 Continue" in connection.recv(100)
+            connection.sendall(BODY)
+            assert answer(connection)[0] == 200
+
+
 def test_a_body_does_not_count_as_headers(impatient):
     with impatient.http() as client:
         for _ in range(2):
@@ -102,8 +122,8 @@ def test_large_and_small_chunks_arrive_whole_and_in_order(server):
 def test_the_service_listens_before_it_imports_numba(tmp_path):
     program = (
         "import sys, opwright_service.cli\n"
-        "from opwright_service.server import App, ServiceSettings\n"
-        "App(ServiceSettings(data_dir=sys.argv[1])).service.metrics.text()\n"
+        "from opwright_service.server import ServiceSettings, create_app\n"
+        "create_app(ServiceSettings(data_dir=sys.argv[1])).state.service.metrics.of_all_workers()\n"
         "assert 'numba' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", program, tmp_path], check=True)

@@ -1,7 +1,6 @@
 """The unmodified tritonclient against a live service."""
 
 import asyncio
-import gzip
 import json
 
 import numpy as np
@@ -12,9 +11,7 @@ from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
 import opwright
 from opwright.core.dtypes import DType
-from opwright.core.status import OpwrightError
-from opwright_service.oip.framing import DATATYPES, inflate
-from opwright_service.settings import ServiceSettings
+from opwright_service.oip.framing import DATATYPES
 from support.prerequisites import outside_data
 from support.servers import adding_model
 from tests.service.helpers import model_zip
@@ -154,13 +151,7 @@ def test_bad_framing(http, change, tail, length, rule):
     assert (answer.status_code, answer.json()["violations"][0]["rule"]) == (400, rule) and answer.json()["error"]
 
 
-def test_inflating_has_a_limit():
-    settings, packed = ServiceSettings(max_body_bytes=1000), gzip.compress(bytes(1000))
-    assert inflate(memoryview(packed), b"GZIP", settings) == bytes(1000)
-    for body, says in (
-        (gzip.compress(bytes(1001)), "MAX_BODY_BYTES"),
-        (packed[:-1], "truncated"),
-        (packed * 2, "follow"),
-    ):
-        with pytest.raises(OpwrightError, match=says):
-            inflate(memoryview(body), b"gzip", settings)
+def test_json_holds_no_bare_nan(http):
+    x = {"name": "x", "datatype": "FP32", "shape": [3, 1], "data": ["NaN", "-Infinity", 1]}
+    answer = json.loads(http.post("/v2/models/plus/infer", json={"inputs": [x]}).text, parse_constant=pytest.fail)
+    assert answer["outputs"][0]["data"][::4] == ["NaN", "-Infinity", 2]

@@ -16,10 +16,10 @@ from opwright.core.settings import Settings
 from opwright.graph.model import Model
 from opwright.graph.options import ModelOptions
 from opwright_service import settings as service_settings
-from opwright_service.models import shelf
+from opwright_service.app import create_app
+from opwright_service.models import cache
 from opwright_service.models.store import Store
 from opwright_service.settings import ServiceSettings
-from opwright_service.web.app import App
 from support.servers import adding_model
 from tests.service.helpers import assert_error, npy
 
@@ -63,13 +63,13 @@ def test_the_store_has_a_limit_and_a_full_disk_loses_nothing(tmp_path, monkeypat
     def full(descriptor):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
-    with TestClient(App(ServiceSettings(data_dir=tmp_path, max_models=1))) as http:
+    with TestClient(create_app(ServiceSettings(data_dir=tmp_path, max_models=1))) as http:
         assert put(http, "a", 1).is_success and put(http, "a", 2).is_success
         assert_error(put(http, "b", 1), 413, "max_models", code="LIMIT_EXCEEDED", says="OPWRIGHT_MAX_MODELS")
         monkeypatch.setattr(os, "fsync", full)
         assert_error(put(http, "a", 3), 503, "store_writable", code="UNAVAILABLE", says="No space")
     assert os.listdir(tmp_path / "models") == ["a.model"]
-    with TestClient(App(ServiceSettings(data_dir=tmp_path))) as http:
+    with TestClient(create_app(ServiceSettings(data_dir=tmp_path))) as http:
         answer = http.post("/v1/models/a/compute", content=npy(np.zeros((1, 1), np.float32)))
         assert np.load(io.BytesIO(answer.content)).tolist() == [[2] * 4]
 
@@ -95,12 +95,12 @@ def test_the_holes_of_an_output_show_no_earlier_request(server):
 
 @pytest.mark.parametrize(("owner", "step"), [(Store, "read"), (Model, "describe")])
 def test_a_load_that_failed_is_tried_again_later(tmp_path, monkeypatch, owner, step):
-    (store := Store(tmp_path)).write("adding", memoryview(adding_model(1)), ModelOptions(backend="reference"))
-    models = shelf.Shelf(store, None)
+    Store(tmp_path).write("adding", memoryview(adding_model(1)), ModelOptions(backend="reference"))
+    models = cache.ModelCache(ServiceSettings(data_dir=tmp_path))
     with monkeypatch.context() as failing:
         failing.setattr(owner, step, Mock(side_effect=MemoryError))
         models.warm()
     with pytest.raises(OpwrightError, match="cannot be loaded"):
         models.get("adding")
-    monkeypatch.setattr(shelf, "time", Mock(monotonic=lambda: math.inf))
+    monkeypatch.setattr(cache, "time", Mock(monotonic=lambda: math.inf))
     assert list(models.get("adding").inputs) == ["x"]

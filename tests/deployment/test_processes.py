@@ -3,11 +3,13 @@
 import json
 import os
 import socket
+import subprocess
+import sys
 
 import numpy as np
 from prometheus_client.parser import text_string_to_metric_families
 
-from opwright_service.monitoring.metrics import IN_FLIGHT, Metrics
+from opwright_service.monitoring.metrics import MULTIPROCESS_FOLDER
 from support.servers import adding_model, service, wait_until
 from tests.service.helpers import npy
 
@@ -61,11 +63,14 @@ def test_workers_share_models_and_metrics_and_drain_on_sigterm(tmp_path):
 
 
 def test_a_dead_worker_keeps_its_counts_but_not_its_gauges(tmp_path):
-    for metrics in (Metrics(tmp_path), living := Metrics(tmp_path)):
-        metrics.count_request("GET", "/healthz", 200, 0.003, 0, 10)
-        metrics.values[IN_FLIGHT] = 1
-    for path in sorted(tmp_path.iterdir())[:2]:
-        path.rename(tmp_path / path.name.replace(str(os.getpid()), str(2**30), 1))
-    text = living.text().decode()
+    program = (
+        "from prometheus_client import generate_latest\n"
+        "from opwright_service.monitoring.metrics import Metrics\n"
+        "(metrics := Metrics()).count_request('GET', '/healthz', 200, 0.003, 0, 10)\n"
+        "metrics.requests_in_flight.inc()\n"
+        "print(generate_latest(metrics.of_all_workers()).decode())"
+    )
+    environment = {**os.environ, MULTIPROCESS_FOLDER: str(tmp_path)}
+    _, text = (subprocess.check_output([sys.executable, "-c", program], env=environment, text=True) for _ in range(2))
     assert (total(text, "requests_total"), total(text, "requests_in_flight"), total(text, "workers")) == (2, 1, 1)
     assert [total(text, "request_duration_seconds_bucket", le=le) for le in ("0.0025", "0.005", "60.0")] == [0, 2, 2]

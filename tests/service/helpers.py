@@ -14,6 +14,7 @@ import httpx
 import numpy as np
 
 from opwright import Status
+from opwright_service.routes import PROTECTED_ROUTERS, health
 from tests.support import assert_refused
 
 POOL = {"convention": "acl", "params": {"kind": "max", "window": 2, "strides": 2}}
@@ -42,6 +43,12 @@ def serving(folder, command=(sys.executable, "-m", "opwright_service"), **variab
     finally:
         process.terminate()
         process.wait(60)
+
+
+def api_routes():
+    """The endpoint of each route but the pages', by its method and path."""
+    routes = [route for router in (*PROTECTED_ROUTERS, health.router) for route in router.routes]
+    return {f"{min(it.methods)} {it.path.replace('{operator}', '{name}')}": it.endpoint for it in routes}
 
 
 def npy(array, version=None):

@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from starlette.testclient import TestClient
 
+from opwright_service.app import create_app
 from opwright_service.settings import ServiceSettings
-from opwright_service.web.app import App
 from tests.service.helpers import IMAGE, POOL, assert_error, header_only, npy, npz, post_body, post_form
 
 COMPUTE, VALIDATE = "/v1/operators/pool2d/compute", "/v1/operators/pool2d/validate"
@@ -130,9 +130,31 @@ def test_a_mismatch_names_both_sides(http, stated, rule, says):
     assert_error(post_body(http, "pool2d", {**POOL, "inputs": {"input": stated}}, npy(IMAGE)), 400, rule, says=says)
 
 
+def test_a_query_is_read_as_people_write_it(http):
+    assert_error(http.post(f"{COMPUTE}?call={{}}&call={{}}"), 422, "repeated_field", "call")
+    assert_error(http.get("/v1/models?verbose"), 422, "unknown_field", "verbose")
+    assert_error(http.post("/v1/models/a/compute?profile=maybe"), 422, "bool_parsing", "profile")
+    assert_error(http.post("/v1/models/a/explain?budget=nan"), 422, "budget", "budget")
+    assert http.post("/v1/tensors/describe?axis=", json=FLOATS).json()["size"] == 48
+
+
+def test_a_route_answers_with_a_slash_at_its_end_and_to_head(http):
+    assert http.post("/v1/tensors/describe/", json=FLOATS).status_code == 200
+    assert (http.head("/healthz").status_code, http.head("/healthz").content) == (200, b"")
+    assert set(http.post("/v1/models/a").headers["allow"].split(", ")) == {"GET", "PUT", "DELETE"}
+
+
+def test_a_fault_in_the_service_is_a_status_that_names_the_request(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr("opwright_service.routes.tensors.describe", lambda *_: next(iter(())))
+    with TestClient(create_app(ServiceSettings(data_dir=tmp_path))) as http:
+        answer = http.post("/v1/tensors/describe", json=FLOATS, headers={"x-request-id": "mine"})
+    assert_error(answer, 500, "internal", code="RUNTIME_ERROR", says="under mine")
+    assert answer.headers["x-request-id"] == "mine" and "StopIteration" in caplog.text
+
+
 def test_limits_name_their_settings(tmp_path):
     limits = ServiceSettings(data_dir=tmp_path, max_body_bytes=2000, max_json_bytes=300, max_parts=2)
-    with TestClient(App(limits)) as http:
+    with TestClient(create_app(limits)) as http:
         growing = {"params": {"multiples": [1000]}, "inputs": {"input": {"data": [1]}}}
         for response, rule in (
             (http.post(COMPUTE, content=bytes(2001)), "max_body_bytes"),

@@ -1,16 +1,19 @@
 import asyncio
 import gc
+import math
+from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
+from starlette.requests import ClientDisconnect, Request
 
 from opwright.core.memory import address_of
 from opwright.files.npy import npy_chunks, read_npy
 from opwright_service.client import form_body
 from opwright_service.settings import ServiceSettings
 from opwright_service.web.buffers import BufferPool
-from opwright_service.web.exchange import Disconnected, Request
-from opwright_service.web.uploads import read_files
+from opwright_service.web.context import RequestContext
 from tests.service.helpers import header_only
 
 SIZE = 1 << 19
@@ -26,8 +29,12 @@ def upload(pool, body, headers=(), whole=True):
     async def receive():
         return pieces.pop(0)
 
-    scope = {"headers": [(b"content-length", b"%d" % len(body)), *headers], "query_string": b""}
-    return asyncio.run(read_files(Request(dict(scope["headers"]), b"", receive, "", ()), pool, ServiceSettings()))
+    service = SimpleNamespace(
+        settings=ServiceSettings(), buffers=pool, bytes_in_flight=Mock(held_by=lambda _: math.inf)
+    )
+    app = SimpleNamespace(state=SimpleNamespace(service=service))
+    scope = {"type": "http", "app": app, "headers": [(b"content-length", b"%d" % len(body)), *headers]}
+    return asyncio.run(RequestContext(Request(scope, receive)).upload("call")).files
 
 
 def test_a_buffer_is_lent_again_only_when_no_view_of_it_is_left():
@@ -66,12 +73,12 @@ def test_values_land_on_a_cache_line_and_the_buffer_returns_without_the_collecto
 
 
 def test_half_an_upload_is_never_a_file():
-    with pytest.raises(Disconnected):
+    with pytest.raises(ClientDisconnect):
         upload(BufferPool(0), bytes(SIZE), whole=False)
 
 
 @pytest.mark.parametrize("content", [b"", b"x\r\n", b"\r\n\r\n--a", b"x\r\n--bb\r\n", b"--b--\r\n."])
-def test_the_short_cut_for_small_forms_agrees_with_the_parser(content):
+def test_a_part_may_hold_what_looks_like_a_boundary(content):
     head = b'--b\r\nContent-Disposition: form-data; name="%s"; filename="x.npy"\r\nContent-Type: a/b\r\n\r\n'
     body = head % b"x" + b"." + content + b"\r\n" + head % b"y" + b"\r\n--b--\r\n"
     for boundary in (b"b", b'"b"'):

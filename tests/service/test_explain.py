@@ -22,7 +22,7 @@ def test_an_operator(client):
     assert client.explain("pool2d", CALL, actual=RIGHT * np.nan, input=X).comparisons[0].worst_absolute == np.inf
     cause = client.explain("pool2d", CALL, actual=COUNTED, budget=60, input=X).causes[0]
     assert (cause.kinds, cause.call["params"]["exclude_padding"]) == (["parameter"], False)
-    with pytest.raises(opwright.OpwrightError, match="budget must be from 0 to 60"):
+    with pytest.raises(opwright.OpwrightError, match="budget: it must be from 0 to 60"):
         client.explain("pool2d", CALL, actual=RIGHT, budget=61, input=X)
 
 

@@ -7,9 +7,9 @@ import pytest
 from starlette.testclient import TestClient
 
 from opwright import OpwrightError
-from opwright_service.models.shelf import Shelf
+from opwright_service.app import create_app
+from opwright_service.models.cache import ModelCache
 from opwright_service.settings import ServiceSettings
-from opwright_service.web.app import App
 from support.prerequisites import outside_data
 from tests.service.helpers import SCALES, assert_error, graph, loaded, model_zip, npy, png, zipped
 from tests.support import assert_refused
@@ -24,7 +24,7 @@ def colours(client):
 
 
 def service(folder, **settings):
-    return TestClient(App(ServiceSettings(data_dir=folder, **settings)))
+    return TestClient(create_app(ServiceSettings(data_dir=folder, **settings)))
 
 
 def scores(http, name="net"):
@@ -160,8 +160,8 @@ def test_the_read_only_folder_is_loaded_before_the_service_is_ready(tmp_path, mo
     (folder / "net.json").write_text('{"labels": "names.txt"}', encoding="utf-8-sig")
     (folder / "names.txt").write_bytes(b"a\r\nb\r\nc\r\n")
     (folder / "torn.tflite").write_bytes(b"?")
-    gate, warm = threading.Event(), Shelf.warm
-    monkeypatch.setattr(Shelf, "warm", lambda shelf: gate.wait(60) and warm(shelf))
+    gate, warm = threading.Event(), ModelCache.warm
+    monkeypatch.setattr(ModelCache, "warm", lambda cache: gate.wait(60) and warm(cache))
     with service(tmp_path, models=folder) as http:
         assert (http.get("/readyz").status_code, http.get("/healthz").status_code) == (503, 200)
         gate.set()

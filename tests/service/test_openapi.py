@@ -5,7 +5,7 @@ import pytest
 
 from opwright.ops.registry import operators
 from opwright_service.openapi.document import openapi_document
-from opwright_service.web.app import ROUTES
+from tests.service.helpers import api_routes
 
 
 @pytest.fixture(scope="module")
@@ -16,12 +16,17 @@ def document():
 def test_the_document_and_the_routes_agree(document):
     described = {(method.upper(), path) for path, item in document["paths"].items() for method in item}
     generic = {(method, re.sub(r"operators/[^/]+", "operators/{name}", path)) for method, path in described}
-    assert generic == {(route.method, route.path) for route in ROUTES}
+    assert generic == {tuple(it.split()) for it in api_routes() if not re.search(" /(v2|metrics)", it)}
     for name in operators():
         assert {
             ("POST", f"/v1/operators/{name}/{verb}") for verb in ("validate", "compute", "compute/json")
         } <= described
     assert [name for name in document["components"]["schemas"] if not name.isalnum()] == [], "two types share a name"
+
+
+def test_every_reference_leads_somewhere(document):
+    for kind, name in set(re.findall(r'"#/components/(\w+)/([^"]+)"', json.dumps(document))):
+        assert name in document["components"][kind]
 
 
 def test_every_operation_has_a_name_an_example_and_its_errors(document):

@@ -97,8 +97,12 @@ def parse(model: type[Document], given: Any, at: str = "", subject: str = "") ->
     try:
         return model.model_validate(given)
     except ValidationError as error:
-        violations = [_violation(details, at) for details in error.errors(include_url=False)]
-        raise SchemaError.of(violations, subject=subject) from None
+        raise schema_error(error.errors(include_url=False), at, subject) from None
+
+
+def schema_error(errors: Iterable[ErrorDetails], at: str = "", subject: str = "") -> SchemaError:
+    """Pydantic's errors in Opwright's words."""
+    return SchemaError.of([_violation(details, at) for details in errors], subject=subject)
 
 
 def _path(parts: Iterable[int | str]) -> str:

@@ -1,7 +1,7 @@
 """From what was sent (files, a Call and `actual`) to a Diagnosis."""
 
 from collections.abc import Callable
-from typing import Any
+from functools import partial
 
 import numpy as np
 
@@ -15,27 +15,46 @@ from opwright.files.archive import is_zip
 from opwright.files.documents import Document
 from opwright.files.npy import is_npy, read_npy
 from opwright.files.npz import npz_members
-from opwright.files.payloads import Files, is_raw, stated_inputs
+from opwright.files.payloads import Files, is_raw, stated_inputs, unused_files_warning
 from opwright.graph.model import Model
 from opwright.graph.model_payloads import model_inputs
-from opwright.ops.contract.operator import Arrays, Operator
+from opwright.ops.contract.operator import Arrays
+from opwright.ops.registry import find_operator
 from opwright.runtime.operator_payloads import operator_payloads
 
 _DUMP_SUFFIXES = (".npy", ".bin", ".raw", ".hex", ".mem")
+_BYTES_PER_TENSOR_BYTE = 15
 
 
-def explain_operator(operator: Operator[Any], call: Document, files: Files, budget: float) -> Diagnosis:
-    """`files` holds `actual` beside the inputs."""
-    files, content = _without_actual(files)
-    actual = _read_actual(content, call, lambda name: any(port.matches(name) for port in operator.outputs))
-    return explain_payloads(operator.name, *operator_payloads(operator, call, files), actual, budget)
+class ExplainRun:
+    """What `explain` is to judge, read from files that hold `actual` beside the inputs."""
+
+    def __init__(self, target: str | Model, call: Document, files: Files) -> None:
+        files, content = _without_actual(files)
+        self._target = target
+        self._call: Call | Document
+        self._actual, unused = _read_actual(content, call, partial(_is_output, target))
+        if isinstance(target, Model):
+            call, self._inputs, warnings = model_inputs(target, call, files)
+            self._call = parse(Call, call).replace(inputs={})
+        else:
+            self._call, self._inputs, warnings = operator_payloads(find_operator(target), call, files)
+        self._warnings = warnings + unused
+
+    @property
+    def working_bytes(self) -> int:
+        dumps = self._actual.values() if isinstance(self._actual, dict) else [self._actual]
+        return _BYTES_PER_TENSOR_BYTE * sum(array.nbytes for array in (*self._inputs.values(), *dumps))
+
+    def diagnose(self, budget: float) -> Diagnosis:
+        diagnosis = explain_payloads(self._target, self._call, self._inputs, self._actual, budget)
+        return diagnosis.model_copy(update={"warnings": diagnosis.warnings + self._warnings})
 
 
-def explain_model(model: Model, call: Document, files: Files, budget: float) -> Diagnosis:
-    files, content = _without_actual(files)
-    actual = _read_actual(content, call, lambda name: name.startswith("#") or name in model.trace.tensors)
-    call, arrays = model_inputs(model, call, files)
-    return explain_payloads(model, parse(Call, call).replace(inputs={}), arrays, actual, budget)
+def _is_output(target: str | Model, name: str) -> bool:
+    if isinstance(target, Model):
+        return name.startswith("#") or name in target.trace.tensors
+    return any(port.matches(name) for port in find_operator(target).outputs)
 
 
 def _without_actual(files: Files) -> tuple[Files, memoryview]:
@@ -45,16 +64,17 @@ def _without_actual(files: Files) -> tuple[Files, memoryview]:
     return Files({name: it for name, it in files.named.items() if name != "actual"}, files.bare), files.named["actual"]
 
 
-def _read_actual(content: memoryview, call: Document, knows: Callable[[str], bool]) -> Array | Arrays:
+def _read_actual(content: memoryview, call: Document, knows: Callable[[str], bool]) -> tuple[Array | Arrays, list[str]]:
+    """The dumps, and a warning if there are other files beside them."""
     specs = stated_inputs({"inputs": call.get("outputs")})
     if not is_zip(content):
-        return _read_dump(content, any(is_raw(specs, name) for name in specs), "actual")
+        return _read_dump(content, any(is_raw(specs, name) for name in specs), "actual"), []
     suffixes = _DUMP_SUFFIXES if any(is_raw(specs, name) for name in specs) else (".npy",)
-    actual = {}
-    for name, member in npz_members(content, "actual", knows, suffixes).items():
+    actual, members = {}, npz_members(content, "actual", knows, suffixes)
+    for name, member in members.items():
         as_bytes = is_raw(specs, name if name in specs else EVERY_DUMP)
         actual[name] = _read_dump(member.read(), as_bytes, f"actual.{name[:200]}")
-    return actual
+    return actual, unused_files_warning(content, members.values(), "actual")
 
 
 def _read_dump(content: memoryview, as_bytes: bool, field: str) -> Array:

@@ -73,6 +73,8 @@ class Member(NamedTuple):
     read: Callable[[], memoryview]
     """Checks the bytes and gives them; a view of the zip if they are not compressed."""
     comment: bytes
+    inflated_bytes: int = 0
+    """The memory that `read` takes."""
 
 
 def zip_members(buffer: Bytes, field: str = "file") -> list[Member]:
@@ -84,7 +86,20 @@ def zip_members(buffer: Bytes, field: str = "file") -> list[Member]:
     check_limit(len(entries), "max_archive_members", field, "has {} members")
     check_limit(sum(entry.file_size for entry in entries), "max_inflated_bytes", field, "would inflate to {} bytes")
     whole = byte_view(buffer)
-    return [Member(it.orig_filename, partial(_read_member, archive, it, whole, field), it.comment) for it in entries]
+    return [
+        Member(
+            it.orig_filename,
+            partial(_read_member, archive, it, whole, field),
+            it.comment,
+            0 if it.compress_type == zipfile.ZIP_STORED else it.file_size,
+        )
+        for it in entries
+    ]
+
+
+def inflated_bytes(buffer: Bytes) -> int:
+    """The memory that reading every member takes, if this is a zip."""
+    return sum(member.inflated_bytes for member in zip_members(buffer)) if is_zip(buffer) else 0
 
 
 class Archive(Mapping[str, memoryview]):

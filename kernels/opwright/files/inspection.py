@@ -10,14 +10,15 @@ from opwright.core.call import TensorSpec
 from opwright.core.dtypes import Array, DType
 from opwright.core.settings import settings
 from opwright.core.status import Answer, Code, OpwrightError, Status, parse, refusal
-from opwright.core.tensor import ByteOrder, TensorFields, TensorInfo
+from opwright.core.tensor import ByteOrder, Encoding, TensorFields, TensorInfo
 from opwright.files import storage
-from opwright.files.archive import Bytes, is_zip
+from opwright.files.archive import Bytes, inflated_bytes, is_zip
 from opwright.files.npy import read_header, read_npy
 from opwright.files.npz import npz_members
 
 _BLOCK = 1 << 16
 """Statistics widen this many values at a time, never the whole tensor."""
+_COPIES_TO_REARRANGE, _COPIES_TO_READ_HEX = 2, 12
 
 
 class Statistics(Answer):
@@ -72,6 +73,14 @@ def inspect(content: Bytes, expected: Any = None) -> Inspection:
         return Inspection(**dict(*members.values()), members=members)
     fine = Status(ok=True, code=Code.OK, description=f"an npz with {len(members)} arrays")
     return Inspection(status=OpwrightError.of(problems).status if problems else fine, members=members)
+
+
+def inspecting_bytes(content: Bytes, expected: Any = None) -> int:
+    """The most memory that `inspect` takes beside the file. Statistics take next to none."""
+    spec = TensorSpec(**parse(TensorFields, expected or {}, "info").stated())
+    inflated = 0 if spec.is_bytes else inflated_bytes(content)
+    copies = _COPIES_TO_READ_HEX if spec.encoding is Encoding.HEX else _COPIES_TO_REARRANGE if expected else 0
+    return inflated + copies * (inflated + len(content))
 
 
 def _findings(content: Bytes, spec: TensorSpec, field: str) -> Findings:

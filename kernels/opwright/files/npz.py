@@ -12,7 +12,7 @@ from opwright.files.archive import Bytes, Chunks, Member, clean_path, zip_chunks
 from opwright.files.names import Knows, match_names
 from opwright.files.npy import is_npy, npy_chunks, read_npy
 
-_NAMES_MEMBER = "opwright.names"
+NAMES_MEMBER = "opwright.names"
 """A JSON object that gives the real name of each array whose name a zip cannot hold."""
 _LONGEST_ZIP_FIELD = 0xFFFF
 
@@ -25,7 +25,7 @@ def npz_members(
     Beside files with one of the `suffixes`, others are ignored.
     """
     members = [member for member in zip_members(buffer, field) if _is_wanted(member)]
-    real_names = next((_read_names(member, field) for member in members if member.path == _NAMES_MEMBER), {})
+    real_names = next((_read_names(member, field) for member in members if member.path == NAMES_MEMBER), {})
     tensors: dict[str, Member] = {}
     for member in [it for it in members if it.path.lower().endswith(suffixes)] or members:
         stem = member.path.rpartition(".")[0] if member.path.lower().endswith(suffixes) else member.path
@@ -48,7 +48,7 @@ def _read_names(member: Member, field: str) -> dict[str, str]:
     except (ValueError, RecursionError):
         names = None
     if not isinstance(names, dict) or not all(isinstance(name, str) for name in names.values()):
-        raise refusal("npz_names", field, f"{_NAMES_MEMBER} in {field} is not a JSON object of names")
+        raise refusal("npz_names", field, f"{NAMES_MEMBER} in {field} is not a JSON object of names")
     return names
 
 
@@ -86,7 +86,7 @@ def npz_of_files(files: Mapping[str, Chunks], comments: Mapping[str, bytes] | No
         else:
             members[f"{stem}.json"] = [comment]
     if stand_ins:
-        members[_NAMES_MEMBER] = [json.dumps({stem: name for name, stem in stand_ins.items()}).encode()]
+        members[NAMES_MEMBER] = [json.dumps({stem: name for name, stem in stand_ins.items()}).encode()]
     return zip_chunks(members, zip_comments)
 
 

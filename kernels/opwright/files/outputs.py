@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opwright.core.dtypes import Array
+from opwright.core.schema import Choice
 from opwright.core.tensor import TensorInfo
 from opwright.files import storage
 from opwright.files.archive import Bytes, Chunks, is_zip
@@ -27,9 +28,13 @@ class Outputs(NamedTuple):
     infos: Mapping[str, TensorInfo]
 
 
-def file_chunks(outputs: Outputs) -> Chunks:
-    """One output as an npy file or as bare bytes; several as an npz."""
-    if len(outputs.arrays) == 1:
+class FileFormat(Choice):
+    NPZ = "npz"
+
+
+def file_chunks(outputs: Outputs, file_format: FileFormat | None = None) -> Chunks:
+    """Without a format, one output is an npy file or bare bytes, and several are an npz."""
+    if file_format is None and len(outputs.arrays) == 1:
         [(name, array)] = outputs.arrays.items()
         return _tensor_file(array, outputs.infos[name])
     return npz_file(outputs)
@@ -49,7 +54,8 @@ def npz_file(outputs: Outputs) -> Chunks:
 def read_outputs(content: Bytes, described: Mapping[str, Any]) -> Outputs:
     """The reverse of `file_chunks`. `described` is the Opwright-Outputs header, which only one output needs."""
     infos = {name: TensorInfo.model_validate(fields) for name, fields in described.items()}
-    if len(infos) == 1 or not is_zip(content):
+    is_bare = len(infos) == 1 and any(it.is_bytes and _payload_bytes(it) == len(content) for it in infos.values())
+    if is_bare or not is_zip(content):
         name, info = next(iter(infos.items()))
         raw = info.is_bytes
         return Outputs({name: _typed(np.frombuffer(content, np.uint8), info) if raw else read_npy(content)}, infos)
@@ -99,7 +105,7 @@ def json_outputs(outputs: Outputs, form: JsonForm) -> Document:
         if form.base64 or info.is_bytes:
             values = {"npy": base64.b64encode(b"".join(_tensor_file(array, info))).decode()}
         else:
-            values = {"data": _numbers(array.ravel() if form.flat else array, info)}
+            values = {"data": json_values(array.ravel() if form.flat else array, info)}
         documents[name] = plain(info) | values
     return documents
 
@@ -113,7 +119,8 @@ def _lists(array: Array) -> Any:
     return [item for start in range(0, len(array), step) for item in array[start : start + step].tolist()]
 
 
-def _numbers(array: Array, info: TensorInfo) -> Any:
+def json_values(array: Array, info: TensorInfo) -> Any:
+    """Nested lists of numbers. JSON has none that are not finite, so those are strings."""
     if not info.dtype.is_float:
         return _lists(array)
     with np.errstate(invalid="ignore"):

@@ -1,7 +1,7 @@
 """From what was sent (files and a Call) to payloads: arrays by input name, as their files hold them."""
 
 import base64
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -10,13 +10,17 @@ import numpy as np
 from opwright.core.dtypes import Array
 from opwright.core.schema import quote, suggest
 from opwright.core.status import Code, OpwrightError, Violation, refusal
-from opwright.files.archive import is_zip
+from opwright.files.archive import Bytes, Member, clean_path, is_zip, zip_members
 from opwright.files.documents import Document
 from opwright.files.npy import is_npy, read_npy
-from opwright.files.npz import npz_members
+from opwright.files.npz import NAMES_MEMBER, npz_members
 from opwright.files.pictures import is_picture
 
 Arrays = dict[str, Array]
+
+ALL_INPUTS = "*"
+"""A file given under this name is an npz of inputs, each under its own name, whatever characters that has."""
+_GZIP_MAGIC = b"\x1f\x8b\x08"
 
 
 @dataclass
@@ -24,6 +28,25 @@ class Files:
     named: dict[str, memoryview] = field(default_factory=dict)
     bare: list[memoryview] = field(default_factory=list)
     """Files without a name, which go to the inputs in order."""
+
+    def only_file(self, others: str) -> memoryview:
+        """The one file, whatever it is called. `others` names what may come beside it."""
+        contents = [*self.bare, *self.named.values()]
+        if not contents:
+            raise refusal("missing_file", "file", "no file came: send it as the body, or as the part 'file'")
+        if len(contents) > 1:
+            message = f"there must be one file beside {others}, not {len(contents)}: {quote(list(self.named))}"
+            raise refusal("unknown_part", "file", message, 1, len(contents))
+        return contents[0]
+
+
+class Payloads(NamedTuple):
+    call: Document
+    """Without its base64."""
+    arrays: Arrays
+    """Every payload but those that the call spells as `data`."""
+    warnings: list[str]
+    """What was given and not used."""
 
 
 class Inputs(NamedTuple):
@@ -57,75 +80,109 @@ def take_base64(call: Document) -> tuple[Document, dict[str, memoryview]]:
     return ({**call, "inputs": call["inputs"] | emptied} if specs else call), files
 
 
-def read_payloads(inputs: Inputs, call: Document, files: Files) -> tuple[Document, Arrays]:
-    """The call without its base64, and every payload but those that it spells as `data`."""
-    call, carried = take_base64(call) if "inputs" in call else (call, {})
-    specs = stated_inputs(call)
-    payloads: Arrays = {}
-    violations: list[Violation] = []
-
-    def add(name: str, array: Array) -> None:
-        if name in payloads:
-            raise refusal("repeated_input", f"inputs.{name[:200]}", f"the input {quote(name)} was given twice")
-        payloads[name] = array
-
-    for name, content in (*carried.items(), *files.named.items()):
-        try:
-            add(name, _read_file(inputs, name, content, specs))
-        except OpwrightError as error:
-            if len(carried) + len(files.named) == 1 or error.status.code is not Code.INVALID_ARGUMENT:
-                raise
-            violations += error.status.violations
-    if violations:
-        raise OpwrightError.of(violations)
-    for content in files.bare:
-        free = [name for name in inputs.names if name not in payloads and specs.get(name, {}).get("data") is None]
-        if not free:
-            raise refusal("extra_file", "inputs", "there is a file without a name, but every input already has data")
-        if is_zip(content) and not is_raw(specs, free[0]):
-            for name, array in _read_npz(inputs, content, free):
-                add(name, array)
-        else:
-            add(free[0], _read_file(inputs, free[0], content, specs))
-    return call, payloads
+def is_tensor_file(content: Bytes) -> bool:
+    return is_npy(content) or is_zip(content)
 
 
 def is_raw(specs: Mapping[str, Document], name: str) -> bool:
     return name in specs and str(specs[name].get("encoding")).lower() in ("raw", "hex")
 
 
-def _read_file(inputs: Inputs, name: str, content: memoryview, specs: Mapping[str, Document]) -> Array:
-    at = f"inputs.{name[:200]}"
-    if is_raw(specs, name):
-        return np.frombuffer(content, np.uint8)
-    if is_npy(content):
-        return read_npy(content, at)
-    if not inputs.knows(name):
-        hint = suggest(name, [*inputs.names, "call"])
-        raise refusal("unknown_input", at, f"there is no input {quote(name)}{hint}")
-    if is_zip(content):
-        return _member_for(name, content, at)
-    converted = inputs.convert(content, name)
-    if converted is None and is_picture(content):
-        raise refusal(
-            "picture_input", at, f"{at} is a picture, which only a model takes; save its pixels as an npy file"
-        )
-    return read_npy(content, at) if converted is None else converted
+def unused_files_warning(archive: memoryview, used: Iterable[Member], field: str) -> list[str]:
+    """Names the files of a zip that were not read. Those that Opwright writes beside its arrays do not count."""
+    paths = {member.path for member in used}
+    paths |= {NAMES_MEMBER, *(f"{path.removesuffix('.npy')}.json" for path in paths)}
+    unused = [it.path for it in zip_members(archive, field) if it.path not in paths and clean_path(it.path)]
+    return [f"{field} also holds {len(unused)} files that were not used: {quote(unused)}"] if unused else []
 
 
-def _member_for(name: str, content: memoryview, at: str) -> Array:
-    members = npz_members(content, at, lambda found: found == name)
-    if len(members) == 1 or name in members:
-        return read_npy(members.get(name, next(iter(members.values()))).read(), at)
-    message = f"{at} is an npz with {len(members)} arrays, {quote(list(members))}, and none is called {name!r}"
-    raise refusal("npz_member", at, message)
+def read_payloads(inputs: Inputs, call: Document, files: Files) -> Payloads:
+    call, carried = take_base64(call) if "inputs" in call else (call, {})
+    named, violations = [*carried.items(), *files.named.items()], list[Violation]()
+    reader = _Reader(inputs, stated_inputs(call), {name for name, _ in named})
+    for name, content in named:
+        try:
+            reader.add_named(name, content)
+        except OpwrightError as error:
+            if len(named) == 1 or error.status.code is not Code.INVALID_ARGUMENT:
+                raise
+            violations += error.status.violations
+    if violations:
+        raise OpwrightError.of(violations)
+    for content in files.bare:
+        reader.add_bare(content)
+    return Payloads(call, reader.arrays, reader.warnings)
 
 
-def _read_npz(inputs: Inputs, content: memoryview, free: list[str]) -> list[tuple[str, Array]]:
-    members = npz_members(content, "inputs", inputs.knows)
-    names = list(members)
-    # numpy.savez calls the arrays that it is given without names arr_0, arr_1 and so on.
-    unnamed = len(names) == 1 or all(name.rpartition("/")[2] == f"arr_{index}" for index, name in enumerate(names))
-    if unnamed and len(names) <= len(free) and not any(map(inputs.knows, names)):
-        names = free[: len(names)]
-    return [(name, read_npy(it.read(), f"inputs.{name[:200]}")) for name, it in zip(names, members.values())]
+class _Reader:
+    def __init__(self, inputs: Inputs, specs: Mapping[str, Document], given_names: set[str]) -> None:
+        self._inputs, self._specs, self._given_names = inputs, specs, given_names
+        self.arrays: Arrays = {}
+        self.warnings: list[str] = []
+
+    def add_named(self, name: str, content: memoryview) -> None:
+        if name == ALL_INPUTS and is_zip(content):
+            self._add_archive(content, [])
+        elif is_raw(self._specs, name):
+            self._add(name, np.frombuffer(content, np.uint8))
+        elif is_zip(content) and self._inputs.knows(name):
+            self._add_file(name, self._member_for(name, content))
+        else:
+            self._add_file(name, content)
+
+    def add_bare(self, content: memoryview) -> None:
+        given = self.arrays.keys() | {name for name, spec in self._specs.items() if spec.get("data") is not None}
+        if not (free := [name for name in self._inputs.names if name not in given]):
+            raise refusal("extra_file", "inputs", "there is a file without a name, but every input already has data")
+        if is_zip(content) and not is_raw(self._specs, free[0]):
+            self._add_archive(content, free)
+        else:
+            self.add_named(free[0], content)
+
+    def _add(self, name: str, array: Array) -> None:
+        if self.arrays.setdefault(name, array) is not array:
+            raise refusal("repeated_input", f"inputs.{name[:200]}", f"the input {quote(name)} was given twice")
+
+    def _add_file(self, name: str, content: memoryview) -> None:
+        at = f"inputs.{name[:200]}"
+        if is_npy(content):
+            self._add(name, read_npy(content, at))
+        elif not self._inputs.knows(name):
+            hint = suggest(name, [*self._inputs.names, "call"])
+            raise refusal("unknown_input", at, f"there is no input {quote(name)}{hint}")
+        elif is_raw(self._specs, name):
+            self._add(name, np.frombuffer(content, np.uint8))
+        elif content[: len(_GZIP_MAGIC)] == _GZIP_MAGIC:
+            message = f"{at} is compressed with gzip: unpack it, or send a whole body with Content-Encoding: gzip"
+            raise refusal("npy_format", at, message)
+        elif (converted := self._inputs.convert(content, name)) is not None:
+            self._add(name, converted)
+        elif is_picture(content):
+            message = f"{at} is a picture, which only a model takes; save its pixels as an npy file"
+            raise refusal("picture_input", at, message)
+        else:
+            self._add(name, read_npy(content, at))
+
+    def _member_for(self, name: str, content: memoryview) -> memoryview:
+        """One archive may be given for several inputs, so a member that is named like one of them counts as used."""
+        at = f"inputs.{name[:200]}"
+        members = npz_members(content, at, lambda found: found == name or found in self._given_names)
+        if len(members) != 1 and name not in members:
+            message = f"{at} is an npz with {len(members)} arrays, {quote(list(members))}, and none is called {name!r}"
+            raise refusal("npz_member", at, message)
+        chosen = members.get(name, next(iter(members.values())))
+        used = [chosen, *(member for other, member in members.items() if other in self._given_names)]
+        self.warnings += unused_files_warning(content, used, at)
+        return chosen.read()
+
+    def _add_archive(self, content: memoryview, free: list[str]) -> None:
+        """Arrays without names of their own go to the `free` inputs."""
+        members = npz_members(content, "inputs", self._inputs.knows)
+        names = list(members)
+        # numpy.savez calls the arrays that it is given without names arr_0, arr_1 and so on.
+        unnamed = len(names) == 1 or all(name.rpartition("/")[2] == f"arr_{index}" for index, name in enumerate(names))
+        if unnamed and len(names) <= len(free) and not any(map(self._inputs.knows, names)):
+            names = free[: len(names)]
+        for name, member in zip(names, members.values()):
+            self._add_file(name, member.read())
+        self.warnings += unused_files_warning(content, members.values(), "the npz of inputs")

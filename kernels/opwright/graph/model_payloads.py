@@ -1,8 +1,7 @@
 """A Call on a model. It describes buffers and files as for an operator; everything else the model has fixed."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from opwright.core.call import Backend, Call, TensorSpec
@@ -13,50 +12,51 @@ from opwright.core.status import Code, OpwrightError, parse, refusal
 from opwright.core.tensor import TensorInfo, same_but_outer_ones
 from opwright.files import storage
 from opwright.files.documents import Document
-from opwright.files.payloads import Files, Inputs, read_payloads
+from opwright.files.payloads import Files, Inputs, Payloads, read_payloads
 from opwright.files.pictures import is_picture
 from opwright.files.values import array_from_data
 from opwright.graph.model import Model, Result
 from opwright.graph.selection import select
-from opwright.ops.contract.operator import Arrays
 
 
-def model_inputs(model: Model, call: Document, files: Files) -> tuple[Document, Arrays]:
-    """The call without its base64, and each input as a tensor."""
+def model_inputs(model: Model, call: Document, files: Files) -> Payloads:
+    """Each input as a tensor."""
 
     def picture(content: memoryview, name: str) -> Array | None:
         return model.picture(content, name) if is_picture(content) else None
 
-    call, arrays = read_payloads(Inputs(list(model.inputs), model.graph.inputs.__contains__, picture), call, files)
+    call, arrays, warnings = read_payloads(
+        Inputs(list(model.inputs), model.graph.inputs.__contains__, picture), call, files
+    )
     if call:
         parsed = parse(Call, call)
         _check_fixed(model, parsed)
         for name, spec in parsed.inputs.items():
             arrays[name] = _tensor(model, name, spec, arrays.get(name))
-    return call, arrays
+    return Payloads(call, arrays, warnings)
 
 
-def compute_model(
-    model: Model,
-    call: Document,
-    files: Files,
-    outputs: Sequence[str] = (),
-    profile: bool = False,
-    with_memory: Callable[[int, Callable[[], Result]], Result] = lambda nbytes, run: run(),
-) -> Result:
-    """`with_memory` makes the run once the bytes that it takes are free."""
-    call, arrays = model_inputs(model, call, files)
-    selection = [name for item in outputs for name in _split(model, item)]
-    run = partial(model.compute, arrays, selection, profile=profile)
-    result = with_memory(model.working_bytes(arrays, selection), run)
-    if not call:
-        return result
-    parsed = parse(Call, call)
-    arrays, infos = dict(result.arrays), dict(result.infos)
-    for name, spec in parsed.outputs.items():
-        _require_known("output", name, list(infos))
-        arrays[name], infos[name] = _stored(arrays[name], infos[name], spec, f"outputs.{name}")
-    return replace(result, arrays=arrays, infos=infos)
+class ModelRun:
+    """A call that is read, so that what it will take is known before it is computed."""
+
+    def __init__(self, model: Model, call: Document, files: Files, outputs: Sequence[str] = ()) -> None:
+        self.model = model
+        self._call, self._arrays, self.warnings = model_inputs(model, call, files)
+        self._selection = [name for item in outputs for name in _split(model, item)]
+
+    @property
+    def working_bytes(self) -> int:
+        return self.model.working_bytes(self._arrays, self._selection)
+
+    def compute(self, profile: bool = False) -> Result:
+        result = self.model.compute(self._arrays, self._selection, profile=profile)
+        if not self._call:
+            return result
+        arrays, infos = dict(result.arrays), dict(result.infos)
+        for name, spec in parse(Call, self._call).outputs.items():
+            _require_known("output", name, list(infos))
+            arrays[name], infos[name] = _stored(arrays[name], infos[name], spec, f"outputs.{name}")
+        return replace(result, arrays=arrays, infos=infos)
 
 
 def _split(model: Model, item: str) -> list[str]:

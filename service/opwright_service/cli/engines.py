@@ -15,16 +15,16 @@ from opwright.files.payloads import Files
 from opwright.graph.description import NodeTime
 from opwright.graph.labels import Score
 from opwright.graph.model import Model
-from opwright.graph.model_payloads import compute_model
+from opwright.graph.model_payloads import ModelRun
 from opwright.graph.options import ModelOptions
 from opwright.importers.loading import open_model
 from opwright.importers.sidecar import sidecar_options, with_labels
 from opwright.ops.registry import find_operator
-from opwright.runtime.api import check, plan_call
-from opwright.runtime.operator_payloads import operator_payloads
+from opwright.runtime.operator_payloads import OperatorRun, check_with_payloads, operator_payloads
 from opwright_service import client
 from opwright_service.answers import Computed, ModelEntry
 from opwright_service.cli.reports import Refused
+from opwright_service.client.bodies import input_parts
 
 # What a service says when it cannot read a file, as against a file that it read and found wrong.
 _UNREADABLE = ("npy_", "hex_", "npz_", "zip_", "picture_", "dtype_real", "base64", "connection")
@@ -77,7 +77,7 @@ class Local:
     def validate(self, operator: str, call: Document) -> Status:
         try:
             with judging():
-                return check(operator, *operator_payloads(find_operator(operator), call, Files()))
+                return check_with_payloads(operator, call)
         except Refused as error:
             return error.status
 
@@ -85,15 +85,12 @@ class Local:
         return inspection.inspect(content, info)
 
     def operator(self, name: str) -> Runnable:
-        operator = find_operator(name)
+        find_operator(name)
 
         @judging()
         def run(files: Files, wanted: Wanted) -> Outcome:
-            planned, payloads = plan_call(name, *operator_payloads(operator, wanted.call, files))
-            arrays, infos = planned.run(payloads), planned.outputs
-            if operator.bounded_outputs:
-                infos = {name: infos[name].replace(shape=array.shape) for name, array in arrays.items()}
-            return Outcome(Outputs(arrays, infos), planned.kernel, planned.warnings)
+            planned = OperatorRun.plan(name, wanted.call, files)
+            return Outcome(planned.compute(), planned.kernel, planned.warnings)
 
         return Runnable(run, 0)
 
@@ -102,11 +99,13 @@ class Local:
 
         @judging()
         def run(files: Files, wanted: Wanted) -> Outcome:
+            asked = ModelRun(model, wanted.call, files, wanted.outputs)
             if wanted.profile:
-                compute_model(model, wanted.call, files, wanted.outputs)  # The first run packs and compiles.
-            result = compute_model(model, wanted.call, files, wanted.outputs, wanted.profile)
+                asked.compute()  # The first run packs and compiles.
+            result = asked.compute(wanted.profile)
             scores = model.top(result, wanted.top) if wanted.top else []
-            return Outcome(Outputs(result.arrays, result.infos), ",".join(result.kernels), [], scores, result.profile)
+            outputs = Outputs(result.arrays, result.infos)
+            return Outcome(outputs, ",".join(result.kernels), asked.warnings, scores, result.profile)
 
         return Runnable(run, len(model.inputs), bool(model.labels))
 
@@ -134,8 +133,9 @@ class Remote:
     def operator(self, name: str) -> Runnable:
         @judging()
         def run(files: Files, wanted: Wanted) -> Outcome:
-            call, payloads = operator_payloads(find_operator(name), wanted.call, files)
-            return self._compute(f"/v1/operators/{name}/compute", client.inputs_body(payloads, call))
+            call, payloads, unused = operator_payloads(find_operator(name), wanted.call, files)
+            outcome = self._compute(f"/v1/operators/{name}/compute", client.inputs_body(payloads, call))
+            return outcome._replace(warnings=outcome.warnings + unused)
 
         return Runnable(run, 0)
 
@@ -162,7 +162,7 @@ class Remote:
             if len(files.bare) > len(free):
                 raise refusal("extra_file", "inputs", f"there are more files than the model's {len(names)} inputs")
             return client.form_body(
-                {name: [file] for name, file in (files.named | dict(zip(free, files.bare))).items()}
+                input_parts({name: [file] for name, file in (files.named | dict(zip(free, files.bare))).items()})
             )
 
         query: dict[str, Any] = {"call": json_bytes(wanted.call).decode(), "outputs": wanted.outputs}

@@ -6,9 +6,9 @@ from urllib.parse import quote
 
 from opwright.core.status import refusal
 from opwright.explain.diagnosis import Diagnosis
-from opwright.explain.payloads import explain_model, explain_operator
+from opwright.explain.payloads import ExplainRun
 from opwright.files.archive import Archive, Chunks, zip_chunks
-from opwright.files.documents import Document, json_bytes
+from opwright.files.documents import Document
 from opwright.files.payloads import Files
 from opwright.ops.registry import operators
 from opwright.runtime.operator_payloads import operator_payloads
@@ -35,17 +35,15 @@ def explain_target(
     if url:
         return _on_service(url, target, call, files, actual, budget)
     files.named["actual"] = actual
-    if target in operators():
-        return explain_operator(operators()[target], call, files, budget)
-    return explain_model(local_model(target, options), call, files, budget)
+    return ExplainRun(target if target in operators() else local_model(target, options), call, files).diagnose(budget)
 
 
 def _on_service(url: str, target: str, call: Document, files: Files, actual: memoryview, budget: float) -> Diagnosis:
     with client.connect(url) as http:
         if target in operators():
             path = f"/v1/operators/{target}"
-            call, payloads = operator_payloads(operators()[target], call, files)
-            body = client.inputs_body({**payloads, "actual": bytes(actual)}, call)
+            call, payloads, unused = operator_payloads(operators()[target], call, files)
+            body = client.inputs_body(payloads, call, actual=[actual])
         else:
             path = f"/v1/models/{quote(target, '')}"
             entry = ModelEntry.model_validate_json(client.send(http, "GET", path).content)
@@ -54,12 +52,7 @@ def _on_service(url: str, target: str, call: Document, files: Files, actual: mem
                 raise refusal(
                     "extra_file", "inputs", f"there are more files than the model's {len(entry.inputs)} inputs"
                 )
-            parts = {
-                **files.named,
-                **dict(zip(free, files.bare)),
-                "actual": actual,
-                "call": memoryview(json_bytes(call)),
-            }
-            body = client.form_body({name: [content] for name, content in parts.items()})
+            body, unused = client.inputs_body(files.named | dict(zip(free, files.bare)), call, actual=[actual]), []
         answer = client.send(http, "POST", f"{path}/explain", params={"budget": budget}, **body)
-    return Diagnosis.model_validate_json(answer.content)
+    diagnosis = Diagnosis.model_validate_json(answer.content)
+    return diagnosis.model_copy(update={"warnings": diagnosis.warnings + unused})

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import secrets
 import sys
 from collections.abc import Iterator, Mapping
@@ -17,7 +18,8 @@ from opwright.core.dtypes import Array, DType
 from opwright.core.status import refusal
 from opwright.files.archive import Chunks, byte_view, read_file
 from opwright.files.npy import array_bytes, npy_chunks, npy_header
-from opwright.files.payloads import is_raw, stated_inputs
+from opwright.files.npz import npz_of_files
+from opwright.files.payloads import ALL_INPUTS, is_raw, stated_inputs
 
 
 class SupportsDLPack(Protocol):
@@ -32,6 +34,8 @@ Body = dict[str, Any]
 """httpx's arguments for a request's content."""
 
 _PIECE = 1 << 20
+_PART_NAME = re.compile(r"[\w /:;.,#@()\[\]+=-]{1,200}")
+_RESERVED_PARTS = ("call", "actual")
 _NAME_ESCAPES = str.maketrans({'"': "%22", "\r": "%0D", "\n": "%0A", "\\": "\\\\"})
 
 
@@ -108,8 +112,15 @@ def json_body(document: Any) -> Body:
     return file_body([json_text(document)], "application/json")
 
 
-def inputs_body(inputs: Mapping[str, Tensor | None], call: CallLike) -> Body:
+def input_parts(files: Mapping[str, Chunks]) -> dict[str, Chunks]:
+    """An input whose name a part cannot have, or which means something else there, travels in an npz."""
+    parts = {name: file for name, file in files.items() if _PART_NAME.fullmatch(name) and name not in _RESERVED_PARTS}
+    others = {name: file for name, file in files.items() if name not in parts}
+    return parts | {ALL_INPUTS: npz_of_files(others)} if others else parts
+
+
+def inputs_body(inputs: Mapping[str, Tensor | None], call: CallLike, **more_parts: Chunks) -> Body:
     text = json_text(call)
     specs = stated_inputs(json.loads(text)) if isinstance(call, Call | Mapping) else {}
     files = {name: tensor_file(tensor, is_raw(specs, name)) for name, tensor in inputs.items() if tensor is not None}
-    return form_body({"call": [text], **files})
+    return form_body({"call": [text], **input_parts(files), **more_parts})

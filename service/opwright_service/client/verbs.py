@@ -16,7 +16,7 @@ from opwright.core.memory import aligned_copy
 from opwright.core.status import OpwrightError, Status, refusal
 from opwright.core.tensor import TensorInfo
 from opwright.explain.diagnosis import Diagnosis
-from opwright.files.archive import Archive, zip_chunks
+from opwright.files.archive import Archive, Chunks, zip_chunks
 from opwright.files.description import Description
 from opwright.files.inspection import Inspection
 from opwright.files.npz import npz_of_files
@@ -121,17 +121,15 @@ def _explain(
     path: str, call: CallLike, inputs: Mapping[str, Tensor | None], actual: Actual, budget: float | None
 ) -> Exchange[Diagnosis]:
     query = {} if budget is None else {"budget": budget}
-    return Exchange(
-        "POST", path, _reader(Diagnosis), inputs_body({**inputs, "actual": _actual_file(actual)}, call), query
-    )
+    return Exchange("POST", path, _reader(Diagnosis), inputs_body(inputs, call, actual=_actual_file(actual)), query)
 
 
-def _actual_file(actual: Actual) -> bytes:
+def _actual_file(actual: Actual) -> Chunks:
     if any(map(np.ma.is_masked, actual.values() if isinstance(actual, Mapping) else [actual])):
         raise refusal("actual_masked", "actual", "a file cannot hold a mask; send hex with x for unwritten values")
     if not isinstance(actual, Mapping):
-        return b"".join(tensor_file(actual))
-    return b"".join(npz_of_files({name: tensor_file(tensor) for name, tensor in actual.items()}))
+        return tensor_file(actual)
+    return npz_of_files({name: tensor_file(tensor) for name, tensor in actual.items()})
 
 
 def explain(

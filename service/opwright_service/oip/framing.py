@@ -16,11 +16,11 @@ from opwright.files.documents import read_json
 from opwright.files.npy import native
 from opwright.files.values import array_from_data
 from opwright_service.settings import ServiceSettings
+from opwright_service.web.uploads import WINDOW_BITS
 
 HEADER_LENGTH = "Inference-Header-Content-Length"
 DATATYPES = {dtype: dtype.value.upper().replace("BFLOAT", "BF").replace("FLOAT", "FP") for dtype in DType}
 _DTYPES = {name: dtype for dtype, name in DATATYPES.items()}
-_WINDOW_BITS = {b"gzip": 31, b"deflate": 15}
 # Triton's client refuses an answer that inflates beyond this.
 _LARGEST_COMPRESSED = 32 << 20
 
@@ -64,40 +64,19 @@ class Unframed(NamedTuple):
     arrays: dict[str, Array]
 
 
-def inflate(body: memoryview, coding: bytes, settings: ServiceSettings) -> memoryview:
-    if (coding := coding.lower()) in (b"", b"identity"):
-        return body
-    if coding not in _WINDOW_BITS:
-        message = f"the Content-Encoding {quote(coding.decode('latin-1'))} is not supported; use gzip or deflate"
-        raise refusal("content_encoding", "Content-Encoding", message, code=Code.UNSUPPORTED)
-    stream, inflated = zlib.decompressobj(_WINDOW_BITS[coding]), bytearray()
-    try:
-        # In pieces, each of which grows a thousandfold at most.
-        for start in range(0, len(body), 1 << 14):
-            inflated += stream.decompress(body[start : start + (1 << 14)])
-            settings.require_within("max_body_bytes", len(inflated), "body", "the body inflates to at least {} bytes")
-            if stream.unused_data:
-                raise zlib.error("more bytes follow its end")
-        if not stream.eof:
-            raise zlib.error("it is truncated")
-    except zlib.error as error:
-        raise refusal("content_encoding", "body", f"the body is not {coding.decode()} data: {error}") from None
-    return memoryview(inflated)
-
-
-def deflate(chunks: Chunks, accepted: bytes) -> tuple[Chunks, bytes | None]:
+def deflate(chunks: Chunks, accepted: str) -> tuple[Chunks, str | None]:
     """Only for a client that names one coding. Libraries offer a list unasked, and tensors compress badly."""
-    if (coding := accepted.lower()) not in _WINDOW_BITS or sum(map(len, chunks)) > _LARGEST_COMPRESSED:
+    if (coding := accepted.lower()) not in WINDOW_BITS or sum(map(len, chunks)) > _LARGEST_COMPRESSED:
         return chunks, None
-    stream = zlib.compressobj(1, wbits=_WINDOW_BITS[coding])
+    stream = zlib.compressobj(1, wbits=WINDOW_BITS[coding])
     return [*(stream.compress(chunk) for chunk in chunks), stream.flush()], coding
 
 
-def json_length(header: bytes | None, body: memoryview) -> int:
+def json_length(header: str | None, body: memoryview) -> int:
     if header is None:
         return len(body)
-    if not (header.isdigit() and len(header) < 20 and int(header) <= len(body)):
-        message = f"{HEADER_LENGTH} is {quote(header.decode('latin-1'))}, but the body has {len(body)} bytes"
+    if not (header.isdecimal() and len(header) < 20 and int(header) <= len(body)):
+        message = f"{HEADER_LENGTH} is {quote(header)}, but the body has {len(body)} bytes"
         raise refusal("header_length", HEADER_LENGTH, message)
     return int(header)
 

@@ -2,11 +2,12 @@
 
 from typing import Any, NamedTuple
 
-from opwright.core.dtypes import Array, DType
+from opwright.core.dtypes import Array
 from opwright.core.status import refusal
 from opwright.core.tensor import TensorInfo
 from opwright.files.archive import Chunks
 from opwright.files.documents import long_json_bytes
+from opwright.files.outputs import json_values
 from opwright.graph.labels import top_scores
 from opwright.graph.model import Model, Result
 from opwright_service.oip import framing
@@ -56,9 +57,8 @@ def frame(name: str, model: Model, request: InferRequest, result: Result, settin
             output["data"] = texts
         else:
             values += array.size
-            what = "as JSON the outputs would take about {} bytes"
-            settings.require_within("max_json_bytes", values * _JSON_BYTES_A_VALUE, "outputs", what)
-            output["data"] = (array.astype("f4") if info.dtype is DType.BFLOAT16 else array).reshape(-1).tolist()
+            settings.require_json_answer_within(values * _JSON_BYTES_A_VALUE)
+            output["data"] = json_values(array.reshape(-1), info)
         outputs.append(output)
     identity = {} if request.id is None else {"id": request.id}
     document = {"model_name": name, "model_version": VERSION, **identity, "outputs": outputs}

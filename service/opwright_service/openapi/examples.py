@@ -9,7 +9,7 @@ from pydantic_core import to_jsonable_python
 from opwright.files.npy import npy_chunks
 from opwright.ops.contract.operator import Operator
 from opwright.ops.registry import find_operator, operators
-from opwright_service.openapi.schemas import Json
+from opwright_service.openapi.bodies import Json
 
 SECURITY_SCHEMES = {
     "bearer": {"type": "http", "scheme": "bearer", "description": "A key from OPWRIGHT_API_KEYS, if that is set."},
@@ -27,6 +27,7 @@ _BY_SCHEMA: Json = {
         "nodes": [{"name": "scores", "operator": "softmax", "inputs": {"input": "x"}}],
         "outputs": ["scores"],
     },
+    "TensorInfo": {"shape": [2, 3, 4], "dtype": "float32", "padding": {"top": 1, "right": 2, "bottom": 1, "left": 1}},
     "InspectForm": {"file": _FILE, "info": {"dtype": "float16", "layout": "NHWC"}},
     "ModelForm": {"file": _FILE, "options": {"mean": [127.5], "std": [127.5]}},
 }
@@ -73,7 +74,7 @@ def with_examples(paths: Json) -> Json:
                     parameter["example"] = _MODEL if path.startswith("/v1/models") else _OPERATOR
             if "requestBody" in operation:
                 for content_type, media in operation["requestBody"]["content"].items():
-                    media["example"] = media.get("example") or _body(path, content_type, _schema_name(media))
+                    media["example"] = _body(path, content_type, _schema_name(media))
             elif "parameters" not in operation:
                 for media in operation["responses"]["200"]["content"].values():
                     media["example"] = _ANSWERS[_schema_name(media)]

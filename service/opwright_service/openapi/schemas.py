@@ -2,6 +2,7 @@
 
 import copy
 import json
+from collections.abc import Sequence
 from typing import Any
 
 from pydantic import BaseModel
@@ -13,20 +14,17 @@ from opwright.core.tensor import TensorFields, TensorInfo
 from opwright.explain.diagnosis import Diagnosis
 from opwright.files.description import Description
 from opwright.files.inspection import Inspection
+from opwright.files.outputs import FileFormat
 from opwright.graph.options import ModelOptions
 from opwright.importers.document import GraphDocument, GraphStatus
 from opwright.ops.contract.operator import Arity, Operator
-from opwright.ops.registry import operators
 from opwright.ops.resolve import bound_ports
 from opwright_service.answers import Computed, ModelList
 from opwright_service.backends import BackendList
 from opwright_service.catalogue import OperatorList
+from opwright_service.openapi.bodies import FILE, SCHEMAS, Json, ref
 
-Json = dict[str, Any]
-
-FILE: Json = {"type": "string", "format": "binary"}
 _ACTUAL = {"actual": FILE | {"description": "The output to judge: an npy file, or an npz for several."}}
-_PREFIX = "#/components/schemas/"
 _DOCUMENTS: tuple[type[BaseModel], ...] = (
     *(Call, Status, Diagnosis, Computed, BackendList, OperatorList),
     *(TensorInfo, TensorFields, Description, Inspection),
@@ -34,10 +32,6 @@ _DOCUMENTS: tuple[type[BaseModel], ...] = (
 )
 _VARIADIC_MEMBERS = 4
 """How many members of a variadic port get a field of their own. More may be sent."""
-
-
-def ref(name: str) -> Json:
-    return {"$ref": _PREFIX + name}
 
 
 def title_of(operator: str) -> str:
@@ -80,14 +74,18 @@ def _flattened(schema: Json) -> Json:
     return schema
 
 
+def without_default(field: Json) -> Json:
+    """A default moves into the text, since generated clients would send it and so override a convention."""
+    default = field.pop("default", None)
+    if default not in (None, [], {}):
+        field["description"] = f"{field.get('description', '')} Default: {json.dumps(default)}.".strip()
+    return field
+
+
 def _tidy(name: str, schema: Json) -> Json:
-    """Defaults move into the text, since generated clients would send them and so override a convention."""
     schema["title"] = name
     for field in schema.get("properties", {}).values():
-        _flattened(field)
-        default = field.pop("default", None)
-        if default not in (None, [], {}):
-            field["description"] = f"{field.get('description', '')} Default: {json.dumps(default)}.".strip()
+        without_default(_flattened(field))
     return schema
 
 
@@ -125,7 +123,7 @@ def _used(schemas: Json, roots: Any) -> set[str]:
     while waiting:
         node = waiting.pop()
         if isinstance(node, dict):
-            name = str(node.get("$ref", "")).removeprefix(_PREFIX)
+            name = str(node.get("$ref", "")).removeprefix(SCHEMAS)
             if name in schemas and name not in found:
                 found.add(name)
                 waiting.append(schemas[name])
@@ -135,17 +133,18 @@ def _used(schemas: Json, roots: Any) -> set[str]:
     return found
 
 
-def all_schemas() -> Json:
-    models = dict.fromkeys([*_DOCUMENTS, *(operator.params for operator in operators().values())])
+def all_schemas(typed_operators: Sequence[Operator[Any]]) -> Json:
+    models = dict.fromkeys([*_DOCUMENTS, *(operator.params for operator in typed_operators)])
     refs, top = models_json_schema(
-        [(model, "validation") for model in models], ref_template=_PREFIX + "{model}", schema_generator=_Generator
+        [(model, "validation") for model in models], ref_template=SCHEMAS + "{model}", schema_generator=_Generator
     )
     schemas = {name: _tidy(name, schema) for name, schema in top["$defs"].items()}
     typed: Json = {}
-    for operator in operators().values():
-        params = schemas[refs[operator.params, "validation"]["$ref"].removeprefix(_PREFIX)]
+    for operator in typed_operators:
+        params = schemas[refs[operator.params, "validation"]["$ref"].removeprefix(SCHEMAS)]
         typed |= _operator_schemas(operator, params, schemas["Call"])
     forms = [
+        {"title": "FileFormat", "type": "string", "enum": list(FileFormat)},
         {"title": "TensorSpecs", "type": "object", "additionalProperties": ref("TensorSpec")},
         _object("ComputeForm", {"call": ref("Call")}, [], FILE),
         _object("ExplainForm", {"call": ref("Call"), **_ACTUAL}, ["actual"], FILE),
@@ -155,6 +154,6 @@ def all_schemas() -> Json:
     return schemas | typed | {form["title"]: form for form in forms}
 
 
-def used_schemas(schemas: Json, paths: Json) -> Json:
+def used_schemas(schemas: Json, paths: Any) -> Json:
     """Those that some path reaches: parameter models that operators share are reached only through their copies."""
     return {name: schemas[name] for name in sorted(_used(schemas, paths))}

@@ -1,1 +1,1 @@
-"""The ASGI application: routes, and the reading and writing of bodies."""
+"""What the routes share: access, admission, uploads, responses and errors."""

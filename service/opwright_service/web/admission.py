@@ -1,154 +1,169 @@
-"""Which requests go on now, which wait, and which are turned away. All of it runs on the event loop."""
+"""Which requests go on now, which wait for memory or a thread, and which are turned away."""
 
-import asyncio
-from collections.abc import Callable
-from contextvars import ContextVar
+import math
+import threading
+from collections import deque
+from collections.abc import Awaitable, Callable, Hashable, Iterator
+from contextlib import contextmanager
 from typing import TypeVar
 
+import anyio
+import anyio.to_thread
+from starlette.requests import ClientDisconnect
+
 from opwright.core.status import Code, OpwrightError, refusal
-from opwright_service.monitoring.metrics import BYTES_IN_FLIGHT, QUEUE_LENGTH, Metrics
+from opwright_service.monitoring.metrics import Metrics
 from opwright_service.settings import ServiceSettings
-from opwright_service.web.exchange import Disconnected, Message, Receive
-from opwright_service.web.lanes import Lane, Turn
 
 V = TypeVar("V")
 
-SMALL_BYTES = 1 << 18
-"""A body or an answer below this takes no share of the bytes in flight, and so never waits for one."""
-# An upload takes its share in steps, so a length that is declared and never sent holds little.
-_STEP, _STEP_OF_UNKNOWN_LENGTH = 32 << 20, 2 << 20
-_SPARE_THREADS_EACH = 3
+UNCOUNTED_WORKING_BYTES = 1 << 22
+"""A computation that takes less never waits for memory."""
+# A few small requests that compile kernels must not hold up all the others.
+_SMALL_REQUESTS_PER_LARGE = 4
 
 
-def busy(setting: str, why: str) -> OpwrightError:
+def _busy(setting: str, why: str) -> OpwrightError:
     message = f"the service is busy: {why} (OPWRIGHT_{setting.upper()})"
     return refusal(setting, "", message, code=Code.UNAVAILABLE)
 
 
-class Visit:
-    """One request's body, and what it holds."""
+class RequestQueue:
+    """Bounds how many requests wait, and for how long."""
 
-    __slots__ = ("_admission", "_length", "_receive", "held", "is_long", "received")
+    def __init__(self, settings: ServiceSettings, metrics: Metrics) -> None:
+        self._settings, self._gauge, self._length = settings, metrics.queue_length, 0
 
-    def __init__(self, admission: "Admission", receive: Receive, length: bytes | None, is_long: bool) -> None:
-        self._admission, self._receive = admission, receive
-        self._length = None if length is None else int(length)
-        self.is_long = is_long
-        self.received = self.held = 0
-
-    async def receive(self) -> Message:
-        """While this waits for memory the socket is not read, which holds the client back."""
-        if max(self._length or 0, self.received) >= SMALL_BYTES and self.received >= self.held:
-            ahead = _STEP_OF_UNKNOWN_LENGTH if self._length is None else min(self._length - self.received, _STEP)
-            await self._admission.hold(self, self.received + ahead - self.held)
-        idle = self._admission.settings.max_idle_seconds
+    @contextmanager
+    def waiting(self, setting: str, what: str) -> Iterator[None]:
+        if self._length >= self._settings.max_queue:
+            raise _busy("max_queue", f"{self._length} requests are waiting")
+        self._length += 1
         try:
-            async with asyncio.timeout(idle):
-                message = await self._receive()
+            with self._gauge.track_inprogress(), anyio.fail_after(seconds := self._settings.max_queue_seconds):
+                yield
         except TimeoutError:
-            why = f"the upload stalled after {self.received} bytes, for {idle:g} s (OPWRIGHT_MAX_IDLE_SECONDS)"
-            raise refusal("max_idle_seconds", "body", why, code=Code.LIMIT_EXCEEDED) from None
-        self.received += len(message.get("body", b""))
-        return message
-
-    async def departure(self) -> None:
-        while (await self._receive())["type"] != "http.disconnect":
-            pass
+            raise _busy(setting, f"no {what} came free in {seconds:g} s") from None
+        finally:
+            self._length -= 1
 
 
-current_visit: ContextVar[Visit | None] = ContextVar("current_visit", default=None)
+class BytesInFlight:
+    """The memory that large bodies and answers hold. It is used on the event loop alone."""
 
+    def __init__(self, limit: int, queue: RequestQueue, metrics: Metrics) -> None:
+        self._limit, self._queue, self._gauge = limit, queue, metrics.bytes_in_flight
+        self._held: dict[Hashable, int] = {}
+        """By request, the oldest first."""
+        self._released = anyio.Event()
 
-class Admission:
-    def __init__(self, settings: ServiceSettings, metrics: Metrics, prepare: Callable[[], object]) -> None:
-        """Each thread calls `prepare` before its first work."""
-        self.settings, self._gauges = settings, metrics.values
-        # Small requests have threads of their own, so that large ones cannot take them all.
-        self._short = Lane("short", settings.concurrency, _SPARE_THREADS_EACH * settings.concurrency, prepare)
-        self._long = Lane("long", settings.concurrency, 0, prepare)
-        self._held = 0
-        self._holders: dict[Visit, None] = {}
-        """Oldest first."""
-        self._wanting: dict[Visit, tuple[int, asyncio.Future[None]]] = {}
+    def held_by(self, request: Hashable) -> int:
+        return self._held.get(request, 0)
 
-    def _queue_length(self) -> int:
-        return len(self._wanting) + self._short.waiting + self._long.waiting
+    def _others(self, request: Hashable) -> int:
+        return sum(self._held.values()) - self.held_by(request)
 
-    def _publish(self) -> None:
-        self._gauges[QUEUE_LENGTH], self._gauges[BYTES_IN_FLIGHT] = self._queue_length(), self._held
-
-    def _require_place(self) -> None:
-        if (length := self._queue_length()) >= self.settings.max_queue:
-            raise busy("max_queue", f"{length} requests are waiting")
-
-    def _fits(self, visit: Visit, nbytes: int) -> bool:
+    def _fits(self, request: Hashable, nbytes: int) -> bool:
         """The oldest always goes on. Otherwise uploads that are each half done could wait for one another."""
-        return self._held + nbytes <= self.settings.max_bytes_in_flight or next(iter(self._holders), visit) is visit
+        return next(iter(self._held), request) is request or self._others(request) + nbytes <= self._limit
 
-    def _grant(self, visit: Visit, nbytes: int) -> None:
-        self._holders[visit] = None
-        self._held += nbytes
-        visit.held += nbytes
-        self._publish()
+    def _grant(self, request: Hashable, nbytes: int) -> None:
+        self._held[request] = max(nbytes, self.held_by(request))
+        self._gauge.set(sum(self._held.values()))
 
-    async def hold(self, visit: Visit, nbytes: int) -> None:
-        if self._fits(visit, nbytes):
-            self._grant(visit, nbytes)
-            return
-        self._require_place()
-        self._wanting[visit] = nbytes, (granted := asyncio.get_running_loop().create_future())
-        self._publish()
-        try:
-            await asyncio.wait([granted], timeout=self.settings.max_queue_seconds)
-        finally:
-            self._wanting.pop(visit, None)
-            self._publish()
-        if not granted.done():
-            raise busy("max_bytes_in_flight", f"other requests hold {self._held} bytes")
+    async def hold_upload(self, request: Hashable, nbytes: int) -> None:
+        """While this waits the socket is not read, which holds the client back."""
+        if not self._fits(request, nbytes):
+            with self._queue.waiting("max_bytes_in_flight", "memory"):
+                while not self._fits(request, nbytes):
+                    await self._released.wait()
+        self._grant(request, nbytes)
 
-    def hold_answer(self, visit: Visit, nbytes: int) -> None:
+    def hold_answer(self, request: Hashable, nbytes: int) -> None:
         """An answer exists already, so it cannot wait. It is dropped only if unread ones pile up."""
-        if self._held - visit.held > 3 * self.settings.max_bytes_in_flight:
-            raise busy("max_bytes_in_flight", f"other requests hold {self._held} bytes")
-        self._grant(visit, max(nbytes - visit.held, 0))
+        if (others := self._others(request)) > 3 * self._limit:
+            raise _busy("max_bytes_in_flight", f"other requests hold {others} bytes")
+        self._grant(request, nbytes)
 
-    def release(self, visit: Visit) -> None:
-        self._held -= visit.held
-        del self._holders[visit]
-        for waiting, (nbytes, granted) in list(self._wanting.items()):
-            if self._fits(waiting, nbytes):
-                del self._wanting[waiting]
-                self._grant(waiting, nbytes)
-                granted.set_result(None)
-        self._publish()
+    def release(self, request: Hashable) -> None:
+        if self._held.pop(request, None) is not None:
+            self._gauge.set(sum(self._held.values()))
+            self._released.set()
+            self._released = anyio.Event()
 
-    async def work(self, function: Callable[[], V]) -> V:
-        visit = current_visit.get()
-        lane = self._long if visit and (visit.is_long or visit.received >= SMALL_BYTES) else self._short
-        if (waits := lane.is_full) and visit:
-            self._require_place()
-        turn = lane.submit(function)
+
+class WorkingMemory:
+    """The memory that computations take while they run, since a small body can ask for a large output.
+
+    It is apart from the bytes in flight: a computation always ends, so none of them waits for a slow upload.
+    """
+
+    def __init__(self, settings: ServiceSettings, metrics: Metrics) -> None:
+        self._settings, self._gauge, self._taken = settings, metrics.working_bytes, 0
+        self._waiting: deque[object] = deque()
+        self._changed = threading.Condition()
+
+    @contextmanager
+    def reserve(self, nbytes: int) -> Iterator[None]:
+        """Blocks a worker thread, in the order of arrival. What exceeds the whole allowance runs alone."""
+        if nbytes < UNCOUNTED_WORKING_BYTES:
+            yield
+            return
+        room, place = max(self._settings.max_working_bytes - nbytes, 0), object()
+        with self._changed:
+            self._waiting.append(place)
+            seconds = self._settings.max_queue_seconds
+            fits = self._changed.wait_for(lambda: self._waiting[0] is place and self._taken <= room, seconds)
+            self._waiting.remove(place)
+            self._add(nbytes if fits else 0)
+        if not fits:
+            raise _busy("max_working_bytes", f"other computations take {self._taken} bytes")
         try:
-            if waits and visit:
-                self._publish()
-                await self._wait_for(turn, visit)
-            result: V = await turn.answer
-            return result
+            yield
         finally:
-            turn.withdraw()
-            del turn.answer  # An error's traceback would make a cycle with it.
-            lane.end()
-            self._publish()
+            with self._changed:
+                self._add(-nbytes)
 
-    async def _wait_for(self, turn: Turn, visit: Visit) -> None:
-        left, seconds = asyncio.ensure_future(visit.departure()), self.settings.max_queue_seconds
+    def _add(self, nbytes: int) -> None:
+        self._taken += nbytes
+        self._gauge.set(self._taken)
+        self._changed.notify_all()
+
+
+class WorkerPool:
+    """Anyio's threads. Small requests have their own limiter, so that large ones cannot take every thread."""
+
+    def __init__(self, concurrency: int, queue: RequestQueue) -> None:
+        self._queue = queue
+        self._large = anyio.CapacityLimiter(concurrency)
+        self._small = anyio.CapacityLimiter(concurrency * _SMALL_REQUESTS_PER_LARGE)
+        self._unlimited = anyio.CapacityLimiter(math.inf)
+
+    async def run(self, function: Callable[[], V], is_large: bool, client_leaves: Callable[[], Awaitable[None]]) -> V:
+        """The limiter is taken here, not by `run_sync`, so that the wait has a limit and the work has none."""
+        limiter, borrower = self._large if is_large else self._small, object()
         try:
-            await asyncio.wait([turn.answer, left], timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
-            if turn.withdraw():
-                raise Disconnected if left.done() else busy("max_queue_seconds", f"no thread came in {seconds:g} s")
+            if limiter.available_tokens:
+                limiter.acquire_on_behalf_of_nowait(borrower)
+            elif not await self._wait(limiter, borrower, client_leaves):
+                raise ClientDisconnect
+            return await anyio.to_thread.run_sync(function, limiter=self._unlimited)
         finally:
-            left.cancel()
+            if borrower in limiter.statistics().borrowers:
+                limiter.release_on_behalf_of(borrower)
 
-    def close(self) -> None:
-        self._short.close()
-        self._long.close()
+    async def _wait(
+        self, limiter: anyio.CapacityLimiter, borrower: object, client_leaves: Callable[[], Awaitable[None]]
+    ) -> bool:
+        """False if the client leaves first."""
+
+        async def give_up() -> None:
+            await client_leaves()
+            watching.cancel_scope.cancel()
+
+        with self._queue.waiting("max_queue_seconds", "thread"):
+            async with anyio.create_task_group() as watching:
+                watching.start_soon(give_up)
+                await limiter.acquire_on_behalf_of(borrower)
+                watching.cancel_scope.cancel()
+        return borrower in limiter.statistics().borrowers

@@ -4,12 +4,13 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Hashable
-from pathlib import Path
 from typing import NamedTuple
 from weakref import WeakSet
 
+from opwright.core.deadline import time_limit
 from opwright.core.schema import quote, suggest
 from opwright.core.status import Code, OpwrightError, Status, parse, refusal
+from opwright.files.archive import inflated_bytes
 from opwright.graph.model import Model
 from opwright.graph.options import ModelOptions
 from opwright.importers.loading import open_model
@@ -17,12 +18,17 @@ from opwright.importers.sidecar import sidecar_options
 from opwright_service.answers import ModelEntry, ModelList
 from opwright_service.models.folder import models_in
 from opwright_service.models.store import Store, check_name
+from opwright_service.settings import LONG_RUN, ServiceSettings
+from opwright_service.web.admission import WorkingMemory
 
 log = logging.getLogger("opwright")
 _READ_ONLY = "read-only"
 """The stamp of a model in the read-only folder, which is read once."""
 _RETRY_SECONDS = 30
 """The cause of a failed load may pass, as when memory was short or a file server was away."""
+_LONGEST_WARMING_SECONDS = 20
+_LOADING_BYTES_PER_FILE_BYTE = 4
+"""The parsed file, converted constants and packed weights."""
 
 
 class _Loaded(NamedTuple):
@@ -34,14 +40,15 @@ class _Loaded(NamedTuple):
         return self.stamp == stamp and (isinstance(self.model, Model) or time.monotonic() < self.retry_at)
 
 
-class Shelf:
+class ModelCache:
     """A request keeps the Model that it was handed, whatever replaces it meanwhile."""
 
-    def __init__(self, store: Store, read_only: Path | None) -> None:
+    def __init__(self, settings: ServiceSettings) -> None:
+        self._store = store = Store(settings.data_dir, settings.max_models)
+        self._settings = settings
         store.check_version()
         store.remove_drafts()
-        self._store = store
-        self._files = models_in(read_only) if read_only else {}
+        self._files = models_in(settings.models) if settings.models else {}
         self._loaded: dict[str, _Loaded] = {}
         self._locks: dict[str, threading.Lock] = {}
         self._deleted: WeakSet[Model] = WeakSet()
@@ -99,7 +106,7 @@ class Shelf:
     def _load(self, name: str) -> Model | Status:
         try:
             model = self._open_file(name) if name in self._files else open_model(*self._store.read(name))
-            model.warm()
+            self._warm(model)
             model.describe()
         except OpwrightError as error:
             return OpwrightError.of(error.status.violations, error.status.code, f"{name} cannot be loaded").status
@@ -107,6 +114,15 @@ class Shelf:
             log.exception("Loading the model %s failed", name)
             return Status(ok=False, code=Code.RUNTIME_ERROR, description=f"{name} cannot be loaded; see the log")
         return model
+
+    def _warm(self, model: Model) -> None:
+        """A loop that never ends on zeros may well end on real inputs, so running out of time is no fault here."""
+        try:
+            with time_limit(min(self._settings.max_run_seconds, _LONGEST_WARMING_SECONDS)):
+                model.warm()
+        except OpwrightError as error:
+            if not any(violation.rule == "time_limit" for violation in error.status.violations):
+                raise
 
     def _open_file(self, name: str) -> Model:
         path, *others = self._files[name]
@@ -120,13 +136,16 @@ class Shelf:
             message = f"the model {name} comes from OPWRIGHT_MODELS, which is read-only"
             raise refusal("model_read_only", "name", message, code=Code.PERMISSION_DENIED)
 
-    def put(self, name: str, file: memoryview, options: ModelOptions) -> ModelEntry:
+    def put(self, name: str, file: memoryview, options: ModelOptions, memory: WorkingMemory) -> ModelEntry:
         """The model is loaded, run and described before anything is stored."""
         self.check_writable(name)
         self._store.check_room(name)
-        model = open_model(file, options)
-        model.warm()
-        entry = self._entry(name, model)
+        loading_bytes = _LOADING_BYTES_PER_FILE_BYTE * (len(file) + inflated_bytes(file))
+        with memory.reserve(loading_bytes), self._settings.time_limit(LONG_RUN):
+            entry = self._entry(name, model := open_model(file, options))
+        tensors = [*entry.inputs.values(), *(info for node in entry.nodes for info in node.outputs.values())]
+        with memory.reserve(loading_bytes + sum(info.nbytes for info in tensors)):
+            self._warm(model)
         with self._locks.setdefault(name, threading.Lock()), self._writing:
             self._store.check_room(name)
             self._loaded[name] = _Loaded(self._store.write(name, file, options), model)
