@@ -21,6 +21,11 @@ class T:
     zero_point: int = 0
     data: object = None
     axis: int = 0
+    is_variable: bool = False
+
+    @property
+    def is_fed(self):
+        return self.data is None and not self.is_variable
 
 
 def const(values, dtype="int32", **quantization):
@@ -31,6 +36,7 @@ def const(values, dtype="int32", **quantization):
 def _tensor(model, index, tensor):
     made = schema.TensorT()
     made.name, made.shape, made.type = f"t{index}", list(tensor.shape), getattr(schema.TensorType, tensor.dtype.upper())
+    made.isVariable = tensor.is_variable
     if tensor.scale is not None:
         made.quantization = schema.QuantizationParametersT()
         made.quantization.scale = np.atleast_1d(tensor.scale).tolist()
@@ -43,38 +49,62 @@ def _tensor(model, index, tensor):
     return made
 
 
-def build(tensors, operators, outputs):
-    """Each operator is (builtin, inputs, outputs, options); options is (type, fields), custom bytes or None."""
-    model, graph = schema.ModelT(), schema.SubGraphT()
-    model.version, model.buffers, model.operatorCodes, model.subgraphs = 3, [schema.BufferT()], [], [graph]
+def _operator(model, name, reads, writes, options):
+    code, operator = schema.OperatorCodeT(), schema.OperatorT()
+    code.builtinCode = getattr(schema.BuiltinOperator, name, schema.BuiltinOperator.CUSTOM)
+    code.deprecatedBuiltinCode, code.customCode = min(code.builtinCode, 127), None if name.isupper() else name
+    code.version = 2 if name == "BROADCAST_TO" else 1
+    operator.opcodeIndex, operator.inputs, operator.outputs = len(model.operatorCodes), reads, writes
+    model.operatorCodes.append(code)
+    if isinstance(options, bytes):
+        operator.customOptions = list(options)
+    elif options:
+        kind = f"{options[0]}Options"
+        table = getattr(schema, f"{kind}T")()
+        for field, value in options[1].items():
+            assert hasattr(table, field), field
+            setattr(table, field, value)
+        if hasattr(schema.BuiltinOptions, kind):
+            operator.builtinOptionsType, operator.builtinOptions = getattr(schema.BuiltinOptions, kind), table
+        else:
+            operator.builtinOptions2Type, operator.builtinOptions2 = getattr(schema.BuiltinOptions2, kind), table
+    return operator
+
+
+def _subgraph(model, tensors, operators, outputs):
+    graph, made = schema.SubGraphT(), {index for operator in operators for index in operator[2]}
     graph.tensors = [_tensor(model, index, tensor) for index, tensor in enumerate(tensors)]
-    made = {index for operator in operators for index in operator[2]}
-    graph.inputs = [index for index, tensor in enumerate(tensors) if tensor.data is None and index not in made]
-    graph.outputs, graph.operators = outputs, []
-    for name, reads, writes, options in operators:
-        code, operator = schema.OperatorCodeT(), schema.OperatorT()
-        code.builtinCode = getattr(schema.BuiltinOperator, name, schema.BuiltinOperator.CUSTOM)
-        code.deprecatedBuiltinCode, code.customCode = min(code.builtinCode, 127), None if name.isupper() else name
-        code.version = 2 if name == "BROADCAST_TO" else 1
-        operator.opcodeIndex, operator.inputs, operator.outputs = len(model.operatorCodes), reads, writes
-        if isinstance(options, bytes):
-            operator.customOptions = list(options)
-        elif options:
-            operator.builtinOptionsType = getattr(schema.BuiltinOptions, f"{options[0]}Options")
-            operator.builtinOptions = getattr(schema, f"{options[0]}OptionsT")()
-            for field, value in options[1].items():
-                assert hasattr(operator.builtinOptions, field), field
-                setattr(operator.builtinOptions, field, value)
-        model.operatorCodes.append(code)
-        graph.operators.append(operator)
+    graph.inputs = [index for index, tensor in enumerate(tensors) if tensor.is_fed and index not in made]
+    graph.outputs, graph.operators = outputs, [_operator(model, *operator) for operator in operators]
+    return graph
+
+
+def model_of(*subgraphs):
+    """A model that may still be edited. Each subgraph is the arguments of `build`."""
+    model = schema.ModelT()
+    model.version, model.buffers, model.operatorCodes = 3, [schema.BufferT()], []
+    model.subgraphs = [_subgraph(model, *subgraph) for subgraph in subgraphs]
+    return model
+
+
+def packed(model):
     builder = flatbuffers.Builder()
     builder.Finish(model.Pack(builder), b"TFL3")
     return bytes(builder.Output())
 
 
+def build(tensors, operators, outputs):
+    """Each operator is (builtin, inputs, outputs, options); options is (type, fields), custom bytes or None."""
+    return packed(model_of((tensors, operators, outputs)))
+
+
 def single(name, inputs, outputs, options=None):
-    written = list(range(len(inputs), len(inputs) + len(outputs)))
-    return build([*inputs, *outputs], [(name, list(range(len(inputs))), written, options)], written)
+    """A model of one operator. An input may be None."""
+    given = [tensor for tensor in inputs if tensor]
+    numbers = iter(range(len(given)))
+    written = list(range(len(given), len(given) + len(outputs)))
+    reads = [next(numbers) if tensor else -1 for tensor in inputs]
+    return build([*given, *outputs], [(name, reads, written, options)], written)
 
 
 def litert(data, arrays, kernels="BUILTIN_REF"):

@@ -27,17 +27,20 @@ def import_tflite(data: bytes, signature_name: str | None, problems: Problems) -
     signature = _chosen_signature(file, signature_name)
     subgraph = file.subgraph(signature.subgraph)
     imported = _ImportedSubgraph(subgraph, problems)
-    names, infos = imported.names, imported.infos
+    tensors, names, infos = subgraph.tensors, imported.names, imported.infos
     takes_pictures = any(operator.name in _PICTURE_READERS for operator in subgraph.operators)
     return Graph(
         "tflite",
-        {names[it]: _input(subgraph.tensors[it], infos[it], takes_pictures) for it in subgraph.inputs if it in infos},
+        {names[it]: _input(tensors[it], infos[it], takes_pictures) for it in subgraph.inputs if it in infos},
         imported.constants,
         imported.nodes,
         [names[index] for index in subgraph.outputs],
         declared={names[index]: infos[index] for index in imported.computed if index in infos},
         numbered=names,
         broken=imported.broken,
+        declared_outputs={names[it]: _declared(tensors[it], infos[it]) for it in subgraph.outputs if it in infos},
+        input_aliases=_aliases(signature.inputs, subgraph.inputs, names),
+        output_aliases=_aliases(signature.outputs, subgraph.outputs, names),
     )
 
 
@@ -52,13 +55,26 @@ def _chosen_signature(file: File, name: str | None) -> Signature:
     return file.signatures[name]
 
 
-def _input(tensor: FileTensor, info: TensorInfo, takes_pictures: bool) -> GraphInput:
+def _aliases(named: dict[str, int], allowed: tuple[int, ...], names: list[str]) -> dict[str, str]:
+    for alias, index in named.items():
+        if index not in allowed:
+            message = f"the signature calls tensor {index} {quote(alias)}, but its subgraph does not take or give it"
+            raise refusal("tflite_format", "signature", message)
+    taken = {names[index] for index in allowed}
+    return {alias: names[index] for alias, index in named.items() if alias not in taken}
+
+
+def _declared(tensor: FileTensor, info: TensorInfo) -> GraphInput:
     sizes = tensor.signature[: info.rank]
-    free = {axis: f"axis_{axis}" if axis else "batch" for axis, size in enumerate(sizes) if size == -1}
-    if info.rank > 1 and info.shape[0] == 1:
-        free = {0: "batch"} | free
-    is_picture = takes_pictures and info.rank == 4 and info.shape[3] <= 4
-    return GraphInput(info.replace(layout=Layout.NHWC) if is_picture else info, free)
+    return GraphInput(info, {axis: f"axis_{axis}" if axis else "batch" for axis, size in enumerate(sizes) if size < 0})
+
+
+def _input(tensor: FileTensor, info: TensorInfo, takes_pictures: bool) -> GraphInput:
+    free = _declared(tensor, info).free
+    fixed_batch = info.rank > 1 and info.shape[0] == 1 and 0 not in free
+    if takes_pictures and info.rank == 4 and info.shape[3] <= 4:
+        info = info.replace(layout=Layout.NHWC)
+    return GraphInput(info, {0: "batch", **free} if fixed_batch else free, fixed_batch=fixed_batch)
 
 
 class _ImportedSubgraph:
