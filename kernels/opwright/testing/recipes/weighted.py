@@ -172,3 +172,25 @@ def product(draft: Draft) -> None:
     shape = draft.pick(batch, []) + ([columns, depth] if turn_b else [depth, columns])
     _weights(draft, "b", source, shape, -1, ties)
     _finish(draft, ("a", "b"), depth, columns, ties, "c" if gemm else "bias")
+
+
+@recipe("matmul_nbits")
+def matmul_nbits(draft: Draft) -> None:
+    dtype, bits = draft.dtype(options=(DType.FLOAT32, DType.FLOAT16)), draft.param("bits", draft.pick(4, 4, 4, 2, 8))
+    *_, columns, blocks, block_bytes = (None, None, None, *(draft.stated("weights").shape or ()))
+    drawn_size = block_bytes * 8 // max(bits, 1) if block_bytes else draft.pick(16, 32, 32, 64, 128)
+    size = max(draft.param("block_size", drawn_size) or drawn_size, 1)
+    depth = size * (blocks or draft.size(5)) - draft.pick(0, 0, draft.between(0, size - 1))
+    depth = (depth, *draft.tensor("input", [draft.size(), depth], dtype).shape)[-1]
+    columns, blocks = columns or (0, *(draft.stated_output.shape or ()))[-1] or draft.channels(), -(-depth // size)
+    weights = draft.tensor("weights", [columns, blocks, size * bits // 8], DType.UINT8)
+    draft.arrays["weights"] = draft.numbers.integers(0, 256, weights.shape).astype(weights.dtype.numpy)
+    scale = draft.tensor("scale", [columns, blocks], dtype)
+    draft.arrays["scale"] = np.asarray(draft.numbers.uniform(-1, 1, scale.shape) / 2**bits).astype(scale.dtype.numpy)
+    if "zero_point" in draft.call.inputs or draft.chance(0.5):
+        packed = draft.stated("zero_point").dtype in (None, DType.UINT8)
+        zero_point = draft.tensor("zero_point", [columns, -(-blocks * bits // 8) if packed else blocks], DType.UINT8)
+        values = draft.numbers.integers(0, 256 if packed else 2**bits, zero_point.shape)
+        draft.arrays["zero_point"] = np.asarray(values).astype(zero_point.dtype.numpy)
+    if "bias" in draft.call.inputs or draft.chance(0.3):
+        draft.tensor("bias", [columns], dtype)
