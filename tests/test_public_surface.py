@@ -25,6 +25,8 @@ FUNCTIONS = {
     opwright.testing.assert_matches: "target call actual budget inputs",
     opwright.prepare: "operator call constants",
     opwright.cases: "target call count seed limits inputs",
+    opwright.check: "operator kernel call count seed limits isolate timeout budget shrink only",
+    opwright.testing.assert_kernel: "operator kernel call options",
     opwright.load_model: "source options",
     opwright.validate_graph: "document",
     Client: "url timeout api_key retries options",
@@ -123,7 +125,7 @@ COMMANDS = {
     "run": "--call --output -o --top --outputs --profile --options --labels --url --json",
     "explain": "--actual --call --budget --options --url --json",
     "cases": "--output -o --call --count -n --seed --limits --format -f --options --replace",
-    "check": "--exec --timeout --budget --junit",
+    "check": "--exec --timeout --budget --junit --engine --shrink",
     "inspect": "--info --url --json",
     "warm": "--processes -j --json",
 }
@@ -137,6 +139,7 @@ def test_exported_names():
     types = {"Call", "Diagnosis", "Model", "OpwrightError", "Status", "TensorInfo"}
     assert set(opwright.__all__) == types | {
         "cases",
+        "check",
         "compute",
         "explain",
         "load_model",

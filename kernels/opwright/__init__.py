@@ -11,7 +11,8 @@ from opwright.explain.diagnosis import Diagnosis
 from opwright.graph.model import Model
 from opwright.importers.loading import load_model, validate_graph
 from opwright.runtime.api import compute, prepare, validate
-from opwright.testing.calls import cases
+from opwright.testing.checking import check
+from opwright.testing.generation import cases
 
 __all__ = [
     "Call",
@@ -21,6 +22,7 @@ __all__ = [
     "Status",
     "TensorInfo",
     "cases",
+    "check",
     "compute",
     "explain",
     "load_model",

@@ -1,10 +1,14 @@
 """For tests of somebody else's kernel."""
 
+from typing import Any
+
 from opwright.explain.api import DEFAULT_BUDGET, Actual, Payload, explain
 from opwright.graph.model import Model
 from opwright.runtime.api import CallLike
+from opwright.testing.checking import Kernel, check
+from opwright.testing.report import Report
 
-__all__ = ["assert_matches"]
+__all__ = ["assert_kernel", "assert_matches"]
 
 
 def assert_matches(
@@ -21,3 +25,12 @@ def assert_matches(
     diagnosis = explain(target, call, actual=actual, budget=budget, **inputs)
     if not diagnosis:
         raise AssertionError(diagnosis.summary)
+
+
+def assert_kernel(operator: str, kernel: Kernel, call: CallLike = None, **options: Any) -> Report:
+    """Takes what `opwright.check` takes. Its AssertionError gives each cause, and a line that repeats it."""
+    __tracebackhide__ = True
+    report = check(operator, kernel, call, **options)
+    if not report.ok:
+        raise AssertionError(report.summary)
+    return report

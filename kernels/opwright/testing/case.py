@@ -1,11 +1,13 @@
 """A case, and the files of its folder."""
 
 import json
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from opwright.core.call import Call, Convention
 from opwright.core.dtypes import Array
@@ -18,19 +20,22 @@ from opwright.files.hex import write_hex
 from opwright.files.npy import npy_bytes, read_npy
 from opwright.ops.contract.operator import Arrays, Infos
 from opwright.ops.resolve import Resolution
+from opwright.testing.fixed_point import fixed_point_constants
 from opwright.testing.header import c_header
 
 SUFFIXES = {Encoding.NPY: ".npy", Encoding.RAW: ".bin", Encoding.HEX: ".hex"}
 DOCUMENT = "case.json"
+_MOST_VALUES_SHOWN = 24
 
 
 class CaseFormat(Choice):
-    """What a case's folder holds beside npy files: NAME.bin, NAME.hex, or case.h."""
+    """What a case's folder holds beside npy files: NAME.bin, NAME.hex, case.h, or one of ONNX's node tests."""
 
     NPY = "npy"
     RAW = "raw"
     HEX = "hex"
     C = "c"
+    ONNX = "onnx"
 
 
 def parse_formats(names: str | Collection[str]) -> set[CaseFormat]:
@@ -59,13 +64,49 @@ class Case:
     outputs: Arrays = field(repr=False)
     """The reference's payloads, by name."""
     notes: dict[str, Any]
-    """The rest of case.json: `seed` and `aims`, or a model's `layer`."""
+    """The rest of case.json: `seed`, `aims` and `origin`, or a model's `layer`; and `fixed_point` for integers."""
     _infos: Infos = field(repr=False)
 
     @property
     def expected(self) -> Any:
         """An array, or a dict of several."""
         return next(iter(self.outputs.values())) if len(self.outputs) == 1 else self.outputs
+
+    @property
+    def params(self) -> dict[str, Any]:
+        params: dict[str, Any] = self.call["params"]
+        return params
+
+    @property
+    def tensors(self) -> Arrays:
+        """The inputs as dense arrays, for a kernel that takes no holes, packing or other file layouts."""
+        tensors = {port: storage.tensor_in(payload, self.info(port), port) for port, payload in self.inputs.items()}
+        return {port: np.array(tensor, order="C") for port, tensor in tensors.items()}
+
+    @property
+    def size(self) -> int:
+        """The values in all its tensors."""
+        return sum(info.size for info in self._infos.values())
+
+    def info(self, port: str) -> TensorInfo:
+        return self._infos[port]
+
+    def copy(self) -> "Case":
+        inputs, outputs = ({port: it.copy() for port, it in side.items()} for side in (self.inputs, self.outputs))
+        return replace(self, call=json.loads(json.dumps(self.call)), inputs=inputs, outputs=outputs)
+
+    def description_lines(self) -> Iterator[str]:
+        """The shapes, the parameters that were stated or drawn, and the values if they are few."""
+        yield "case: " + ", ".join(
+            f"{port} {self.info(port).dtype} {list(self.info(port).shape)}" for port in self.inputs
+        )
+        origin = self.notes.get("origin", {})
+        chosen = [*origin.get("stated_params", ()), *origin.get("drawn_params", ())]
+        if params := {name: value for name, value in self.params.items() if name in chosen}:
+            yield f"params: {json.dumps(params)}"
+        tensors = self.tensors
+        if sum(tensor.size for tensor in tensors.values()) <= _MOST_VALUES_SHOWN:
+            yield from (f"{port}: {' '.join(map(str, tensor.ravel()))}" for port, tensor in tensors.items())
 
     def files(self, formats: str | Collection[str] = ()) -> dict[str, bytes]:
         """The content of each file of the folder."""
@@ -85,7 +126,11 @@ class Case:
             if CaseFormat.HEX in wanted or info.encoding is Encoding.HEX:
                 files[f"{name}.hex"] = write_hex(raw, info).tobytes()
         if CaseFormat.C in wanted:
-            files["case.h"] = c_header(self.operator, self.call["params"], buffers).encode()
+            files["case.h"] = c_header(self.operator, self.params, self.notes.get("fixed_point", {}), buffers).encode()
+        if CaseFormat.ONNX in wanted:
+            from opwright.testing.engines.onnx_writer import onnx_test_files  # Importing `onnx` is slow.
+
+            files |= onnx_test_files(self)
         return files
 
     def write(self, folder: str | PathLike[str], formats: str | Collection[str] = ()) -> Path:
@@ -93,6 +138,7 @@ class Case:
         path, files = Path(folder, self.name), self.files(formats)
         path.mkdir(parents=True, exist_ok=True)
         for name, content in files.items():
+            (path / name).parent.mkdir(exist_ok=True)
             (path / name).write_bytes(content)
         return path
 
@@ -133,7 +179,8 @@ def make_case(
         "outputs": {port: _plain(infos[port], {"shape"} if bounded else None) for port in outputs},
         **({"tolerance": _plain(stated.tolerance)} if stated.tolerance else {}),
     }
-    return Case(name, node.operator.name, call, {port: inputs[port] for port in node.inputs}, outputs, {**notes}, infos)
+    notes = {**notes, **({"fixed_point": constants} if (constants := fixed_point_constants(node)) else {})}
+    return Case(name, node.operator.name, call, {port: inputs[port] for port in node.inputs}, outputs, notes, infos)
 
 
 def _plain(document: Any, without: set[str] | None = None) -> Any:

@@ -5,6 +5,9 @@ from collections.abc import Iterator, Mapping
 from random import Random
 from typing import Any
 
+import numpy as np
+from pydantic_core import to_jsonable_python
+
 from opwright.backends.reference import run_reference
 from opwright.core.call import Call, Convention, TensorSpec
 from opwright.core.dtypes import Array
@@ -19,6 +22,8 @@ from opwright.ops.resolve import bound_ports, resolve
 from opwright.runtime.api import CallLike, parse_call
 from opwright.runtime.checked_call import inline_payloads
 from opwright.testing.case import Case, make_case
+from opwright.testing.holes import payload_with_filled_holes, with_margins
+from opwright.testing.recipes import indexed, layers, sliding, weighted  # noqa: F401 (they fill RECIPES)
 from opwright.testing.recipes.draft import RECIPES, UNSTATED, Draft, Unsuitable
 from opwright.testing.recipes.general import draw_general, draw_rest
 from opwright.testing.recipes.limits import Limits
@@ -30,7 +35,12 @@ _SHARE_WITH_HOLES = 0.12
 
 
 def draw_cases(
-    operator: str, call: CallLike, count: int, seed: int, limits: Limits | Mapping[str, Any] | None
+    operator: str,
+    call: CallLike,
+    count: int,
+    seed: int,
+    limits: Limits | Mapping[str, Any] | None,
+    only: int | None = None,
 ) -> Iterator[Case]:
     """Each case depends on the seed and its own number alone, so a longer run starts with a shorter one's cases."""
     if not 1 <= count <= MOST_CASES:
@@ -38,13 +48,19 @@ def draw_cases(
         raise refusal("count", "count", f"count must be from 1 to {MOST_CASES}, not {count}", actual=count, code=code)
     drawer = _Drawer(find_operator(operator), parse_call(call, operator), parse(Limits, limits or {}, "limits"), seed)
     digits = max(len(str(count - 1)), 4)
-    return (drawer.case(index, f"{index:0{digits}}") for index in range(count))
+    return (drawer.case(index, f"{index:0{digits}}") for index in (range(count) if only is None else [only]))
 
 
 class _Drawer:
     def __init__(self, operator: Operator[Any], call: Call, limits: Limits, seed: int) -> None:
         self.operator, self.limits, self.seed = operator, limits, seed
+        limits.check_ports(operator)
         self.channels_last = channels_last_by_default(call.convention or Convention.ACL)
+        self.origin: dict[str, Any] = {
+            "stated_inputs": {port: _stated_fields(spec) for port, spec in call.inputs.items()},
+            "stated_outputs": {port: _stated_fields(spec) for port, spec in call.outputs.items()},
+            "limits": limits.model_dump(mode="json", exclude_unset=True),
+        }
         self.fixed = {}
         """The tensors whose values the call states."""
         inputs, params, bound = dict(call.inputs), dict(call.params), bound_ports(operator)
@@ -57,6 +73,7 @@ class _Drawer:
                 params.setdefault(bound[port], self.fixed.pop(port).tolist())
         params = {name: value for name, value in params.items() if value is not None}
         self.call = call.replace(inputs=inputs, params=params)
+        self.origin["stated_params"] = to_jsonable_python(params, fallback=np.ndarray.tolist, inf_nan_mode="strings")
         parsed = parse(operator.params, operator.example.params | params, "params", operator.name)
         self.given = {name: getattr(parsed, name) for name in params}
 
@@ -107,25 +124,24 @@ class _Drawer:
         resolution = resolve(self.operator, params, infos, outputs, call.convention or Convention.ACL)
         payloads = {port: _payload(tensors[port], info, port) for port, info in infos.items()}
         if holes:
-            payloads[first][...] = self._filler(tensors[first], infos[first])
-            storage.tensor_in(payloads[first], infos[first], first)[...] = tensors[first]
+            payloads[first] = payload_with_filled_holes(tensors[first], infos[first], self.limits.range_of(first))
         results = run_reference(resolution.node, tensors)
         draft.prefer(any(array.size for array in results.values()))
-        return make_case(name, resolution, call, payloads, results, {"seed": self.seed, "aims": draft.aims})
+        origin = self.origin | {"drawn_params": [name for name in draft.params if name not in call.params]}
+        notes = {"seed": self.seed, "aims": draft.aims, "origin": {name: it for name, it in origin.items() if it}}
+        return make_case(name, resolution, call, payloads, results, notes)
 
     def _may_have_holes(self, info: TensorInfo) -> bool:
         return self.limits.holes and info.rank > 1 and info.size > 0 and storage.is_plain(info)
 
-    def _filler(self, tensor: Array, info: TensorInfo) -> Any:
-        """For holes: a value that spoils the result of a kernel that reads it."""
-        return tensor.max() if self.limits.value_range else info.dtype.limits[1]
+
+def _stated_fields(spec: TensorSpec) -> list[str]:
+    return [name for name, value in spec if value is not None]
 
 
 def _with_holes(draft: Draft, info: TensorInfo) -> TensorInfo:
-    """As strides and an offset, which are simpler to read than padding."""
     top, bottom, left = (draft.between(0, 2) for _ in range(3))
-    padded = info.replace(padding=Padding(top=top, bottom=bottom, left=left, right=draft.between(1, 4)))
-    return info.replace(strides_in_bytes=padded.strides, offset_in_bytes=padded.offset)
+    return with_margins(info, Padding(top=top, bottom=bottom, left=left, right=draft.between(1, 4)))
 
 
 def _payload(tensor: Array, info: TensorInfo, port: str) -> Array:

@@ -45,10 +45,15 @@ def _array(name: str, buffer: Array, dtype: DType) -> Iterable[str]:
     return [f"static const {c_type} {name}[] = {{", textwrap.indent("\n".join(lines), "    "), "};"]
 
 
-def c_header(operator: str, params: Mapping[str, Any], buffers: Mapping[str, tuple[Array, TensorInfo]]) -> str:
+def c_header(
+    operator: str,
+    params: Mapping[str, Any],
+    fixed_point: Mapping[str, Any],
+    buffers: Mapping[str, tuple[Array, TensorInfo]],
+) -> str:
     """Lists are initialisers. float16 and bfloat16 values are their bits."""
     lines = ["#pragma once", "#include <math.h>", "#include <stdint.h>", "", f'#define CASE_OPERATOR "{operator}"']
-    lines += _macros("case", params)
+    lines += [*_macros("case", params), *_macros("case_fixed_point", fixed_point)]
     for file, (buffer, info) in buffers.items():
         name = f"case_{file.replace('.', '_')}"
         fields = info.model_dump(mode="json", include={"shape", "dtype", "layout", "quantization", "file_layout"})

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from xml.etree import ElementTree
 
-from opwright.testing.checking import Group, Outcome
+from opwright.testing.grouping import CheckedCase, Group
+from opwright.testing.report import count_outcomes
 
 
 def _legal(text: str) -> str:
@@ -11,17 +12,20 @@ def _legal(text: str) -> str:
     return "".join(letter if letter.isprintable() or letter in "\n\t" else ascii(letter)[1:-1] for letter in text)
 
 
-def junit_xml(name: str, outcomes: Sequence[Outcome], groups: Sequence[Group]) -> bytes:
-    reasons = {outcome.folder.name: group.reason for group in groups for outcome in group.members}
-    seconds = sum(outcome.seconds for outcome in outcomes)
-    totals = {"tests": str(len(outcomes)), "failures": str(len(reasons)), "errors": "0", "time": f"{seconds:.3f}"}
+def junit_xml(name: str, checked: Sequence[CheckedCase], groups: Sequence[Group]) -> bytes:
+    reasons = {member.name: group.reason for group in groups for member in group.members}
+    _, skipped, failed = count_outcomes(checked)
+    totals = {"tests": str(len(checked)), "failures": str(failed), "skipped": str(skipped), "errors": "0"}
+    totals["time"] = f"{sum(it.seconds for it in checked):.3f}"
     root = ElementTree.Element("testsuites", totals)
     suite = ElementTree.SubElement(root, "testsuite", totals, name=_legal(name))
-    for outcome in outcomes:
-        folder = outcome.folder
-        fields = {"classname": folder.operator, "name": _legal(folder.name), "time": f"{outcome.seconds:.3f}"}
-        case = ElementTree.SubElement(suite, "testcase", fields)
-        if outcome.reasons:
-            ElementTree.SubElement(case, "failure", message=_legal(reasons[folder.name])).text = _legal(outcome.details)
+    for it in checked:
+        case = ElementTree.SubElement(
+            suite, "testcase", classname=it.operator, name=_legal(it.name), time=f"{it.seconds:.3f}"
+        )
+        if it.outcome.skipped:
+            ElementTree.SubElement(case, "skipped", message=_legal(it.outcome.details))
+        elif it.outcome.reasons:
+            ElementTree.SubElement(case, "failure", message=_legal(reasons[it.name])).text = _legal(it.outcome.details)
     ElementTree.indent(root)
     return bytes(ElementTree.tostring(root, encoding="utf-8", xml_declaration=True))

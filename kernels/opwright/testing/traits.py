@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from opwright.core.tensor import TensorInfo
+from opwright.testing.case import Case
 
 _VECTOR_WIDTHS = (2, 4, 8, 16, 32, 64)
 _MOST_CONDITIONS = 3
@@ -54,7 +55,7 @@ def _of_parameter(name: str, value: Any) -> Iterator[str]:
         if any(pair != value[0] for pair in value):
             yield f"{name} is not the same for each axis"
     elif all(isinstance(item, int) for item in value) and name not in ("multiplier", "shift"):
-        yield f"{name} is {'above 1' if max(value) > 1 else 'at most 1'}"
+        yield f"{name} is {'above 1' if max(value, default=0) > 1 else 'at most 1'}"
         if len(set(value)) > 1:
             yield "the window is not square" if name == "window" else f"{name} is not the same for each axis"
 
@@ -74,6 +75,11 @@ def traits_of(document: Mapping[str, Any], inputs: Mapping[str, TensorInfo], out
     for name, value in params.items():
         traits += _of_parameter(name, value)
     return list(dict.fromkeys([*traits, *map(str, document.get("aims", ()))]))
+
+
+def case_traits(case: Case) -> list[str]:
+    document = {"operator": case.operator, "call": case.call, **case.notes}
+    return traits_of(document, {port: case.info(port) for port in case.inputs}, case.info(next(iter(case.outputs))))
 
 
 def in_common(failing: Sequence[Sequence[str]], passing: Sequence[Sequence[str]]) -> list[str]:

@@ -209,12 +209,14 @@ def cases(
     count: Annotated[int, typer.Option("--count", "-n", min=1, help="How many cases of an operator.")] = 100,
     seed: Annotated[int, typer.Option(help="The same seed gives the same cases.")] = 0,
     limits: Annotated[str | None, typer.Option(metavar="JSON_OR_FILE", help="Bounds on what is drawn.")] = None,
-    formats: Annotated[list[str] | None, typer.Option("--format", "-f", help="Beside npy: raw, hex or c.")] = None,
+    formats: Annotated[
+        list[str] | None, typer.Option("--format", "-f", help="Beside npy: raw, hex, c or onnx.")
+    ] = None,
     options: Annotated[str | None, typer.Option(metavar="JSON_OR_FILE", help="How a model file is loaded.")] = None,
     replace: Annotated[bool, typer.Option("--replace", help="Delete the cases that DIR holds.")] = False,
 ) -> None:
     """Write edge cases of an operator, or a case for each layer of a model. What the Call states stays fixed."""
-    from opwright_service.cli.testing import write_cases
+    from opwright_service.cli.cases import write_cases
 
     with _exit_on_refusal():
         write_cases(
@@ -232,7 +234,11 @@ def cases(
 
 
 @app.command(
-    epilog=examples("opwright check cases", "opwright check cases --exec './my_pool {dir}' --junit report.xml")
+    epilog=examples(
+        "opwright check cases",
+        "opwright check cases --exec './my_pool {dir}' --junit report.xml",
+        "opwright check cases --engine onnxruntime",
+    )
 )
 def check(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A folder of cases, or one case.")],
@@ -242,12 +248,25 @@ def check(
     timeout: Annotated[float, typer.Option(min=0.001, max=1e6, help="Seconds that COMMAND may take for a case.")] = 30,
     budget: Annotated[float, typer.Option(min=0, max=1e6, help="Seconds to spend on finding causes.")] = 4,
     junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a JUnit XML report.")] = None,
+    engine: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Run the cases in onnxruntime, openvino, litert or litert-xnnpack."),
+    ] = None,
+    shrink: Annotated[float, typer.Option(min=0, max=1e6, help="Seconds to spend on making failures smaller.")] = 20,
 ) -> None:
     """Compare each case's actual.npy, actual.bin or actual.hex, and group the failures by cause."""
-    from opwright_service.cli.testing import check_cases
+    from opwright_service.cli.check import check_cases
 
     with _exit_on_refusal():
-        status = check_cases(folder, command, timeout, budget, junit)
+        status = check_cases(
+            folder,
+            command=command,
+            engine=engine,
+            timeout=timeout,
+            search_seconds=budget,
+            shrink_seconds=shrink,
+            junit=junit,
+        )
     raise typer.Exit(status)
 
 

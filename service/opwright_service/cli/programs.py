@@ -11,9 +11,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from opwright.core.status import refusal
+from opwright.testing.outcomes import NoAnswer
 
 _PLACE = "{dir}"
 _KEPT_OUTPUT_BYTES = 2000
+# As in Automake, Meson and CTest.
+_SKIP_STATUS = 77
 
 
 class Program:
@@ -27,8 +30,8 @@ class Program:
         self._words = words if _PLACE in command else [*words, _PLACE]
         self._timeout = timeout
 
-    def run(self, folder: Path) -> tuple[str, str] | None:
-        """If the program fails: how, and the end of its output."""
+    def run(self, folder: Path) -> None:
+        """Raises NoAnswer, with the end of the program's output, if it fails; and NotImplementedError if it skips."""
         words = [word.replace(_PLACE, str(folder)) for word in self._words]
         with tempfile.TemporaryFile() as log:
             try:
@@ -36,10 +39,14 @@ class Program:
                     words, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
                 )
             except OSError as error:
-                return "the program could not start", f"{words[0]}: {error.strerror}"
+                raise NoAnswer("the program could not start", f"{words[0]}: {error.strerror}") from None
             failure = self._wait(process)
             log.seek(max(log.seek(0, os.SEEK_END) - _KEPT_OUTPUT_BYTES, 0))
-            return (failure, f"{failure}\n{log.read().decode(errors='replace')}".rstrip()) if failure else None
+            output = log.read().decode(errors="replace").rstrip()
+        if process.returncode == _SKIP_STATUS:
+            raise NotImplementedError(output.rpartition("\n")[2])
+        if failure:
+            raise NoAnswer(failure, f"{failure}\n{output}".rstrip())
 
     def _wait(self, process: subprocess.Popen[bytes]) -> str | None:
         # Popen's own time-out polls, which would double the time of a quick program.

@@ -26,8 +26,8 @@ from opwright.graph.labels import Score
 from opwright.importers.document import GraphStatus
 from opwright.importers.sidecar import with_labels
 from opwright.ops.contract.operator import Arrays
-from opwright.testing.calls import DEFAULT_COUNT
 from opwright.testing.case import Case, case_from_files
+from opwright.testing.generation import DEFAULT_COUNT
 from opwright_service.answers import Computed, ModelEntry, ModelList
 from opwright_service.backends import BackendEntry, BackendList
 from opwright_service.catalogue import OperatorEntry, OperatorList

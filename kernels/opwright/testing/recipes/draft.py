@@ -21,7 +21,8 @@ from opwright.testing.recipes.limits import Limits
 V = TypeVar("V")
 UNSTATED = TensorSpec.model_construct()
 # One below, at and one above each vector width.
-_ROUND_VECTORS = (1, 2, 3, 4, 5, 7, 8, 9, 12, 15, 16, 17, 24, 31, 32, 33, 63, 64, 65, 127, 128, 129)
+_ROUND_VECTORS: tuple[int, ...] = (1, 2, 3, 4, 5, 7, 8, 9, 12, 15, 16, 17, 24, 31, 32, 33, 63, 64, 65, 127, 128, 129)
+_ROUND_VECTORS += (255, 256, 257, 384, 511, 512, 513, 768, 1023, 1024, 1025, 2048, 4095, 4096, 4097, 8192, 11008, 14336)
 
 
 class Unsuitable(Exception):
@@ -148,7 +149,7 @@ class Draft:
     def most_elements(self) -> int:
         """Keeps cases quick, unless the limits ask for large ones."""
         asked = {"max_size", "max_channels", "max_window"} & self.limits.model_fields_set
-        return (1 << 20) if asked else 20_000 * self.limits.channel_multiple
+        return (1 << 22) if asked else 20_000 * self.limits.channel_multiple
 
 
 def extents_of(spec: TensorSpec, letters: str) -> dict[str, int]:

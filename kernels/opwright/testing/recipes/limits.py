@@ -1,12 +1,15 @@
 """What a kernel under test can take, where a Call cannot say it."""
 
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 from pydantic import Field, FiniteFloat, model_validator
 
-from opwright.core.schema import Int, Schema, broken
+from opwright.core.schema import Int, Schema, broken, quote, suggest
+from opwright.core.status import refusal
+from opwright.ops.contract.operator import Operator
 
-_Positive = Annotated[Int, Field(ge=1, le=4096)]
+_Positive = Annotated[Int, Field(ge=1, le=1 << 20)]
+Range = tuple[FiniteFloat, FiniteFloat]
 
 
 class Limits(Schema):
@@ -25,8 +28,8 @@ class Limits(Schema):
     max_channels: _Positive = 129
     channel_multiple: _Positive = 1
     """Every channel count is a multiple of this."""
-    value_range: tuple[FiniteFloat, FiniteFloat] | None = None
-    """The lowest and highest stored value. It also rules out NaN and infinity."""
+    value_range: Range | dict[str, Range] | None = None
+    """The lowest and highest stored value: of every input, or of some by name. It also rules out NaN and infinity."""
     special_values: bool = True
     """Whether some inputs hold NaN and infinities."""
     holes: bool = True
@@ -34,9 +37,21 @@ class Limits(Schema):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.value_range and self.value_range[0] > self.value_range[1]:
+        ranges = self.value_range.values() if isinstance(self.value_range, dict) else filter(None, [self.value_range])
+        if any(low > high for low, high in ranges):
             raise broken("value_range", "the lowest value must come first", field="value_range")
         if self.channel_multiple > self.max_channels and "max_channels" in self.model_fields_set:
             message = f"no multiple of {self.channel_multiple} is within max_channels, {self.max_channels}"
             raise broken("channel_multiple", message, field="channel_multiple")
         return self
+
+    def range_of(self, port: str) -> Range | None:
+        return self.value_range.get(port) if isinstance(self.value_range, dict) else self.value_range
+
+    def check_ports(self, operator: Operator[Any]) -> None:
+        for name in self.value_range if isinstance(self.value_range, dict) else ():
+            if not any(port.matches(name) for port in operator.inputs):
+                hint = suggest(name, [port.name for port in operator.inputs])
+                raise refusal(
+                    "unknown_input", "limits.value_range", f"{operator.name} has no input {quote(name)}{hint}"
+                )

@@ -1,9 +1,12 @@
 """Cases for pooling, and the window geometry that convolutions share with it."""
 
+from typing import Any
+
 from opwright.core.call import Convention
 from opwright.core.dtypes import EIGHT_BIT
 from opwright.core.layouts import Layout
-from opwright.numerics.windows import AutoPadding, SizeRounding, Slide
+from opwright.numerics.windows import AutoPadding, SizeRounding, Slide, resolved_slides
+from opwright.ops.contract.operator import Node
 from opwright.testing.recipes.draft import Draft, extents_of, recipe
 from opwright.testing.recipes.values import allows_special, fill
 
@@ -47,7 +50,16 @@ def draw_sizes(draft: Draft, layout: Layout, slides: list[Slide], same: bool) ->
     return sizes | stated
 
 
-def _every_window_reads(slide: Slide, size: int, ceil: bool) -> bool:
+def every_window_reads(node: Node[Any]) -> bool:
+    """Whether no pooling window holds padding alone, on which frameworks disagree."""
+    if node.operator.name not in ("pool2d", "pool3d"):
+        return True
+    params = node.params
+    slides = resolved_slides(node.input, node.output, params.window, params.strides, params.dilations, params.padding)
+    return all(_windows_read(slide, slide.size, params.rounding is SizeRounding.CEIL) for slide in slides)
+
+
+def _windows_read(slide: Slide, size: int, ceil: bool) -> bool:
     room = slide.before + size + slide.after - slide.span
     count = (room + (slide.stride - 1) * ceil) // slide.stride + 1
     # Only the outermost windows can lie wholly in the padding, unless dilation steps over the input.
@@ -78,6 +90,6 @@ def pooling(draft: Draft) -> None:
         ceil = draft.param("rounding", draft.pick(*SizeRounding, SizeRounding.FLOOR)) is SizeRounding.CEIL
         sizes = draw_sizes(draft, layout, slides, same)
         # Frameworks disagree on a window that holds nothing but padding.
-        draft.prefer(same or all(_every_window_reads(it, sizes[at], ceil) for at, it in zip(layout.spatial, slides)))
+        draft.prefer(same or all(_windows_read(it, sizes[at], ceil) for at, it in zip(layout.spatial, slides)))
     draft.image(layout, {"C": channels} | sizes, dtype)
     fill(draft, special=allows_special(draft, compares=kind == "max"))

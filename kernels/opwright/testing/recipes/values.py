@@ -15,7 +15,7 @@ TIES = "results fall on ties in rounding"
 
 def put(draft: Draft, port: str, values: Array) -> Array:
     """Stores values in the port's type, within the user's range."""
-    dtype, limits = draft.inputs[port].dtype, draft.limits.value_range
+    dtype, limits = draft.inputs[port].dtype, draft.limits.range_of(port)
     values = np.broadcast_to(values, draft.inputs[port].shape)
     if limits:
         low, high = _stored_range(dtype, limits, port)
@@ -71,8 +71,8 @@ def fill(draft: Draft, port: str = "input", *, special: bool = False) -> Array:
     info, numbers = draft.inputs[port], draft.numbers
     values, (low, high), roll = plain(draft, port), info.dtype.limits, draft.random.random()
     aim = None
-    if draft.limits.value_range:
-        low, high = _stored_range(info.dtype, draft.limits.value_range, port)
+    if value_range := draft.limits.range_of(port):
+        low, high = _stored_range(info.dtype, value_range, port)
         fresh = numbers.random(info.shape) if roll < 0.8 else numbers.integers(0, 2, info.shape)
         values = low * (1.0 - fresh) + high * np.asarray(fresh, float)
     elif roll < 0.5:

@@ -1,0 +1,1 @@
+"""Other inference engines as the thing under test. They never give Opwright its own answers."""

@@ -1,0 +1,115 @@
+"""The engines that a user may have installed, behind one interface. Each is imported only when it runs."""
+
+import importlib
+import importlib.util
+import os
+import re
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from opwright.core.schema import quote, suggest
+from opwright.core.status import Code, refusal
+from opwright.ops.contract.operator import Arrays
+
+Session = Callable[[Arrays], Arrays]
+"""Gives a model's outputs by name, in the file's order."""
+
+
+class Engine(NamedTuple):
+    name: str
+    format: str
+    """Of the models that it reads: onnx or tflite."""
+    module: str
+    package: str
+    load: Callable[[bytes], Session]
+
+
+def _onnx_runtime(model: bytes) -> Session:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    runtime = importlib.import_module("onnxruntime")
+    options = runtime.SessionOptions()
+    options.log_severity_level = 4
+    # Without it, 8-bit products saturate by design on CPUs that lack VNNI.
+    options.add_session_config_entry("session.x64quantprecision", "1")
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    session = runtime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    names = [output.name for output in session.get_outputs()]
+    return lambda inputs: dict(zip(names, session.run(None, inputs)))
+
+
+def _openvino(model: bytes) -> Session:
+    import onnx
+
+    core = importlib.import_module("openvino").Core()
+    # Left to itself, it would round to bfloat16 on CPUs that have the type.
+    compiled = core.compile_model(core.read_model(model), "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+    names = [output.name for output in onnx.load_from_string(model).graph.output]
+
+    def run(inputs: Arrays) -> Arrays:
+        results = compiled({name: inputs[name] for port in compiled.inputs for name in port.names & inputs.keys()})
+        return {name: results[index] for index, name in enumerate(names)}
+
+    return run
+
+
+def litert_session(model: bytes, *, reference: bool = True, every_tensor: bool = False) -> Session:
+    litert = importlib.import_module("ai_edge_litert.interpreter")
+    kernels = litert.OpResolverType.BUILTIN_REF if reference else litert.OpResolverType.AUTO
+    interpreter = litert.Interpreter(
+        model_content=model, experimental_op_resolver_type=kernels, experimental_preserve_all_tensors=every_tensor
+    )
+    interpreter.allocate_tensors()
+
+    def run(inputs: Arrays) -> Arrays:
+        for details in interpreter.get_input_details():
+            if (shape := np.shape(inputs[details["name"]])) != tuple(details["shape"]):
+                interpreter.resize_tensor_input(details["index"], shape)
+                interpreter.allocate_tensors()
+        interpreter.reset_all_variables()
+        for details in interpreter.get_input_details():
+            interpreter.set_tensor(details["index"], inputs[details["name"]])
+        interpreter.invoke()
+        wanted: list[dict[str, Any]] = interpreter.get_output_details()
+        if every_tensor:
+            made = {index for operator in interpreter._get_ops_details() for index in operator["outputs"]}
+            wanted += [details for details in interpreter.get_tensor_details() if details["index"] in made]
+        return {details["name"]: interpreter.get_tensor(details["index"]) for details in wanted}
+
+    return run
+
+
+def _litert_xnnpack(model: bytes) -> Session:
+    return litert_session(model, reference=False)
+
+
+ENGINES = {
+    engine.name: engine
+    for engine in (
+        Engine("onnxruntime", "onnx", "onnxruntime", "onnxruntime", _onnx_runtime),
+        Engine("openvino", "onnx", "openvino", "openvino", _openvino),
+        Engine("litert", "tflite", "ai_edge_litert", "ai-edge-litert", litert_session),
+        Engine("litert-xnnpack", "tflite", "ai_edge_litert", "ai-edge-litert", _litert_xnnpack),
+    )
+}
+
+
+def find_engine(name: str) -> Engine:
+    if (engine := ENGINES.get(name.lower())) is None:
+        message = f"there is no engine {quote(name)}{suggest(name, ENGINES)}"
+        raise refusal("unknown_engine", "engine", message, code=Code.NOT_FOUND)
+    try:
+        installed = importlib.util.find_spec(engine.module) is not None
+    except (ImportError, ValueError):
+        installed = False
+    if not installed:
+        message = f"{engine.name} is not installed; install it with: pip install {engine.package}"
+        raise refusal("engine_missing", "engine", message, code=Code.UNAVAILABLE)
+    return engine
+
+
+def gist(error: Exception) -> str:
+    """An engine's message without its numbers and source paths, so that like failures share it."""
+    lines = [line for line in str(error).splitlines() if line.strip()] or [type(error).__name__]
+    return re.sub(r"\d+", "N", re.sub(r"\S*/\S+|\s+", " ", lines[-1])).strip()[-160:]
