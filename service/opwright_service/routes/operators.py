@@ -17,9 +17,9 @@ from opwright.files.outputs import JsonForm, Outputs, file_chunks, json_outputs
 from opwright.files.payloads import Files
 from opwright.ops.registry import find_operator
 from opwright.runtime.operator_payloads import OperatorRun, check_with_payloads
-from opwright.testing.generation import DEFAULT_COUNT
 from opwright.testing.case import parse_formats
 from opwright.testing.drawing import draw_cases
+from opwright.testing.generation import DEFAULT_COUNT
 from opwright_service.answers import Computed
 from opwright_service.case_archive import zip_of_cases
 from opwright_service.catalogue import OperatorEntry, OperatorList, operator_entry, operator_list

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from onnx import helper, numpy_helper
+from onnx import checker, helper, numpy_helper, shape_inference
 
 from opwright.core.dtypes import Array, DType
 from opwright.ops.contract.operator import Arrays, variadic
@@ -21,6 +21,8 @@ _CONSTANT_PORTS = ("weights", "bias", "gamma", "beta", "mean", "variance", "scal
 class _Writer:
     def __init__(self, case: Case) -> None:
         self.case, self.tensors = case, case.tensors
+        if "indices" in self.tensors:
+            self.tensors["indices"] = self.tensors["indices"].astype(np.int64)
         self.nodes: list[Any] = []
         self.constants: Arrays = {}
         self.inputs: Arrays = {}
@@ -193,6 +195,8 @@ def _channel_norm(op_type: str, *statistics: str) -> Callable[[_Writer, Params],
 
 def _resize(writer: _Writer, params: Params) -> list[str]:
     image, output = writer.image(), writer.case.info("output")
+    if output.dtype.is_integer and params["mode"] != "nearest":
+        raise NotImplementedError("ONNX does not say how interpolated integers are rounded")
     sizes = writer.constant([output.extent(letter) for letter in image_order(writer.case, channels_last=False)[1]])
     attributes = {"coordinate_transformation_mode": params["coordinates"], "nearest_mode": params["nearest_rounding"]}
     return writer.node("Resize", image, "", "", sizes, mode=params["mode"], **attributes)
@@ -307,6 +311,10 @@ def onnx_model(case: Case) -> OneNodeModel:
     model = helper.make_model(
         graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=_IR_VERSION + (opset > _OPSET)
     )
+    try:
+        checker.check_model(model, full_check=True)
+    except (checker.ValidationError, shape_inference.InferenceError):
+        raise NotImplementedError(f"ONNX has no {case.operator} of these types and parameters") from None
     return OneNodeModel(model.SerializeToString(), writer.inputs, writer.output_order)
 
 

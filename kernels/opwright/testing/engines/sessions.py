@@ -4,6 +4,7 @@ import importlib
 import importlib.util
 import os
 import re
+import textwrap
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from opwright.core.schema import quote, suggest
 from opwright.core.status import Code, refusal
 from opwright.ops.contract.operator import Arrays
 
+_MOST_WORDS = 24
 Session = Callable[[Arrays], Arrays]
 """Gives a model's outputs by name, in the file's order."""
 
@@ -111,5 +113,5 @@ def find_engine(name: str) -> Engine:
 
 def gist(error: Exception) -> str:
     """An engine's message without its numbers and source paths, so that like failures share it."""
-    lines = [line for line in str(error).splitlines() if line.strip()] or [type(error).__name__]
-    return re.sub(r"\d+", "N", re.sub(r"\S*/\S+|\s+", " ", lines[-1])).strip()[-160:]
+    words = re.sub(r"\b\d+\b", "N", re.sub(r"\S*/\S+", "", str(error))).split()
+    return textwrap.shorten(" ".join(words[-_MOST_WORDS:]) or type(error).__name__, 200)

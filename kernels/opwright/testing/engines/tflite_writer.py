@@ -175,6 +175,8 @@ def tflite_model(case: Case) -> OneNodeModel:
     schema = importlib.import_module("ai_edge_litert.schema_py_generated")
     if (write := _WRITERS.get(case.operator)) is None:
         raise NotImplementedError(f"{case.operator} has no TFLite form here")
+    if not all(np.isfinite(it.astype(np.float64)).all() for it in case.outputs.values()):
+        raise NotImplementedError("TFLite clamps results to the finite range")
     builtin, output = write(case, case.params), case.info("output")
     if not hasattr(schema.BuiltinOperator, builtin.name):
         raise NotImplementedError(f"TFLite has no {builtin.name}")

@@ -2,7 +2,7 @@
 
 from enum import Enum
 
-from opwright.core.call import TensorSpec
+from opwright.core.call import Convention, TensorSpec
 from opwright.core.dtypes import DType
 from opwright.core.params import convention_defaults
 from opwright.files.values import array_from_data
@@ -18,6 +18,9 @@ def draw_general(draft: Draft) -> None:
     examples = {port: TensorSpec(**fields) for port, fields in draft.operator.example.inputs.items()}
     # Ports that share a type in the example share one in every case.
     types = {DType.FLOAT32: DType.FLOAT16 if draft.chance(0.3 * draft.boldness) else DType.FLOAT32}
+    if draft.call.convention not in (None, Convention.ACL) and draft.operator.name.startswith(("logical_", "select")):
+        # Only ACL holds truth values in uint8.
+        types[DType.UINT8] = DType.BOOL
     types |= {it.dtype: stated for port, it in examples.items() if it.dtype and (stated := draft.stated(port).dtype)}
     dtypes = {port: types.get(it.dtype, it.dtype) for port, it in examples.items() if it.dtype}
     _vary_params(draft)
