@@ -52,7 +52,8 @@ def write_cases(
             raise refusal("model_flags", "limits", "--limits is for operators; a model's layers are as they are")
         model = local_model(target, options)
         with judging():
-            _, inputs = model_inputs(model, {key: call[key] for key in call.keys() - {"outputs"}}, read_files(files))
+            described = {key: call[key] for key in call.keys() - {"outputs"}}
+            inputs = model_inputs(model, described, read_files(files)).arrays
             cases = layer_cases(model, inputs, parse_call(call))
     elif files or options:
         raise refusal("model_flags", "target", f"{target} is an operator; input files and --options are for models")

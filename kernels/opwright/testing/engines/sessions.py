@@ -31,12 +31,19 @@ class Engine(NamedTuple):
 def _onnx_runtime(model: bytes) -> Session:
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     runtime = importlib.import_module("onnxruntime")
-    options = runtime.SessionOptions()
-    options.log_severity_level = 4
-    # Without it, 8-bit products saturate by design on CPUs that lack VNNI.
-    options.add_session_config_entry("session.x64quantprecision", "1")
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    session = runtime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+    def open_session(exact_products: bool) -> Any:
+        options = runtime.SessionOptions()
+        options.log_severity_level = 4
+        options.add_session_config_entry("session.x64quantprecision", str(int(exact_products)))
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        return runtime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+    # Without that setting, uint8 products saturate by design on CPUs that lack VNNI. With it, int8 ones do not load.
+    try:
+        session = open_session(exact_products=True)
+    except runtime.capi.onnxruntime_pybind11_state.NotImplemented:
+        session = open_session(exact_products=False)
     names = [output.name for output in session.get_outputs()]
     return lambda inputs: dict(zip(names, session.run(None, inputs)))
 
