@@ -195,7 +195,7 @@ def rows(tiny: bool) -> Iterator[list[str]]:
     with running(SERVICE) as service, running(BARE) as bare:
         yield time_row(small, service, bare, many, "3 x", with_kernel=False)
         yield time_row(Case(SMALL, multipart=True), service, bare, many, "", with_kernel=False)
-        yield time_row(Case(large), service, bare, few, "1.5 x", with_kernel=True)
+        yield time_row(Case(large), service, bare, few, "1.2 x", with_kernel=True)
         yield time_row(Case(large, multipart=True), service, bare, few, "", with_kernel=True)
     for shape in dict.fromkeys((large, huge)):
         for multipart in (False, True):

@@ -42,7 +42,13 @@ def create_app(settings: ServiceSettings) -> FastAPI:
         Middleware(UnexpectedErrors),
         Middleware(SameSiteOnly, settings),
     ]
-    app = FastAPI(openapi_url=None, lifespan=_lifespan, middleware=middleware, exception_handlers=EXCEPTION_HANDLERS)
+    app = FastAPI(
+        openapi_url=None,
+        lifespan=_lifespan,
+        middleware=middleware,
+        exception_handlers=EXCEPTION_HANDLERS,
+        telemetry={"tracing": False, "metrics": False, "logs": False},
+    )
     app.state.service = service
     for router in PROTECTED_ROUTERS:
         app.include_router(router, dependencies=[Depends(key_checker(settings))] if settings.has_keys else [])

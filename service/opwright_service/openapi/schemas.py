@@ -143,7 +143,7 @@ def all_schemas(typed_operators: Sequence[Operator[Any]]) -> Json:
     for operator in typed_operators:
         params = schemas[refs[operator.params, "validation"]["$ref"].removeprefix(SCHEMAS)]
         typed |= _operator_schemas(operator, params, schemas["Call"])
-    forms = [
+    forms: list[Json] = [
         {"title": "FileFormat", "type": "string", "enum": list(FileFormat)},
         {"title": "TensorSpecs", "type": "object", "additionalProperties": ref("TensorSpec")},
         _object("ComputeForm", {"call": ref("Call")}, [], FILE),

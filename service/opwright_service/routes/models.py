@@ -2,8 +2,8 @@
 
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, Path, Query, Response
-from pydantic import Field, model_validator
+from fastapi import APIRouter, Path, Query, Response
+from pydantic import ConfigDict, Field, model_validator
 
 from opwright.core.status import Code, Status, parse
 from opwright.explain.diagnosis import Diagnosis
@@ -23,7 +23,7 @@ from opwright_service.openapi.bodies import FILES_ANSWER, form_body, json_body, 
 from opwright_service.routes.parameters import ComputeQuery, ExplainQuery
 from opwright_service.settings import LONG_RUN
 from opwright_service.web.context import Context, RequestContext
-from opwright_service.web.queries import QueryModel, bad_query, check_query
+from opwright_service.web.queries import QueryModel, bad_query
 from opwright_service.web.responses import (
     LONGEST_HEADER_NAME,
     DocumentResponse,
@@ -32,7 +32,7 @@ from opwright_service.web.responses import (
     verdict_response,
 )
 
-router = APIRouter(prefix="/v1", tags=["models"], dependencies=[Depends(check_query)])
+router = APIRouter(prefix="/v1", tags=["models"])
 
 # The store checks the name, and says what a name may be.
 ModelName = Annotated[str, Path(json_schema_extra={"pattern": f"^{NAME_PATTERN}$"})]
@@ -53,6 +53,8 @@ class RunFilesQuery(RunQuery, ComputeQuery):
 
 class OptionsQuery(ModelOptions, QueryModel):
     """Every model option is a query parameter. A list is given by repeating its name, or with commas."""
+
+    model_config = ConfigDict(defer_build=False)
 
     @model_validator(mode="before")
     @classmethod

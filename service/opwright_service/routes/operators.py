@@ -4,7 +4,7 @@ from functools import cache, lru_cache
 from typing import Annotated
 
 import numpy as np
-from fastapi import APIRouter, Depends, Query, Response
+from fastapi import APIRouter, Query, Response
 from pydantic import Field
 
 from opwright.core.status import Status
@@ -27,10 +27,10 @@ from opwright_service.openapi.bodies import FILES_ANSWER, ZIP_ANSWER, form_body,
 from opwright_service.routes.parameters import ComputeQuery, ExplainQuery
 from opwright_service.web.buffers import SMALLEST_POOLED
 from opwright_service.web.context import SMALL_BYTES, Context, RequestContext, Upload
-from opwright_service.web.queries import QueryModel, check_query
+from opwright_service.web.queries import QueryModel
 from opwright_service.web.responses import DocumentResponse, compute_headers, file_response, verdict_response
 
-router = APIRouter(prefix="/v1/operators", tags=["operators"], dependencies=[Depends(check_query)])
+router = APIRouter(prefix="/v1/operators", tags=["operators"])
 
 _LONGEST_REMEMBERED_CALL = 4096
 

@@ -1,11 +1,10 @@
 """What the service says of itself: its back ends and its metrics."""
 
-from fastapi import APIRouter, Depends, Response
+from fastapi import APIRouter, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
 from opwright_service.backends import BackendList, backend_list
 from opwright_service.web.context import Context
-from opwright_service.web.queries import check_query
 from opwright_service.web.responses import DocumentResponse
 
 router = APIRouter(tags=["health"])
@@ -16,7 +15,6 @@ router = APIRouter(tags=["health"])
     summary="List the back ends",
     response_model=BackendList,
     response_description="Each back end, and the OpenCL devices.",
-    dependencies=[Depends(check_query)],
 )
 async def list_backends(context: Context) -> Response:
     return await context.respond(lambda: DocumentResponse(backend_list()))

@@ -2,17 +2,17 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Depends, Query, Response
+from fastapi import APIRouter, Query, Response
 
 from opwright.files.description import Description, describe
 from opwright.files.documents import read_json
 from opwright.files.inspection import Inspection, inspect, inspecting_bytes
 from opwright_service.openapi.bodies import json_body, upload_body
 from opwright_service.web.context import Context
-from opwright_service.web.queries import QueryModel, check_query
+from opwright_service.web.queries import QueryModel
 from opwright_service.web.responses import DocumentResponse
 
-router = APIRouter(prefix="/v1/tensors", tags=["tensors"], dependencies=[Depends(check_query)])
+router = APIRouter(prefix="/v1/tensors", tags=["tensors"])
 
 
 class DescribeQuery(QueryModel):

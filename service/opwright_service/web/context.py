@@ -8,6 +8,7 @@ from time import perf_counter
 from typing import Annotated, NamedTuple
 
 from fastapi import Depends, Request, Response
+from starlette.requests import ClientDisconnect
 
 from opwright.core.schema import quote
 from opwright.core.status import Code, refusal
@@ -20,7 +21,8 @@ from opwright_service.monitoring.metrics import Metrics
 from opwright_service.settings import ServiceSettings
 from opwright_service.web.admission import BytesInFlight, RequestQueue, WorkerPool, WorkingMemory
 from opwright_service.web.buffers import BufferPool
-from opwright_service.web.uploads import UploadBuffer, inflate, read_parts
+from opwright_service.web.queries import check_query
+from opwright_service.web.uploads import FormReader, Inflater, Parts, UploadBuffer
 
 SMALL_BYTES = 1 << 18
 """A body or an answer below this takes no share of the bytes in flight, and so never waits for one."""
@@ -70,28 +72,17 @@ class RequestContext:
         """The Server-Timing header, once the request has computed."""
         self._began, self._received = perf_counter(), 0
 
-    async def _arriving(self, limit: str) -> AsyncIterator[bytes]:
-        stream, seconds, count = self.request.stream(), self.settings.max_idle_seconds, 0
-        while True:
-            try:
-                async with asyncio.timeout(seconds):
-                    piece = await anext(stream, b"")
-            except TimeoutError:
-                why = f"the upload stalled after {count} bytes, for {seconds:g} s (OPWRIGHT_MAX_IDLE_SECONDS)"
-                raise refusal("max_idle_seconds", "body", why, code=Code.LIMIT_EXCEEDED) from None
-            if not piece:
-                return
-            count += len(piece)
-            self.settings.require_within(limit, count, "body", "the body has at least {} bytes")
-            yield piece
-
-    async def _admitted(self, pieces: AsyncIterator[bytes], length: int | None, limit: str) -> AsyncIterator[bytes]:
-        await self._hold_next_step(length)
-        async for piece in pieces:
-            self._received += len(piece)
-            self.settings.require_within(limit, self._received, "body", "the body inflates to at least {} bytes")
-            yield piece
-            await self._hold_next_step(length)
+    async def _next_piece(self) -> tuple[bytes, bool]:
+        """What has arrived, and whether that is the end of the body."""
+        try:
+            async with asyncio.timeout(seconds := self.settings.max_idle_seconds):
+                message = await self.request.receive()
+        except TimeoutError:
+            why = f"the upload stalled after {self._received} bytes, for {seconds:g} s (OPWRIGHT_MAX_IDLE_SECONDS)"
+            raise refusal("max_idle_seconds", "body", why, code=Code.LIMIT_EXCEEDED) from None
+        if message["type"] == "http.disconnect":
+            raise ClientDisconnect
+        return message.get("body", b""), not message.get("more_body")
 
     async def _hold_next_step(self, length: int | None) -> None:
         in_flight, received = self.service.bytes_in_flight, self._received
@@ -99,24 +90,35 @@ class RequestContext:
             wanted = received + _STEP_OF_UNKNOWN_LENGTH if length is None else min(length, received + _STEP)
             await in_flight.hold_upload(self, wanted)
 
-    async def _read(self, limit: str, may_be_form: bool) -> list[tuple[str, memoryview]]:
+    def _reader(self, first: bytes, content_type: str, length: int | None) -> FormReader | UploadBuffer:
+        if content_type.lower().startswith("multipart/") and not is_tensor_file(first):
+            return FormReader(content_type, self.service.buffers, length, self.settings)
+        return UploadBuffer(self.service.buffers, length)
+
+    async def _read(self, limit: str, may_be_form: bool) -> Parts:
         """The parts of a form, or any other body as one part whose name is empty. `limit` names a setting."""
-        headers, pieces = self.request.headers, self._arriving(limit)
-        declared = None if "transfer-encoding" in headers else headers.get("content-length")
-        length = None if declared is None else int(declared)
+        headers = dict(self.request.headers.items())
+        is_chunked = "transfer-encoding" in headers or "content-length" not in headers
+        length = None if is_chunked else int(headers["content-length"])
         self.settings.require_within(limit, length or 0, "body", "the body has {} bytes")
-        if (coding := headers.get("content-encoding", "").lower()) not in ("", "identity"):
-            pieces, length = inflate(pieces, coding), None
-        pieces, content_type = self._admitted(pieces, length, limit), headers.get("content-type", "")
-        first = await anext(pieces, b"")
-        if may_be_form and content_type.lower().startswith("multipart/") and not is_tensor_file(first):
-            buffer = UploadBuffer(self.service.buffers, length, self.settings.max_parts + 1)
-            return await read_parts(first, pieces, content_type, buffer, self.settings)
-        (buffer := UploadBuffer(self.service.buffers, length, 1)).write(first)
-        async for piece in pieces:
-            buffer.write(piece)
-        buffer.end_file()
-        return [("", *buffer.files())]
+        coding = headers.get("content-encoding", "").lower()
+        inflater, length = (None, length) if coding in ("", "identity") else (Inflater(coding), None)
+        content_type = headers.get("content-type", "") if may_be_form else ""
+        reader, arrived, is_last = None, 0, False
+        await self._hold_next_step(length)
+        while not is_last:
+            sent, is_last = await self._next_piece()
+            arrived += len(sent)
+            self.settings.require_within(limit, arrived, "body", "the body has at least {} bytes")
+            for piece in filter(None, inflater.feed(sent, is_last) if inflater else [sent]):
+                self._received += len(piece)
+                if inflater:
+                    self.settings.require_within(limit, self._received, "body", "the body inflates to {} bytes")
+                    await asyncio.sleep(0)  # A little input can take long to inflate.
+                reader = reader or self._reader(piece, content_type, length)
+                reader.write(piece)
+                await self._hold_next_step(length)
+        return (reader or self._reader(b"", content_type, length)).files()
 
     async def body(self, limit: str = "max_json_bytes") -> memoryview:
         """The body as it came, whatever its Content-Type."""
@@ -171,6 +173,8 @@ class RequestContext:
 
 async def _admit(request: Request) -> AsyncIterator[RequestContext]:
     """What the request holds is released once its answer has been sent."""
+    if request.scope["path"].startswith("/v1"):  # Other servers' clients and scrapers add parameters of their own.
+        check_query(request)
     context = RequestContext(request)
     try:
         yield context

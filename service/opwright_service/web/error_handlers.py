@@ -45,7 +45,8 @@ async def _refused(request: Request, error: OpwrightError) -> Response:
 
 
 async def _bad_query(request: Request, error: RequestValidationError) -> Response:
-    return await _refused(request, schema_error({**details, "loc": details["loc"][1:]} for details in error.errors()))
+    without_place = [details | {"loc": details["loc"][1:]} for details in error.errors()]
+    return await _refused(request, schema_error(without_place))
 
 
 async def _out_of_memory(request: Request, error: MemoryError) -> Response:

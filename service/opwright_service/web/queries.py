@@ -48,8 +48,8 @@ def query_model(endpoint: Callable[..., Any]) -> type[QueryModel]:
     return model
 
 
-async def check_query(request: Request) -> None:
-    """A dependency. FastAPI would ignore an unknown name, and all but the last of a repeated one."""
+def check_query(request: Request) -> None:
+    """FastAPI would ignore an unknown name, and all but the last of a repeated one."""
     model = query_model(request.scope["endpoint"])
     for name in request.query_params:
         if name not in model.model_fields:

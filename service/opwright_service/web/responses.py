@@ -10,9 +10,8 @@ from pydantic import BaseModel
 
 from opwright.core.status import OpwrightError, SchemaError, Status
 from opwright.core.tensor import TensorInfo
-from opwright.files.archive import byte_view
+from opwright.files.archive import Chunks, byte_view
 from opwright.files.documents import json_bytes, long_json_bytes
-from opwright.files.npy import Chunks
 
 BINARY = "application/octet-stream"
 LONGEST_HEADER_NAME = 2000

@@ -2,10 +2,10 @@
 
 import re
 import zlib
-from collections.abc import AsyncIterator
+from collections.abc import Iterator
+from threading import Event
 from typing import Any
 
-import anyio.lowlevel
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import MultipartParser, parse_options_header
 
@@ -16,6 +16,8 @@ from opwright.files.npy import PREFIX_BYTES, data_offset
 from opwright_service.settings import ServiceSettings
 from opwright_service.web.buffers import BufferPool
 
+Parts = list[tuple[str, memoryview]]
+
 WINDOW_BITS = {"gzip": 31, "x-gzip": 31, "deflate": 15}
 """What zlib calls each Content-Encoding."""
 _INFLATED_AT_ONCE = 1 << 18
@@ -23,35 +25,37 @@ _INFLATED_AT_ONCE = 1 << 18
 _ESCAPED = re.compile(rb"%(22|0D|0A)")
 
 
-async def inflate(pieces: AsyncIterator[bytes], coding: str) -> AsyncIterator[bytes]:
-    """In small pieces, so that the reader can stop at its limit and other requests go on meanwhile."""
-    if coding not in WINDOW_BITS:
-        message = f"the Content-Encoding {quote(coding)} is not supported; use gzip or deflate"
-        raise refusal("content_encoding", "Content-Encoding", message, code=Code.UNSUPPORTED)
-    stream = zlib.decompressobj(WINDOW_BITS[coding])
-    try:
-        async for piece in pieces:
+class Inflater:
+    """Undoes a Content-Encoding in small pieces, so that the reader can stop at its limit."""
+
+    def __init__(self, coding: str) -> None:
+        if coding not in WINDOW_BITS:
+            message = f"the Content-Encoding {quote(coding)} is not supported; use gzip or deflate"
+            raise refusal("content_encoding", "Content-Encoding", message, code=Code.UNSUPPORTED)
+        self._coding, self._stream = coding, zlib.decompressobj(WINDOW_BITS[coding])
+
+    def feed(self, piece: bytes, is_last: bool) -> Iterator[bytes]:
+        try:
             while piece:
-                if stream.eof:  # Parallel compressors write one member after another.
-                    stream = zlib.decompressobj(WINDOW_BITS[coding])
-                yield stream.decompress(piece, _INFLATED_AT_ONCE)
-                piece = stream.unused_data if stream.eof else stream.unconsumed_tail
-                await anyio.lowlevel.checkpoint()
-        if not stream.eof:
-            raise zlib.error("it is truncated")
-    except zlib.error as error:
-        raise refusal("content_encoding", "body", f"the body is not {coding} data: {error}") from None
+                if self._stream.eof:  # Parallel compressors write one member after another.
+                    self._stream = zlib.decompressobj(WINDOW_BITS[self._coding])
+                yield self._stream.decompress(piece, _INFLATED_AT_ONCE)
+                piece = self._stream.unused_data if self._stream.eof else self._stream.unconsumed_tail
+            if is_last and not self._stream.eof:
+                raise zlib.error("it is truncated")
+        except zlib.error as error:
+            raise refusal("content_encoding", "body", f"the body is not {self._coding} data: {error}") from None
 
 
 class UploadBuffer:
     """Files laid end to end, each so that its array's values start on a cache line."""
 
-    def __init__(self, pool: BufferPool, length: int | None, most_files: int) -> None:
+    def __init__(self, pool: BufferPool, length: int | None, most_parts: int = 0) -> None:
         # A part's own header takes at least half of the gap that aligns it.
-        gaps = ALIGNMENT + min(length or 0, ALIGNMENT * (most_files - 1))
+        gaps = ALIGNMENT + min(length or 0, ALIGNMENT * most_parts)
         # A bytearray grows without copying once it is large, which suits a body of unknown length.
         self._buffer: Any = bytearray() if length is None else pool.lend(length + gaps).data
-        self._spans: list[slice] = []
+        self.spans: list[tuple[str, slice]] = []
         self._start = self._end = 0
 
     def write(self, piece: bytes | memoryview) -> None:
@@ -62,12 +66,14 @@ class UploadBuffer:
         start, self._end = self._end, self._end + len(piece)
         self._buffer[start : self._end] = piece
 
-    def end_file(self) -> None:
-        self._spans.append(slice(self._start, self._end))
+    def end_file(self, name: str) -> None:
+        self.spans.append((name, slice(self._start, self._end)))
         self._start = self._end
 
-    def files(self) -> list[memoryview]:
-        return [memoryview(self._buffer)[span] for span in self._spans]
+    def files(self) -> Parts:
+        """Without calls of `end_file`, all that was written is one file with an empty name."""
+        spans = self.spans or [("", slice(self._start, self._end))]
+        return [(name, memoryview(self._buffer)[span]) for name, span in spans]
 
 
 def _malformed(why: str) -> OpwrightError:
@@ -81,38 +87,38 @@ def _part_name(headers: bytes) -> str:
     return _ESCAPED.sub(lambda code: bytes.fromhex(code[1].decode()), name).decode(errors="replace")
 
 
-async def read_parts(
-    first: bytes, rest: AsyncIterator[bytes], content_type: str, buffer: UploadBuffer, settings: ServiceSettings
-) -> list[tuple[str, memoryview]]:
+class FormReader:
     """Parts count by name alone: clients differ on file names and on a part's type."""
-    if not (boundary := parse_options_header(content_type)[1].get(b"boundary")):
-        raise _malformed("its Content-Type names no boundary")
-    names: list[str] = []
-    headers, ends = bytearray(), list[bool]()
 
-    def end_part() -> None:
-        names.append(_part_name(bytes(headers)))
-        settings.require_within("max_parts", len(names), "body", "the body has at least {} parts")
-        headers.clear()
-        buffer.end_file()
+    def __init__(self, content_type: str, pool: BufferPool, length: int | None, settings: ServiceSettings) -> None:
+        if not (boundary := parse_options_header(content_type)[1].get(b"boundary")):
+            raise _malformed("its Content-Type names no boundary")
+        # The callbacks do not refer to `self`: a cycle would keep the buffer from its pool.
+        self._buffer, self._ended = buffer, ended = UploadBuffer(pool, length, settings.max_parts), Event()
+        headers = bytearray()
 
-    def add_to_header(data: bytes, start: int, end: int) -> None:
-        headers.extend(data[start:end])
+        def end_part() -> None:
+            buffer.end_file(_part_name(bytes(headers)))
+            headers.clear()
+            settings.require_within("max_parts", len(buffer.spans), "body", "the body has at least {} parts")
 
-    callbacks: Any = {
-        "on_header_field": add_to_header,
-        "on_header_value": add_to_header,
-        "on_header_end": lambda: headers.extend(b"\n"),
-        "on_part_data": lambda data, start, end: buffer.write(memoryview(data)[start:end]),
-        "on_part_end": end_part,
-        "on_end": lambda: ends.append(True),
-    }
-    try:
-        (parser := MultipartParser(boundary, callbacks)).write(first)
-        async for piece in rest:
-            parser.write(piece)
-    except FormParserError as error:
-        raise _malformed(str(error)) from None
-    if not ends:
-        raise _malformed(f"it is truncated, since its last boundary is missing after {len(names)} parts")
-    return list(zip(names, buffer.files()))
+        callbacks: Any = {
+            "on_header_field": lambda data, start, end: headers.extend(data[start:end]),
+            "on_header_value": lambda data, start, end: headers.extend(data[start:end]),
+            "on_header_end": lambda: headers.extend(b"\n"),
+            "on_part_data": lambda data, start, end: buffer.write(memoryview(data)[start:end]),
+            "on_part_end": end_part,
+            "on_end": ended.set,
+        }
+        self._parser = MultipartParser(boundary, callbacks)
+
+    def write(self, piece: bytes) -> None:
+        try:
+            self._parser.write(piece)
+        except FormParserError as error:
+            raise _malformed(str(error)) from None
+
+    def files(self) -> Parts:
+        if not self._ended.is_set():
+            raise _malformed(f"it is truncated: its last boundary is missing after {len(self._buffer.spans)} parts")
+        return self._buffer.files()
