@@ -75,7 +75,7 @@ def expect(node: Node[Any], inputs: Arrays) -> dict[str, Expectation]:
     bands = node.operator.error_bound(node, inputs) if has_values else {}
     results = {} if bands.keys() == node.outputs.keys() else run_reference(node, inputs)
     expectations = {port: Expectation(values) for port, values in results.items()}
-    for port, (exact, slack) in bands.items():
+    for port, (exact, slack, _) in bands.items():
         values = results[port] if results else round_to_float(exact, node.outputs[port].dtype)
         if values.shape == np.shape(exact):
             expectations[port] = Expectation(values, np.asarray(exact), np.broadcast_to(slack, values.shape))

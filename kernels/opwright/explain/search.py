@@ -188,7 +188,17 @@ class Search:
         if not readings:
             return Probe(info=info)
         focus = tuple(min(at, size - 1) for at, size in zip((*self.focus, *[0] * info.rank), info.shape))
-        part = node.operator.part(node, focus) if len(node.outputs) == 1 else None
+        part = (
+            node.operator.part(
+                node,
+                tuple(
+                    slice(max(min(at - 1, size - 4), 0), min(max(at + 3, 4), size))
+                    for at, size in zip(focus, info.shape)
+                ),
+            )
+            if len(node.outputs) == 1
+            else None
+        )
         # For a slow trial the sum is the cost, and its bound comes almost free.
         piece = trial.expectations(part)[port] if part and any(it.slow for it in trial.changes) else None
         if part:

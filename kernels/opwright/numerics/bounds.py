@@ -15,6 +15,8 @@ class Band(NamedTuple):
 
     exact: Array
     slack: Array
+    noise: Array | None = None
+    """The usual error of a sum in order, which is far less where sums are long."""
 
 
 Bands = dict[str, Band]

@@ -2,7 +2,8 @@
 
 import json
 from collections.abc import Callable, Iterator
-from enum import Enum
+from dataclasses import replace
+from enum import Enum, StrEnum
 from typing import Any
 
 from pydantic_core import to_jsonable_python
@@ -12,6 +13,7 @@ from opwright.core.params import convention_defaults
 from opwright.numerics.activations import Activation
 from opwright.ops.contract.operator import Alternative, CauseKind, Node
 
+USUAL_EPSILONS = (1e-5, 1e-6, 1e-3, 1e-12, 0.0)
 _FRAMEWORKS = {"acl": "ACL", "onnx": "ONNX", "pytorch": "PyTorch", "tflite": "TFLite"}
 
 
@@ -26,6 +28,18 @@ _KINDS = {
     **dict.fromkeys(("result_rounding", "round_with_zero_point", "requantization", "scaling"), CauseKind.ROUNDING),
     **dict.fromkeys(("multiplier_precision", "arithmetic", "quantized_arithmetic"), CauseKind.ROUNDING),
 }
+
+
+class Change(StrEnum):
+    """The names of changes that are fixed, so that programs may look for them."""
+
+    OPERANDS_ROUNDED = "operands_rounded"
+    SHORT_ACCUMULATOR = "short_accumulator"
+    TERMS_DROPPED = "terms_dropped"
+    UNSTABLE_FORMULA = "unstable_formula"
+    INTERMEDIATE_OVERFLOW = "intermediate_overflow"
+    STRIDES_IGNORED = "strides_ignored"
+    PACKING_ORDER = "packing_order"
 
 
 def setting(node: Node[Any], phrase: str = "", kind: CauseKind | None = None, /, **params: Any) -> Alternative:
@@ -54,6 +68,12 @@ def editing(kind: CauseKind, phrase: str, port: str, edit: Callable[[Array], Arr
     return Alternative(kind, phrase, phrase, inputs={port: fields} if fields else {}, edits={port: edit})
 
 
+def narrow_accumulator(node: Node[Any], dtype: DType, **params: Any) -> Alternative:
+    """For an operator with the parameter `accumulator`."""
+    change = setting(node, f"the running sum was kept in {dtype}", accumulator=dtype, **params)
+    return replace(change, name=Change.SHORT_ACCUMULATOR)
+
+
 def narrow_types(dtype: DType) -> tuple[DType, ...]:
     """The accumulators that a kernel for this type may have."""
     halves = (DType.FLOAT16, DType.BFLOAT16)
@@ -79,7 +99,7 @@ def from_parameters(node: Node[Any]) -> Iterator[Alternative]:
         elif name == "axes" and ours and len(ours) < rank:
             others += [tuple(range(first, first + len(ours))) for first in range(rank - len(ours) + 1)]
         elif name == "epsilon":
-            others += [0.0, 1e-12, 1e-6, 1e-5, 1e-3]
+            others += USUAL_EPSILONS
         yield from (setting(node, **{name: value}) for value in dict.fromkeys(others) if value != ours)
 
 

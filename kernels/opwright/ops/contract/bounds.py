@@ -46,7 +46,10 @@ def sum_band(node: Node[Any], exact: Array, magnitude: Array, terms: int, roundi
     slack = unit * (additions * (magnitude + np.abs(exact)) / 2 + roundings * magnitude)
     growth = np.exp(min(additions * unit, 1))
     underflow = terms * _LEAST_SUBNORMAL if unit == 2.0**-24 else 0
-    return Band(exact, slack * growth + underflow * (magnitude > 0))
+    # Roundings at random add up like a random walk, over partial sums that drift from 0 to the result.
+    walk = np.hypot(additions**0.5 * exact, magnitude) / 4
+    noise = unit * (walk + roundings * (np.abs(exact) + magnitude / max(terms, 1) ** 0.5) / 2)
+    return Band(exact, slack * growth + underflow * (magnitude > 0), noise + underflow)
 
 
 def activated(node: Node[Any], band: Band, activation: Activation) -> Band:
@@ -54,15 +57,24 @@ def activated(node: Node[Any], band: Band, activation: Activation) -> Band:
     if activation.is_identity:
         return band
     result = activation.apply(band.exact)
-    ends = (np.abs(activation.apply(band.exact + side * band.slack) - result) for side in (-1, 1))
-    slack = np.fmax(*ends)
+    own = unit_of(node) * _activation_roundings(activation, band.exact, result)
+
+    def effect(error: Array) -> Array:
+        return np.asarray(np.fmax(*(np.abs(activation.apply(band.exact + side * error) - result) for side in (-1, 1))))
+
+    # A ReLU may pass an error that is a few times the usual one, where it clamps the usual one.
+    noise = None if band.noise is None else effect(8 * band.noise) / 8 + own / 2
+    return Band(result, effect(band.slack) + own, noise)
+
+
+def _activation_roundings(activation: Activation, source: Array, result: Array) -> Array | float:
     if activation.clamp() or activation.function is ActivationFunction.THRESHOLDED_RELU:
-        return Band(result, slack)
+        return 0.0
     if activation.function in _RELATIVE:
-        return Band(result, slack + 2 * unit_of(node) * np.abs(result))
+        return np.asarray(2 * np.abs(result))
     # Curves are built from exp, tanh or erf beside a 1, so their error is relative to that, or to the gated input.
-    size = np.abs(result) + np.clip(np.abs(band.exact), 1, 8) / 2 * max(1, *map(abs, activation.constants))
-    return Band(result, slack + FUNCTION_ROUNDINGS * unit_of(node) * size)
+    size = np.abs(result) + np.clip(np.abs(source), 1, 8) / 2 * max(1, *map(abs, activation.constants))
+    return np.asarray(FUNCTION_ROUNDINGS * size)
 
 
 _RELATIVE = (ActivationFunction.LEAKY_RELU, ActivationFunction.ABS, ActivationFunction.SQUARE, ActivationFunction.SQRT)
@@ -74,6 +86,15 @@ def float_bands(node: Node[Any], inputs: Arrays, slack: Callable[[str, Array], A
         return {}
     results = {name: x for name, x in wide_results(node, inputs).items() if node.outputs[name].dtype.is_float}
     return {name: Band(exact, unit_of(node) * slack(name, exact)) for name, exact in results.items()}
+
+
+def same_sign_band(node: Node[Any], exact: Array, size: Array | float, terms: int, roundings: Array | float) -> Band:
+    """For a result that moves by `size` times the relative error of a sum of `terms` terms of one sign.
+
+    `roundings` counts what else it goes through, in the same measure.
+    """
+    unit = unit_of(node) * np.asarray(size)
+    return Band(exact, unit * (terms + roundings), unit * (terms**0.5 + roundings) / 2)
 
 
 def estimated(node: Node[Any], inputs: Arrays, roundings: int) -> Bands:

@@ -17,6 +17,7 @@ from opwright.core.rules import Rules
 from opwright.core.schema import Choice
 from opwright.core.tensor import TensorInfo
 from opwright.numerics.bounds import Bands
+from opwright.numerics.formula import Formula
 
 RESERVED_PORTS = frozenset({"call", "actual", "constants", "out"})
 
@@ -143,6 +144,10 @@ class Alternative:
     """The fields with which a Call says an edit, if it can."""
     reference: Callable[[Node[Any], Arrays], Arrays] | None = None
     """Arithmetic that no parameter names. It must be met exactly."""
+    bound: Callable[[Node[Any], Arrays], Bands] | None = None
+    """In place of the operator's error bound."""
+    pointwise: bool = False
+    """Whether the edits treat each value by itself, so that they can be made to a part of a tensor."""
     slow: bool = False
     """Whether it is costly and changes little, so that it is paired only with a change that comes close."""
     rare: bool = False
@@ -151,6 +156,8 @@ class Alternative:
     """Whether it is some framework's default, and so likelier than a fault."""
 
 
+Region = tuple[slice, ...]
+"""Some indices of each axis of an output."""
 Cut = Any
 """A slice for each axis, and an ellipsis, so that a scalar stays an array."""
 
@@ -182,6 +189,10 @@ class Operator(Generic[P]):
     """Parameters that `infer` works out from the tensors when they are left out, all together."""
     settled: tuple[str, ...] = ()
     """Parameters whose other values explain does not try by itself."""
+    fitted: tuple[str, ...] = ("epsilon",)
+    """Real parameters whose value explain works out from a dump, where the operator has them."""
+    multiplied: tuple[str, ...] = ()
+    """The inputs that go into sums of products, and so may be rounded to a call's `precision`."""
     acl_dtypes: tuple[DType, ...] = ()
     """The types that ACL takes for the first input, if it does not take all that we do."""
     acl_rank: int | None = None
@@ -235,8 +246,12 @@ class Operator(Generic[P]):
         """False if no other value of this parameter can change the node's outputs, which spares explain trying."""
         return True
 
-    def part(self, node: Node[P], index: tuple[int, ...]) -> Part | None:
-        """A cheap piece of the work that gives the values round this index of the only output."""
+    def part(self, node: Node[P], region: Region) -> Part | None:
+        """A piece of the work that gives at least this region of the only output."""
+        return None
+
+    def formula(self, node: Node[P], inputs: Arrays) -> Formula | None:
+        """How `output` is worked out, for an operator in whose arithmetic kernels go wrong."""
         return None
 
     def integer_steps(self, node: Node[P], inputs: Arrays, index: tuple[int, ...]) -> Steps:

@@ -10,9 +10,21 @@ from opwright.core.layouts import Layout
 from opwright.core.rules import Rules
 from opwright.core.tensor import TensorInfo
 from opwright.numerics.accumulation import Accumulation, SumOrder, is_narrow
+from opwright.numerics.formula import Formula
 from opwright.numerics.windows import AutoPadding, SizeRounding, Slide, explicit_geometry, slide_windows
-from opwright.ops.contract.operator import INPUT, Alternative, Arrays, CauseKind, Example, Infos, Node, Part, Port
-from opwright.ops.contract.parts import few_windows, filled_padding
+from opwright.ops.contract.operator import (
+    INPUT,
+    Alternative,
+    Arrays,
+    CauseKind,
+    Example,
+    Infos,
+    Node,
+    Part,
+    Port,
+    Region,
+)
+from opwright.ops.contract.parts import filled_padding, some_windows
 from opwright.ops.convolution.faults import convolution_faults
 from opwright.ops.convolution.params import (
     ConvParams,
@@ -24,6 +36,7 @@ from opwright.ops.convolution.params import (
     weights_extent,
 )
 from opwright.ops.convolution.reference import convolution_factors, convolve, from_channels_last, to_channels_last
+from opwright.ops.convolution.sums import convolution_formula
 from opwright.ops.convolution.weights import check_order, depthwise_order, plain_order
 from opwright.ops.linear.faults import product_faults
 from opwright.ops.linear.weighted import BIAS, WeightedOperator, zero_point_ports
@@ -101,8 +114,11 @@ class _Convolution(WeightedOperator[C]):
         depth = node.input.extent("C") // max(groups_of(node), 1)
         yield from product_faults(node, tuple(SumOrder) if 1 < depth < self.terms(node) else (SumOrder.CHANNELS_INNER,))
 
-    def part(self, node: Node[C], index: tuple[int, ...]) -> Part | None:
-        return few_windows(node, index, slides_of(node))
+    def part(self, node: Node[C], region: Region) -> Part | None:
+        return some_windows(node, region, slides_of(node))
+
+    def formula(self, node: Node[C], inputs: Arrays) -> Formula | None:
+        return convolution_formula(node, inputs, ordered_weights(node, inputs["weights"]), slides_of(node))
 
 
 class _Grouped(_Convolution[ConvParams]):

@@ -12,8 +12,10 @@ from opwright.core.rules import Rules
 from opwright.core.schema import Int, Ints
 from opwright.core.status import Code
 from opwright.numerics.accumulation import Accumulation, is_narrow
+from opwright.numerics.formula import Formula
 from opwright.numerics.windows import AutoPadding, Slide, explicit_geometry, resolved_slides
-from opwright.ops.contract.operator import INPUT, Alternative, Arrays, Example, Infos, Node
+from opwright.ops.contract.operator import INPUT, Alternative, Arrays, Example, Infos, Node, Part, Region
+from opwright.ops.contract.parts import some_transposed_windows
 from opwright.ops.convolution.faults import convolution_faults
 from opwright.ops.convolution.operators import WEIGHTS, check_groups, check_weights_extent, checked_window
 from opwright.ops.convolution.params import WindowedParams, ordered_weights, weights_extent, window_of
@@ -23,6 +25,7 @@ from opwright.ops.convolution.reference import (
     from_channels_last,
     to_channels_last,
 )
+from opwright.ops.convolution.sums import convolution_formula
 from opwright.ops.convolution.weights import check_order, weights_channels_last
 from opwright.ops.linear.weighted import BIAS, WeightedOperator
 from opwright.ops.registry import register
@@ -134,6 +137,13 @@ class _Transposed(WeightedOperator[TransposedParams]):
     def alternatives(self, node: Node[TransposedParams]) -> Iterator[Alternative]:
         yield from convolution_faults(node)
         yield from super().alternatives(node)
+
+    def part(self, node: Node[TransposedParams], region: Region) -> Part | None:
+        return some_transposed_windows(node, region, transposed_slides(node))
+
+    def formula(self, node: Node[TransposedParams], inputs: Arrays) -> Formula | None:
+        weights = transposed_weights(node, inputs["weights"])
+        return convolution_formula(node, inputs, weights, transposed_slides(node), transposed=True)
 
 
 class ConvTranspose2d(_Transposed):

@@ -13,13 +13,15 @@ from opwright.core.status import Code
 from opwright.core.tensor import Quantization, TensorInfo
 from opwright.numerics.activations import Activation, ActivationFunction
 from opwright.numerics.bounds import Band, Bands
+from opwright.numerics.formula import Formula
 from opwright.numerics.numbers import nearest_values, real_values
 from opwright.numerics.quantized import Arithmetic, every_stored_value, quantized_output
 from opwright.numerics.tflite_activations import tflite_activation
 from opwright.ops.contract.alternatives import setting
 from opwright.ops.contract.bounds import activated
-from opwright.ops.contract.operator import Alternative, Arrays, CauseKind, Example, Infos, Node, Operator, Part
+from opwright.ops.contract.operator import Alternative, Arrays, CauseKind, Example, Infos, Node, Operator, Part, Region
 from opwright.ops.contract.parts import across
+from opwright.ops.elementwise.textbook_forms import activation_formula
 from opwright.ops.registry import register
 
 _TABULATED = (*EIGHT_BIT, DType.INT16, DType.UINT16)
@@ -65,7 +67,7 @@ class ActivationLayer(Operator[ActivationParams]):
         *("ThresholdedRelu", "RELU_N1_TO_1"),
     )
     params = ActivationParams
-    settled = ("function",)
+    settled, fitted = ("function",), ("a",)
     example = Example({"function": "leaky_relu", "a": 0.1}, {"input": {"shape": [2, 8], "dtype": "float32"}})
 
     def infer(self, rules: Rules, params: ActivationParams) -> tuple[ActivationParams, Infos]:
@@ -110,8 +112,11 @@ class ActivationLayer(Operator[ActivationParams]):
         a, b = node.params.constants
         yield setting(node, "a and b were swapped", CauseKind.ACTIVATION, a=b, b=a)
 
-    def part(self, node: Node[ActivationParams], index: tuple[int, ...]) -> Part | None:
-        return across(node, index, range(node.output.rank), node.inputs)
+    def part(self, node: Node[ActivationParams], region: Region) -> Part | None:
+        return across(node, region, range(node.output.rank), node.inputs)
+
+    def formula(self, node: Node[ActivationParams], inputs: Arrays) -> Formula | None:
+        return activation_formula(node.params, inputs["input"]) if node.input.dtype.is_float else None
 
 
 register("activation_layer", ActivationLayer())

@@ -8,7 +8,7 @@ from opwright.core.rules import Rules
 from opwright.core.tensor import TensorInfo
 from opwright.numerics.quantized import Arithmetic
 from opwright.numerics.rounding import Overflow as Overflow
-from opwright.ops.contract.operator import Example, Node, Operator, P, Part, Port
+from opwright.ops.contract.operator import Example, Node, Operator, P, Part, Port, Region
 from opwright.ops.contract.parts import across
 
 
@@ -32,8 +32,8 @@ class Elementwise(Operator[P]):
     No parameter names an axis and no tensor has several scales, so permuting all tensors alike changes nothing.
     """
 
-    def part(self, node: Node[P], index: tuple[int, ...]) -> Part | None:
-        return across(node, index, range(node.output.rank), node.inputs)
+    def part(self, node: Node[P], region: Region) -> Part | None:
+        return across(node, region, range(node.output.rank), node.inputs)
 
 
 class Unary(Elementwise[P]):

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Iterator
 
+import numpy as np
+
 from opwright.core.call import Convention
 from opwright.core.dtypes import ACL_LAYER_TYPES, Array
 from opwright.core.layouts import Layout
@@ -11,10 +13,22 @@ from opwright.core.rules import Rules, channels_last_by_default
 from opwright.core.schema import Int
 from opwright.core.tensor import TensorInfo
 from opwright.numerics.accumulation import is_narrow, matrix_factors
+from opwright.numerics.formula import Formula, Index, flat_sum
 from opwright.ops.contract.alternatives import editing, setting
-from opwright.ops.contract.operator import INPUT, Alternative, Arrays, CauseKind, Example, Infos, Node, Part, Port
-from opwright.ops.contract.parts import first_rows
+from opwright.ops.contract.operator import (
+    INPUT,
+    Alternative,
+    Arrays,
+    CauseKind,
+    Example,
+    Infos,
+    Node,
+    Part,
+    Port,
+    Region,
+)
 from opwright.ops.linear.requantization import Requantization, WeightedParams
+from opwright.ops.linear.sums import product_formula, product_part, zero_points
 from opwright.ops.linear.weighted import BIAS, WeightedOperator
 from opwright.ops.registry import register
 
@@ -140,9 +154,24 @@ class FullyConnected(WeightedOperator[FullyConnectedParams]):
             yield editing(CauseKind.WEIGHTS, phrase, "weights", lambda weights: weights.T.reshape(shape))
         yield from super().alternatives(node)
 
-    def part(self, node: Node[FullyConnectedParams], index: tuple[int, ...]) -> Part | None:
-        outer = node.input.rank - (node.params.flattened_axes or 0)
-        return first_rows(node, index, "input") if 0 < outer == node.output.rank - 1 else None
+    def part(self, node: Node[FullyConnectedParams], region: Region) -> Part | None:
+        outer, last = node.input.rank - (node.params.flattened_axes or 0), node.output.rank - 1
+        rows = {axis: {"input": axis} for axis in range(outer if outer == last else 0)}
+        channels = {"weights": int(not node.params.transpose_weights), "bias": -1}
+        return product_part(node, region, rows | {last: channels}, last)
+
+    def formula(self, node: Node[FullyConnectedParams], inputs: Arrays) -> Formula | None:
+        columns = weight_matrix(node, inputs["weights"]).T
+        rows = inputs["input"].reshape(-1, columns.shape[1])
+
+        def factors(index: Index) -> tuple[Array, Array, Array]:
+            row, channel = index
+            first = rows[row].astype(np.float64) - zero_points(node, inputs, "input")
+            points = zero_points(node, inputs, "weights", channel)[:, None]
+            return first, columns[channel].astype(np.float64) - points, channel
+
+        of = flat_sum("each sum", columns.shape[1])
+        return product_formula(node, inputs, (len(rows), len(columns)), of, factors)
 
     def acl_refusals(self, node: Node[FullyConnectedParams]) -> Iterator[str]:
         yield from super().acl_refusals(node)

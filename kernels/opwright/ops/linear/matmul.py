@@ -13,6 +13,7 @@ from opwright.core.tensor import TensorInfo
 from opwright.numerics.accumulation import is_narrow, matrix_factors
 from opwright.numerics.activations import NO_ACTIVATION, FusedActivation, Number
 from opwright.numerics.bounds import Bands
+from opwright.numerics.formula import Formula, Index, SumRows, flat_sum
 from opwright.numerics.rounding import round_to_float
 from opwright.ops.contract.alternatives import setting
 from opwright.ops.contract.bounds import activated, magnitudes, sum_band, wide_results
@@ -27,9 +28,11 @@ from opwright.ops.contract.operator import (
     Operator,
     Part,
     Port,
+    Region,
 )
-from opwright.ops.contract.parts import first_rows
+from opwright.ops.contract.parts import broadcast_followers, following
 from opwright.ops.linear.requantization import WeightedParams
+from opwright.ops.linear.sums import product_formula, product_part, zero_points
 from opwright.ops.linear.weighted import BIAS, QUANTIZED, WeightedOperator, zero_point_ports
 from opwright.ops.registry import register
 
@@ -66,6 +69,10 @@ class Product(NamedTuple):
     @property
     def batch(self) -> tuple[int, ...]:
         return tuple(b if a == 1 else a for a, b in zip(self.a_batch, self.b_batch))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return *self.batch, self.rows, self.columns
 
 
 def _matrix_shapes(inputs: Infos, params: Transposes) -> tuple[tuple[int, ...], tuple[int, ...]]:
@@ -113,6 +120,24 @@ def _multiply(a: Array, b: Array, params: Transposes) -> Array:
     return np.asarray(np.matmul(*_matrices(a, b, params)))
 
 
+def _rows_and_columns(node: Node[Any], inputs: Arrays, index: Index) -> tuple[Array, Array]:
+    """Those that meet in some outputs, in float64."""
+    (a, b), (*batch, row, column) = _matrices(inputs["a"], inputs["b"], node.params), index
+    a, b = (np.broadcast_to(it, (*product_of(node).batch, *it.shape[-2:])) for it in (a, b.swapaxes(-1, -2)))
+    return a[*batch, row].astype(np.float64), b[*batch, column].astype(np.float64)
+
+
+def _followers(node: Node[Any], *broadcast: str) -> dict[int, dict[str, int]]:
+    """The inputs' axes that run with each axis of the output. `broadcast` names inputs that broadcast to it."""
+    a, b, params, batch = node.inputs["a"], node.inputs["b"], node.params, len(product_of(node).batch)
+    own = [
+        {port: axis - batch - 2 for port in "ab" if node.inputs[port].rank >= batch + 2 - axis} for axis in range(batch)
+    ]
+    own += [{"a": -2 + params.transpose_a}] * (a.rank > 1) + [{"b": -1 - params.transpose_b}] * (b.rank > 1)
+    others = broadcast_followers(node, range(len(own)), broadcast)
+    return {axis: ports | others[axis] for axis, ports in enumerate(own)}
+
+
 class Matmul(WeightedOperator[MatmulParams]):
     """a @ b + bias, with NumPy's rules for batch axes and vectors, and a fused activation.
 
@@ -127,6 +152,7 @@ class Matmul(WeightedOperator[MatmulParams]):
         *("mm", "bmm", "scaled_mm"),
     )
     params = MatmulParams
+    multiplied = ("a", "b")
     inputs = (*_OPERANDS, BIAS, *zero_point_ports("a", "b"))
     dtypes = (*FLOATS, *QUANTIZED, DType.INT32, DType.UINT32, DType.INT64, DType.UINT64)
     example = Example({}, {"a": {"shape": [2, 3, 8], "dtype": "float32"}, "b": {"shape": [8, 4], "dtype": "float32"}})
@@ -153,9 +179,18 @@ class Matmul(WeightedOperator[MatmulParams]):
     def work(self, node: Node[MatmulParams]) -> int:
         return node.output.size * max(product_of(node).depth, 1)
 
-    def part(self, node: Node[MatmulParams], index: tuple[int, ...]) -> Part | None:
-        by_rows = node.inputs["a"].rank == node.inputs["b"].rank == 2 and not node.params.transpose_a
-        return first_rows(node, index, "a") if by_rows else None
+    def part(self, node: Node[MatmulParams], region: Region) -> Part | None:
+        columns = node.output.rank - 1 if node.inputs["b"].rank > 1 else -1
+        return product_part(node, region, _followers(node, "bias", "b_zero_point"), columns)
+
+    def formula(self, node: Node[MatmulParams], inputs: Arrays) -> Formula | None:
+        def factors(index: Index) -> tuple[Array, Array, Array]:
+            rows, columns = _rows_and_columns(node, inputs, index)
+            points = zero_points(node, inputs, "b", index[-1])[:, None]
+            return rows - zero_points(node, inputs, "a"), columns - points, index[-1]
+
+        product = product_of(node)
+        return product_formula(node, inputs, product.shape, flat_sum("each sum", product.depth), factors)
 
     def acl_refusals(self, node: Node[MatmulParams]) -> Iterator[str]:
         yield from super().acl_refusals(node)
@@ -171,6 +206,7 @@ class Gemm(Operator[GemmParams]):
     name = "gemm"
     aliases = ("addmm",)
     params = GemmParams
+    multiplied, fitted = ("a", "b"), ("alpha", "beta")
     inputs = (*_OPERANDS, Port("c", "A bias, or any tensor that broadcasts to the output.", Arity.OPTIONAL))
     example = Example(
         {"alpha": 0.5},
@@ -217,6 +253,21 @@ class Gemm(Operator[GemmParams]):
         if "c" in node.inputs:
             yield setting(node, "c was left out", CauseKind.BIAS, beta=0.0)
             yield setting(node, "beta was ignored", beta=1.0)
+
+    def part(self, node: Node[GemmParams], region: Region) -> Part | None:
+        return following(node, region, _followers(node, "c"))
+
+    def formula(self, node: Node[GemmParams], inputs: Arrays) -> Formula | None:
+        params, product = node.params, product_of(node)
+        of = flat_sum("each sum", product.depth)
+        c = np.broadcast_to(inputs["c"] if "c" in inputs and params.beta else 0, node.output.shape)
+
+        def gather(index: Index) -> SumRows:
+            offsets = params.beta * c.reshape(product.shape)[index].astype(np.float64)
+            factors = _rows_and_columns(node, inputs, index)
+            return SumRows(of, *factors, lambda sums: params.activation.apply(params.alpha * sums + offsets))
+
+        return Formula(product.shape, (), (of,), gather, multiplies=True)
 
 
 register("products", Matmul(), Gemm())

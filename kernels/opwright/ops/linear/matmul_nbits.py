@@ -1,6 +1,7 @@
 """A matrix product whose weights are packed in 2, 4 or 8 bits, with a scale for each block."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -10,8 +11,9 @@ from opwright.core.params import Params
 from opwright.core.rules import Rules
 from opwright.core.schema import Int
 from opwright.numerics.bounds import Bands
+from opwright.numerics.formula import Formula, Index, SumRows, flat_sum
 from opwright.numerics.rounding import round_to_float
-from opwright.ops.contract.alternatives import editing
+from opwright.ops.contract.alternatives import Change, editing
 from opwright.ops.contract.bounds import sum_band
 from opwright.ops.contract.operator import (
     Alternative,
@@ -24,8 +26,9 @@ from opwright.ops.contract.operator import (
     Operator,
     Part,
     Port,
+    Region,
 )
-from opwright.ops.contract.parts import first_rows
+from opwright.ops.contract.parts import cut_info, following
 from opwright.ops.registry import register
 
 BITS = (2, 4, 8)
@@ -97,7 +100,7 @@ class MatmulNbits(Operator[MatmulNbitsParams]):
         ),
         Port("bias", "[N], of the input's type.", Arity.OPTIONAL),
     )
-    derived = ("block_size",)
+    derived, multiplied = ("block_size",), ("input",)
     example = Example(
         {"bits": 4},
         {
@@ -151,7 +154,8 @@ class MatmulNbits(Operator[MatmulNbitsParams]):
         bits = node.params.bits
         if bits < 8:
             phrase = "the fields of each byte were read highest first"
-            yield editing(CauseKind.WEIGHTS, phrase, "weights", partial(_with_fields_reversed, bits))
+            reversed_fields = editing(CauseKind.WEIGHTS, phrase, "weights", partial(_with_fields_reversed, bits))
+            yield replace(reversed_fields, name=Change.PACKING_ORDER)
         sign_bits = np.uint8(255 // (2**bits - 1) << (bits - 1))
         yield editing(CauseKind.WEIGHTS, "the weights were read as signed", "weights", lambda it: it ^ sign_bits)
         if "zero_point" in node.inputs:
@@ -159,8 +163,28 @@ class MatmulNbits(Operator[MatmulNbitsParams]):
         if "bias" in node.inputs:
             yield editing(CauseKind.BIAS, "the bias was left out", "bias", np.zeros_like)
 
-    def part(self, node: Node[MatmulNbitsParams], index: tuple[int, ...]) -> Part | None:
-        return first_rows(node, index, "input") if node.input.rank > 1 else None
+    def part(self, node: Node[MatmulNbitsParams], region: Region) -> Part | None:
+        last, columns = node.input.rank - 1, region[-1]
+        part = following(node, region, {axis: {"input": axis} for axis in range(last)} | {last: {}})
+        for port in node.inputs.keys() - {"input"}:
+            # A table may have its rows one after another in a single axis.
+            each = node.inputs[port].shape[0] // node.output.shape[-1]
+            rows = {0: slice(columns.start * each, columns.stop * each)}
+            part.node.inputs[port], part.inputs[port] = cut_info(node.inputs[port], rows)
+        return part
+
+    def formula(self, node: Node[MatmulNbitsParams], inputs: Arrays) -> Formula | None:
+        rows, count = inputs["input"].reshape(-1, node.input.shape[-1]), node.output.shape[-1]
+        of = flat_sum("each sum", rows.shape[1])
+
+        def gather(index: Index) -> SumRows:
+            row, column = index
+            tables = {port: it.reshape(count, -1)[column] for port, it in inputs.items() if port != "input"}
+            weights = _real_weights(node, tables | {"weights": inputs["weights"][column]})
+            bias = np.asarray(tables.get("bias", 0), np.float64).reshape(-1)
+            return SumRows(of, rows[row].astype(np.float64), weights, lambda sums: sums + bias)
+
+        return Formula((len(rows), count), (), (of,), gather, multiplies=True)
 
 
 register("products", MatmulNbits())

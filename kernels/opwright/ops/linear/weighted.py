@@ -15,7 +15,7 @@ from opwright.numerics.fixed_point import HIGHEST, LEAST_SHIFT, MOST_SHIFT, spli
 from opwright.numerics.rounding import Overflow, round_to_float
 from opwright.ops.contract.operator import Alternative, Arity, Arrays, Node, Operator, Port, Steps
 from opwright.ops.elementwise.activation import activation_table, look_up
-from opwright.ops.linear.faults import product_bound, product_faults, product_steps
+from opwright.ops.linear.faults import product_faults
 from opwright.ops.linear.requantization import (
     MultiplierPrecision,
     Requantization,
@@ -26,6 +26,8 @@ from opwright.ops.linear.requantization import (
     requantizer_of,
     requantizes,
 )
+from opwright.ops.linear.steps import product_steps
+from opwright.ops.linear.sums import product_bound
 
 W = TypeVar("W", bound=WeightedParams)
 BIAS = Port(
@@ -52,6 +54,7 @@ class WeightedOperator(Operator[W]):
 
     dtypes: tuple[DType, ...] = FLOATS + QUANTIZED
     derived = ("multiplier", "shift")
+    multiplied: tuple[str, ...] = ("input", "weights")
 
     @property
     def operands(self) -> tuple[str, str]:

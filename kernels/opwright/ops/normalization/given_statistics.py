@@ -1,6 +1,6 @@
 """Normalising by statistics that are inputs."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 from pydantic import Field
@@ -15,7 +15,8 @@ from opwright.numerics.numbers import nearest_values, real_values
 from opwright.numerics.quantized import quantized_output
 from opwright.numerics.rounding import round_to_float
 from opwright.ops.contract.bounds import activated, estimated, sum_band
-from opwright.ops.contract.operator import INPUT, Arity, Arrays, Example, Infos, Node, Operator, Port
+from opwright.ops.contract.operator import INPUT, Arity, Arrays, Example, Infos, Node, Operator, Part, Port, Region
+from opwright.ops.contract.parts import following
 from opwright.ops.convolution.weights import depthwise_order
 from opwright.ops.normalization.channels import ChannelParams, along, channel_axis, check_vectors, find_channels
 from opwright.ops.registry import register
@@ -43,6 +44,12 @@ def batch_norm_terms(inputs: Arrays, epsilon: float) -> tuple[Array, Array, Arra
     wide = {name: inputs[name].astype(np.float64).reshape(-1) for name in _STATISTIC_NAMES if name in inputs}
     factor = wide.get("gamma", 1) / np.sqrt(wide["variance"] + epsilon)
     return wide["mean"], factor, wide.get("beta", np.zeros_like(factor))
+
+
+def _part_with_vectors(node: Node[Any], region: Region) -> Part:
+    channels = channel_axis(node)
+    followers = {axis: {"input": axis} for axis in range(node.input.rank)}
+    return following(node, region, followers | {channels: dict.fromkeys(node.inputs, -1) | {"input": channels}})
 
 
 class BatchNorm(Operator[BatchNormParams]):
@@ -79,6 +86,9 @@ class BatchNorm(Operator[BatchNormParams]):
         sizes = (np.abs(values) + np.abs(mean)) * np.abs(factor) + np.abs(offset)
         band = sum_band(node, (values - mean) * factor + offset, sizes, 3, roundings=6)
         return {"output": activated(node, band, node.params.activation)}
+
+    def part(self, node: Node[BatchNormParams], region: Region) -> Part | None:
+        return _part_with_vectors(node, region)
 
 
 class FuseParams(Params):
@@ -150,6 +160,9 @@ class NormalizePlanarYuv(Operator[ChannelParams]):
 
     def error_bound(self, node: Node[ChannelParams], inputs: Arrays) -> Bands:
         return estimated(node, inputs, 4)
+
+    def part(self, node: Node[ChannelParams], region: Region) -> Part | None:
+        return _part_with_vectors(node, region)
 
 
 register("normalization", BatchNorm(), FuseBatchNorm(), NormalizePlanarYuv())

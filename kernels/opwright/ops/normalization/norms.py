@@ -1,6 +1,7 @@
 """Dividing by a norm: along a whole axis, or over a window."""
 
 import math
+import sys
 from collections.abc import Iterator
 from typing import Annotated
 
@@ -16,12 +17,15 @@ from opwright.numerics.activations import Number
 from opwright.numerics.bounds import Bands
 from opwright.numerics.fixed_point import scale_rounding_twice
 from opwright.numerics.fixed_point_functions import inverse_square_root
+from opwright.numerics.formula import Formula
 from opwright.numerics.numbers import nearest_values, real_values
 from opwright.numerics.quantized import Arithmetic, quantized_output
 from opwright.numerics.rounding import round_to_float, saturate
 from opwright.ops.contract.bounds import estimated
-from opwright.ops.contract.operator import Arrays, Example, Infos, Node, Operator
+from opwright.ops.contract.operator import Arrays, Example, Infos, Node, Operator, Part, Region
+from opwright.ops.contract.parts import apart_from
 from opwright.ops.normalization.channels import ChannelParams, channel_axis, find_channels
+from opwright.ops.normalization.formulas import Norm, NormOperator
 from opwright.ops.normalization.given_statistics import Epsilon
 from opwright.ops.registry import register
 
@@ -37,7 +41,7 @@ class L2NormalizeParams(Params):
     arithmetic: Arithmetic = by_convention(Arithmetic.EXACT, tflite=Arithmetic.TFLITE)
 
 
-class L2Normalize(Operator[L2NormalizeParams]):
+class L2Normalize(NormOperator[L2NormalizeParams]):
     """x over its norm along one axis; 0 where the norm is 0. An 8-bit output has scale 1/128 unless it is stated."""
 
     name = "l2_normalize"
@@ -70,8 +74,21 @@ class L2Normalize(Operator[L2NormalizeParams]):
     def matters(self, node: Node[L2NormalizeParams], parameter: str) -> bool:
         return parameter == "axis" or (parameter == "arithmetic" and node.input.dtype in EIGHT_BIT)
 
+    def norm(self, node: Node[L2NormalizeParams], inputs: Arrays) -> Norm:
+        params, count = node.params, node.input.shape[node.params.axis]
+        least = max(math.sqrt(params.epsilon) if params.epsilon_under_root else params.epsilon, sys.float_info.min)
+        return Norm(inputs["input"], (params.axis,), lambda mean: np.maximum(np.sqrt(mean * count), least), False)
+
     def error_bound(self, node: Node[L2NormalizeParams], inputs: Arrays) -> Bands:
-        return estimated(node, inputs, 32)
+        if node.params.p == 2:
+            return super().error_bound(node, inputs)
+        return estimated(node, inputs, 32 + node.input.shape[node.params.axis] // 4)
+
+    def formula(self, node: Node[L2NormalizeParams], inputs: Arrays) -> Formula | None:
+        return super().formula(node, inputs) if node.params.p == 2 else None
+
+    def part(self, node: Node[L2NormalizeParams], region: Region) -> Part | None:
+        return apart_from(node, region, [node.params.axis])
 
     def acl_refusals(self, node: Node[L2NormalizeParams]) -> Iterator[str]:
         yield from super().acl_refusals(node)
@@ -122,6 +139,7 @@ class LocalResponseNorm(Operator[LocalResponseParams]):
     acl_dtypes = (DType.FLOAT32, DType.FLOAT16)
     aliases = ("NormalizationLayer", "LRN", "LOCAL_RESPONSE_NORMALIZATION")
     params = LocalResponseParams
+    fitted = ("alpha", "beta", "kappa")
     example = Example({"size": 3}, {"input": {"shape": [1, 6, 3, 3], "dtype": "float32"}})
 
     def infer(self, rules: Rules, params: LocalResponseParams) -> tuple[LocalResponseParams, Infos]:
@@ -147,6 +165,9 @@ class LocalResponseNorm(Operator[LocalResponseParams]):
 
     def error_bound(self, node: Node[LocalResponseParams], inputs: Arrays) -> Bands:
         return estimated(node, inputs, 32)
+
+    def part(self, node: Node[LocalResponseParams], region: Region) -> Part | None:
+        return apart_from(node, region, _window_axes(node))
 
 
 register("normalization", L2Normalize(), LocalResponseNorm())

@@ -1,6 +1,7 @@
 """Normalising a tensor by its own mean and (biased) variance."""
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,12 +12,22 @@ from opwright.core.params import Params, by_convention
 from opwright.core.rules import Rules
 from opwright.core.schema import Int, Ints
 from opwright.numerics.activations import Number
-from opwright.numerics.bounds import Bands
 from opwright.numerics.numbers import nearest_values, real_values
 from opwright.numerics.quantized import quantized_output
 from opwright.numerics.rounding import round_to_float
-from opwright.ops.contract.bounds import estimated
-from opwright.ops.contract.operator import INPUT, OUTPUT, Arity, Arrays, Example, Infos, Node, Operator, Port
+from opwright.ops.contract.operator import (
+    INPUT,
+    OUTPUT,
+    Arity,
+    Arrays,
+    Example,
+    Infos,
+    Node,
+    Part,
+    Port,
+    Region,
+)
+from opwright.ops.contract.parts import apart_from, following
 from opwright.ops.convolution.operators import check_groups
 from opwright.ops.normalization.channels import (
     ChannelParams,
@@ -26,6 +37,7 @@ from opwright.ops.normalization.channels import (
     checked_axes,
     find_channels,
 )
+from opwright.ops.normalization.formulas import Norm, NormOperator, root_of_sum
 from opwright.ops.normalization.given_statistics import Epsilon
 from opwright.ops.registry import register
 
@@ -69,10 +81,24 @@ def _check_channels(rules: Rules, axis: int | None) -> tuple[int | None, int]:
     return explicit, channels
 
 
-def _normalize_groups(node: Node[Any], inputs: Arrays, groups: int, gamma: float = 1, beta: float = 0) -> Arrays:
+def _is_batched(node: Node[Any]) -> bool:
     """Axis 0 is the batch, unless it is the channels or the layout says that there is none."""
-    axis, rank = channel_axis(node), node.input.rank
-    batched = axis > 0 and (node.params.axis is not None or "N" in node.input.axes)
+    return channel_axis(node) > 0 and (node.params.axis is not None or "N" in node.input.axes)
+
+
+def _group_norm(node: Node[Any], inputs: Arrays, groups: int, gamma: float = 1, beta: float = 0) -> Norm:
+    """With the channel axis split into the groups, and the channels of one."""
+    axis, shape = channel_axis(node), node.input.shape
+    split = (*shape[:axis], groups, shape[axis] // groups, *shape[axis + 1 :])
+    vector = (*split[axis : axis + 2], *[1] * (len(shape) - axis - 1))
+    given = {port: inputs[port].astype(np.float64).reshape(vector) for port in ("gamma", "beta") if port in inputs}
+    axes = tuple(it for it in range(_is_batched(node), len(split)) if it != axis)
+    affine = given.get("gamma", 1) * gamma, given.get("beta", 0) + beta
+    return Norm(inputs["input"].reshape(split), axes, root_of_sum(node.params.epsilon), True, *affine)
+
+
+def _normalize_groups(node: Node[Any], inputs: Arrays, groups: int, gamma: float = 1, beta: float = 0) -> Arrays:
+    axis, rank, batched = channel_axis(node), node.input.rank, _is_batched(node)
     moved = np.moveaxis(inputs["input"].astype(np.float64), axis, int(batched))
     grouped = moved.reshape(len(moved) if batched else 1, groups, -1)
     mean, variance = _moments(grouped, (2,))
@@ -84,7 +110,7 @@ def _normalize_groups(node: Node[Any], inputs: Arrays, groups: int, gamma: float
     return {"output": round_to_float(result + offset, node.output.dtype)}
 
 
-class InstanceNorm(Operator[InstanceNormParams]):
+class InstanceNorm(NormOperator[InstanceNormParams]):
     """Normalises each channel of each batch item over its other axes; gamma and beta have one value a channel."""
 
     name = "instance_norm"
@@ -101,11 +127,17 @@ class InstanceNorm(Operator[InstanceNormParams]):
         channels = node.input.shape[channel_axis(node)]
         return _normalize_groups(node, inputs, channels, node.params.gamma, node.params.beta)
 
-    def error_bound(self, node: Node[InstanceNormParams], inputs: Arrays) -> Bands:
-        return estimated(node, inputs, 64)
+    def norm(self, node: Node[InstanceNormParams], inputs: Arrays) -> Norm:
+        channels = node.input.shape[channel_axis(node)]
+        return _group_norm(node, inputs, channels, node.params.gamma, node.params.beta)
+
+    def part(self, node: Node[InstanceNormParams], region: Region) -> Part | None:
+        axis = channel_axis(node)
+        batch = {0: {"input": 0}} if _is_batched(node) else {}
+        return following(node, region, batch | {axis: {"input": axis, "gamma": -1, "beta": -1}})
 
 
-class GroupNorm(Operator[GroupNormParams]):
+class GroupNorm(NormOperator[GroupNormParams]):
     """Normalises each group of neighbouring channels of each batch item; gamma and beta have one value a channel."""
 
     name = "group_norm"
@@ -122,8 +154,11 @@ class GroupNorm(Operator[GroupNormParams]):
     def reference(self, node: Node[GroupNormParams], inputs: Arrays) -> Arrays:
         return _normalize_groups(node, inputs, node.params.groups)
 
-    def error_bound(self, node: Node[GroupNormParams], inputs: Arrays) -> Bands:
-        return estimated(node, inputs, 64)
+    def norm(self, node: Node[GroupNormParams], inputs: Arrays) -> Norm:
+        return _group_norm(node, inputs, node.params.groups)
+
+    def part(self, node: Node[GroupNormParams], region: Region) -> Part | None:
+        return following(node, region, {0: {"input": 0}}) if _is_batched(node) else None
 
 
 class NormAxesParams(Params):
@@ -165,18 +200,37 @@ def _check_layer(rules: Rules, params: NormAxesParams) -> tuple[int, ...]:
     return axes
 
 
+def _spread(node: Node[Any], given: Array) -> Array:
+    """A gamma or beta in float64, shaped to broadcast to the input."""
+    axes, shape, spread = (
+        node.params.axes,
+        node.input.shape,
+        affine_shape(node.input.shape, node.params.axes, given.shape),
+    )
+    if given.shape == tuple(shape[axis] for axis in axes):
+        given = given.transpose(sorted(range(len(axes)), key=axes.__getitem__))
+    return given.reshape(spread).astype(np.float64)
+
+
 def _affine(node: Node[Any], inputs: Arrays, normalized: Array) -> Array:
-    axes, shape = node.params.axes, node.input.shape
     for port, combine in (("gamma", np.multiply), ("beta", np.add)):
-        if (given := inputs.get(port)) is not None:
-            if given.shape == tuple(shape[axis] for axis in axes):
-                given = given.transpose(sorted(range(len(axes)), key=axes.__getitem__))
-            spread = given.reshape(affine_shape(shape, axes, inputs[port].shape))
-            normalized = combine(normalized, spread.astype(np.float64))
+        if port in inputs:
+            normalized = combine(normalized, _spread(node, inputs[port]))
     return round_to_float(normalized, node.output.dtype)
 
 
-class LayerNorm(Operator[LayerNormParams]):
+def _layer_norm(node: Node[Any], inputs: Arrays, *, centred: bool) -> Norm:
+    affine = {port: _spread(node, inputs[port]) for port in ("gamma", "beta") if port in inputs}
+    return Norm(inputs["input"], node.params.axes, root_of_sum(node.params.epsilon), centred, **affine)
+
+
+def _layer_part(node: Node[Any], region: Region) -> Part:
+    shape, axes = node.input.shape, node.params.axes
+    spreads = [affine_shape(shape, axes, info.shape) for port, info in node.inputs.items() if port != "input"]
+    return apart_from(node, region, [*axes, *(axis for it in spreads for axis, size in enumerate(it) if size > 1)])
+
+
+class LayerNorm(NormOperator[LayerNormParams]):
     """(x - mean) / sqrt(variance + epsilon) * gamma + beta over some axes.
 
     gamma and beta have the sizes of those axes, in the order of `axes`, or else broadcast to the input.
@@ -208,11 +262,14 @@ class LayerNorm(Operator[LayerNormParams]):
         extra = {name: round_to_float(statistics[name], node.outputs[name].dtype) for name in list(node.outputs)[1:]}
         return {"output": _affine(node, inputs, (values - mean) * statistics["inverse_std"]), **extra}
 
-    def error_bound(self, node: Node[LayerNormParams], inputs: Arrays) -> Bands:
-        return estimated(node, inputs, 64)
+    def norm(self, node: Node[LayerNormParams], inputs: Arrays) -> Norm:
+        return _layer_norm(node, inputs, centred=True)
+
+    def part(self, node: Node[LayerNormParams], region: Region) -> Part | None:
+        return _layer_part(node, region)
 
 
-class RmsNorm(Operator[RmsNormParams]):
+class RmsNorm(NormOperator[RmsNormParams]):
     """x / sqrt(mean(x * x) + epsilon) * gamma over some axes. gamma is shaped as for layer_norm."""
 
     name = "rms_norm"
@@ -232,8 +289,11 @@ class RmsNorm(Operator[RmsNormParams]):
         root = np.sqrt(_mean(values * values, node.params.axes or ()) + node.params.epsilon)
         return {"output": _affine(node, inputs, values / root)}
 
-    def error_bound(self, node: Node[RmsNormParams], inputs: Arrays) -> Bands:
-        return estimated(node, inputs, 32)
+    def norm(self, node: Node[RmsNormParams], inputs: Arrays) -> Norm:
+        return _layer_norm(node, inputs, centred=False)
+
+    def part(self, node: Node[RmsNormParams], region: Region) -> Part | None:
+        return _layer_part(node, region)
 
 
 class MeanStddevParams(Params):
@@ -244,7 +304,11 @@ class MeanStddevParams(Params):
     """Whether epsilon is added to the variance, rather than to its root."""
 
 
-class MeanStddevNorm(Operator[MeanStddevParams]):
+def _deviation(params: MeanStddevParams, variance: Array) -> Array:
+    return np.sqrt(variance + params.epsilon) if params.epsilon_under_root else np.sqrt(variance) + params.epsilon
+
+
+class MeanStddevNorm(NormOperator[MeanStddevParams]):
     """(x - mean) / sqrt(variance + epsilon) over some axes, with no gain or bias."""
 
     name = "mean_stddev_norm"
@@ -259,16 +323,19 @@ class MeanStddevNorm(Operator[MeanStddevParams]):
         return params.replace(axes=checked_axes(rules, params.axes)), {"output": output}
 
     def reference(self, node: Node[MeanStddevParams], inputs: Arrays) -> Arrays:
-        values, epsilon = real_values(inputs["input"], node.input), node.params.epsilon
+        values = real_values(inputs["input"], node.input)
         mean, variance = _moments(values, node.params.axes)
-        deviation = np.sqrt(variance + epsilon) if node.params.epsilon_under_root else np.sqrt(variance) + epsilon
+        deviation = _deviation(node.params, variance)
         return {"output": nearest_values((values - mean) / deviation, node.output)}
 
     def matters(self, node: Node[MeanStddevParams], parameter: str) -> bool:
         return parameter == "axes"
 
-    def error_bound(self, node: Node[MeanStddevParams], inputs: Arrays) -> Bands:
-        return estimated(node, inputs, 64)
+    def norm(self, node: Node[MeanStddevParams], inputs: Arrays) -> Norm:
+        return Norm(inputs["input"], node.params.axes, partial(_deviation, node.params))
+
+    def part(self, node: Node[MeanStddevParams], region: Region) -> Part | None:
+        return apart_from(node, region, node.params.axes)
 
 
 register("normalization", InstanceNorm(), GroupNorm(), LayerNorm(), RmsNorm(), MeanStddevNorm())

@@ -15,16 +15,17 @@ from opwright.core.schema import Int
 from opwright.core.tensor import Quantization
 from opwright.numerics import fixed_point
 from opwright.numerics.accumulation import check_accumulator, is_narrow, narrowed
-from opwright.numerics.bounds import FUNCTION_ROUNDINGS, LEAST_NORMAL, Bands
+from opwright.numerics.bounds import FUNCTION_ROUNDINGS, LEAST_NORMAL, Band, Bands
 from opwright.numerics.fixed_point_functions import exp_of_negative, logarithm, reciprocal
+from opwright.numerics.formula import Formula, FunctionRows, Index, KernelArithmetic, flat_sum, take_rows
 from opwright.numerics.interpolated_tables import softmax16
 from opwright.numerics.numbers import nearest_values, real_values
 from opwright.numerics.quantized import Arithmetic, quantized_output
 from opwright.numerics.rounding import saturate
-from opwright.ops.contract.alternatives import narrow_types, setting
-from opwright.ops.contract.bounds import float_bands
-from opwright.ops.contract.operator import Alternative, Arrays, CauseKind, Example, Infos, Node, Operator, Part
-from opwright.ops.contract.parts import across
+from opwright.ops.contract.alternatives import Change, narrow_accumulator, narrow_types, setting
+from opwright.ops.contract.bounds import same_sign_band, wide_results
+from opwright.ops.contract.operator import Alternative, Arrays, CauseKind, Example, Infos, Node, Operator, Part, Region
+from opwright.ops.contract.parts import apart_from
 from opwright.ops.registry import register
 
 # Integer bits of TFLite's fixed-point differences from the maximum, and of its sum of exponentials.
@@ -63,6 +64,7 @@ def fixed_point_exponentials(node: Node[SoftmaxParams]) -> Array:
 
 class _Softmax(Operator[SoftmaxParams]):
     params = SoftmaxParams
+    fitted = ("beta",)
     example = Example({"axis": -1}, {"input": {"shape": [2, 10], "dtype": "float32"}})
 
     dtypes: tuple[DType, ...] = FLOATS + EIGHT_BIT
@@ -95,20 +97,40 @@ class _Softmax(Operator[SoftmaxParams]):
         return is_narrow(node.params.accumulator) or node.output.dtype is not node.input.dtype
 
     def error_bound(self, node: Node[SoftmaxParams], inputs: Arrays) -> Bands:
+        if not node.output.dtype.is_float:
+            return {}
         axis, beta = node.params.axis, node.params.beta
-
-        def slack(port: str, exact: Array) -> Array:
-            # Rounding an exponent moves its exponential by the exponent's own size.
+        # Rounding an exponent moves its exponential by the exponent's own size.
+        roundings = 2 * np.abs(np.nan_to_num(_below_maximum(node, inputs["input"]), neginf=0)) + 2 * FUNCTION_ROUNDINGS
+        if beta != 1:
             scaled = np.nan_to_num(real_values(inputs["input"], node.input) * beta, neginf=0)
-            exponents = np.abs(np.nan_to_num(_below_maximum(node, inputs["input"]), neginf=0))
-            own = 2 * exponents + (beta != 1) * 2 * (np.abs(scaled) + np.abs(scaled.max(axis, keepdims=True)))
-            terms = 1 if is_narrow(node.params.accumulator) else node.input.shape[axis]
-            return self.output_slack(exact, own + terms + 2 * FUNCTION_ROUNDINGS)
+            roundings += 2 * (np.abs(scaled) + np.abs(scaled.max(axis, keepdims=True)))
+        terms = 1 if is_narrow(node.params.accumulator) else node.input.shape[axis]
+        return {"output": self.band(node, wide_results(node, inputs)["output"], terms, roundings)}
 
-        return float_bands(node, inputs, slack)
+    def band(self, node: Node[SoftmaxParams], exact: Array, terms: int, roundings: Array) -> Band:
+        """From the roundings of a probability."""
+        raise NotImplementedError
 
-    def output_slack(self, exact: Array, roundings: Array) -> Array:
-        """From the relative error of a probability."""
+    def formula(self, node: Node[SoftmaxParams], inputs: Arrays) -> Formula | None:
+        if _uses_fixed_point(node) or is_narrow(node.params.accumulator):
+            return None
+        axes, size = (node.params.axis,), node.input.shape[node.params.axis]
+        denominator, row = flat_sum("the denominator", size), flat_sum("each row", size, "values")
+
+        def gather(index: Index) -> FunctionRows:
+            scores = real_values(take_rows(inputs["input"], axes, index), node.input) * node.params.beta
+
+            def evaluate(arithmetic: KernelArithmetic) -> Array:
+                terms, shift = arithmetic.exponentials(scores, row)
+                result = self.from_sums(arithmetic, scores - shift, terms, arithmetic.sum(terms, denominator)[:, None])
+                return result if node.output.dtype.is_float else nearest_values(result, node.output).astype(np.float64)
+
+            return FunctionRows(evaluate)
+
+        return Formula(node.input.shape, axes, (denominator, row), gather)
+
+    def from_sums(self, arithmetic: KernelArithmetic, exponents: Array, terms: Array, sums: Array) -> Array:
         raise NotImplementedError
 
     def alternatives(self, node: Node[SoftmaxParams]) -> Iterator[Alternative]:
@@ -118,13 +140,13 @@ class _Softmax(Operator[SoftmaxParams]):
         for axis in range(node.input.rank):
             yield setting(node, "it ran along another axis", axis=axis)
         for dtype in narrow_types(node.input.dtype):
-            yield setting(node, f"the running sum was kept in {dtype}", accumulator=dtype)
+            yield narrow_accumulator(node, dtype)
 
     def can_change(self, node: Node[SoftmaxParams], parameter: str) -> bool:
         return node.input.dtype.is_integer
 
-    def part(self, node: Node[SoftmaxParams], index: tuple[int, ...]) -> Part | None:
-        return across(node, index, set(range(node.input.rank)) - {node.params.axis}, ["input"])
+    def part(self, node: Node[SoftmaxParams], region: Region) -> Part | None:
+        return apart_from(node, region, [node.params.axis])
 
 
 def _below_maximum(node: Node[SoftmaxParams], stored: Array) -> Array:
@@ -194,16 +216,20 @@ class Softmax(_Softmax):
             return {"output": nearest_values(exponentials / _narrow_sums(node, exponentials), node.output)}
         return {"output": nearest_values(exponentials / exponentials.sum(node.params.axis, keepdims=True), node.output)}
 
-    def output_slack(self, exact: Array, roundings: Array) -> Array:
+    def band(self, node: Node[SoftmaxParams], exact: Array, terms: int, roundings: Array) -> Band:
         # Fast exponentials stop at about the least normal number.
-        return np.asarray(exact * roundings + 2 * LEAST_NORMAL * 2**24)
+        return same_sign_band(node, exact, exact + LEAST_NORMAL * 2**24 / FUNCTION_ROUNDINGS, terms, roundings)
+
+    def from_sums(self, arithmetic: KernelArithmetic, exponents: Array, terms: Array, sums: Array) -> Array:
+        return np.asarray(terms / sums)
 
     def alternatives(self, node: Node[SoftmaxParams]) -> Iterator[Alternative]:
         yield from super().alternatives(node)
         for dtype in narrow_types(node.input.dtype):
-            phrase = f"the running sum was kept in {dtype}"
-            how = f"{phrase}, as were the exponentials and quotients"
-            yield Alternative(CauseKind.ACCUMULATOR, phrase, how, reference=partial(_all_narrow, dtype))
+            how = f"the running sum was kept in {dtype}, as were the exponentials and quotients"
+            yield Alternative(
+                CauseKind.ACCUMULATOR, Change.SHORT_ACCUMULATOR, how, reference=partial(_all_narrow, dtype)
+            )
 
 
 class LogSoftmax(_Softmax):
@@ -233,8 +259,11 @@ class LogSoftmax(_Softmax):
         logarithms = below - np.log1p(others + ((below == 0).sum(axis, keepdims=True) - 1))
         return {"output": nearest_values(logarithms, node.output)}
 
-    def output_slack(self, exact: Array, roundings: Array) -> Array:
-        return np.asarray(roundings + 2 * np.abs(exact))
+    def band(self, node: Node[SoftmaxParams], exact: Array, terms: int, roundings: Array) -> Band:
+        return same_sign_band(node, exact, 1.0, terms, roundings + 2 * np.abs(exact))
+
+    def from_sums(self, arithmetic: KernelArithmetic, exponents: Array, terms: Array, sums: Array) -> Array:
+        return arithmetic.choose(lambda: exponents - np.log(sums), lambda rounded: np.log(rounded(terms / sums)))
 
 
 register("softmax", Softmax(), LogSoftmax())

@@ -9,6 +9,7 @@ from opwright.core.rules import Rules
 from opwright.core.status import Code
 from opwright.core.tensor import TensorInfo
 from opwright.numerics.bounds import Bands
+from opwright.numerics.formula import Formula
 from opwright.numerics.windows import AutoPadding, SizeRounding, explicit_geometry, slide_windows
 from opwright.ops.contract.operator import (
     OUTPUT,
@@ -21,12 +22,14 @@ from opwright.ops.contract.operator import (
     Operator,
     Part,
     Port,
+    Region,
     Steps,
 )
-from opwright.ops.contract.parts import few_windows
-from opwright.ops.pooling.faults import pool_bound, pool_faults, pool_steps
+from opwright.ops.contract.parts import narrowed_part, some_windows
+from opwright.ops.pooling.faults import pool_faults
 from opwright.ops.pooling.params import GlobalWindow, IndexScope, PoolKind, PoolParams, WindowStrides, slides_of
 from opwright.ops.pooling.reference import pool
+from opwright.ops.pooling.sums import pool_bound, pool_formula, pool_steps
 from opwright.ops.registry import register
 
 _QUANTIZED = (*EIGHT_BIT, DType.INT16)
@@ -121,8 +124,15 @@ class _Pool(Operator[PoolParams]):
             "use_inf_as_limit": params.kind is PoolKind.MAX and not is_integer,
         }.get(parameter, params.indices or not parameter.startswith("index"))
 
-    def part(self, node: Node[PoolParams], index: tuple[int, ...]) -> Part | None:
-        return few_windows(node, index, slides_of(node))
+    def part(self, node: Node[PoolParams], region: Region) -> Part | None:
+        if not (part := some_windows(node, region, slides_of(node))):
+            return None
+        # Each channel is pooled by itself.
+        channels = node.input.axes.get("C")
+        return part if channels is None else narrowed_part(part, channels, region[channels])
+
+    def formula(self, node: Node[PoolParams], inputs: Arrays) -> Formula | None:
+        return pool_formula(node, inputs["input"])
 
     def integer_steps(self, node: Node[PoolParams], inputs: Arrays, index: tuple[int, ...]) -> Steps:
         return pool_steps(node, inputs, index)

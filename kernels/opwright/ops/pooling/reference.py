@@ -41,7 +41,7 @@ def _maxima(node: Node[PoolParams], image: Array, slides: tuple[Slide, ...]) -> 
         best[windows] = np.maximum(best[windows], values[cells])
     if not (dtype.is_float and params.use_inf_as_limit):
         best = np.maximum(best, dtype.limits[0])
-    output = round_to_float(best, dtype) if dtype.is_float else _quantize(node, best - node.input.zero_point, 1)
+    output = round_to_float(best, dtype) if dtype.is_float else quantized_mean(node, best - node.input.zero_point, 1)
     return {"output": output} if winner is None else {"output": output, "indices": _indices(node, slides, winner)}
 
 
@@ -93,13 +93,13 @@ def _means(node: Node[PoolParams], image: Array, slides: tuple[Slide, ...]) -> A
     # A window in which nothing counts has a sum of 0, and so a mean of 0.
     divisors = np.maximum(divisors, 1)
     if not dtype.is_float:
-        return {"output": _quantize(node, sums, divisors)}
+        return {"output": quantized_mean(node, sums, divisors)}
     if params.kind is PoolKind.AVG:
         return {"output": round_to_float(sums / divisors, dtype)}
     return {"output": round_to_float(np.sqrt(sums / divisors if params.l2_mean else sums), dtype)}
 
 
-def _quantize(node: Node[PoolParams], steps: Array, divisors: Array | int) -> Array:
+def quantized_mean(node: Node[PoolParams], steps: Array, divisors: Array | int) -> Array:
     """`steps / divisors` of the input's scale, in the output's. Both products are exact, so ties are too."""
     scaled = (steps * node.input.scale) / (divisors * node.output.scale)
     inside = node.output.zero_point if node.params.round_with_zero_point else 0

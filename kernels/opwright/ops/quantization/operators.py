@@ -30,6 +30,7 @@ from opwright.ops.contract.operator import (
     Operator,
     Part,
     Port,
+    Region,
     Steps,
 )
 from opwright.ops.contract.parts import across
@@ -158,9 +159,9 @@ def _scale_faults(node: Node[Any]) -> Iterator[Alternative]:
             yield editing(CauseKind.QUANTIZATION, f"the {port.replace('_', ' ')} {phrase}", port, edit)
 
 
-def _scaled_part(node: Node[Any], index: tuple[int, ...]) -> Part | None:
+def _scaled_part(node: Node[Any], region: Region) -> Part | None:
     one_scale = "scale" not in node.inputs or node.inputs["scale"].size == 1
-    return across(node, index, range(node.input.rank), ["input"]) if one_scale else None
+    return across(node, region, range(node.input.rank), ["input"]) if one_scale else None
 
 
 class Quantize(Operator[QuantizeParams]):
@@ -225,8 +226,8 @@ class Quantize(Operator[QuantizeParams]):
         unused = ("result_rounding", "scaling") if requantizes else ("requantization", "round_with_zero_point")
         return parameter not in unused and (parameter != "axis" or "scale" in node.inputs)
 
-    def part(self, node: Node[QuantizeParams], index: tuple[int, ...]) -> Part | None:
-        return _scaled_part(node, index)
+    def part(self, node: Node[QuantizeParams], region: Region) -> Part | None:
+        return _scaled_part(node, region)
 
     def integer_steps(self, node: Node[QuantizeParams], inputs: Arrays, index: tuple[int, ...]) -> Steps:
         pair = _scales_and_zero_points(node, inputs, node.output)
@@ -292,8 +293,8 @@ class Dequantize(Operator[ScaleParams]):
     def can_change(self, node: Node[ScaleParams], parameter: str) -> bool:
         return "scale" in node.inputs
 
-    def part(self, node: Node[ScaleParams], index: tuple[int, ...]) -> Part | None:
-        return _scaled_part(node, index)
+    def part(self, node: Node[ScaleParams], region: Region) -> Part | None:
+        return _scaled_part(node, region)
 
 
 class DynamicQuantizeParams(Params):

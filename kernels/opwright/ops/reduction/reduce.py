@@ -12,14 +12,17 @@ from opwright.core.rules import Rules
 from opwright.core.schema import Choice, Int, Ints
 from opwright.core.tensor import TensorInfo
 from opwright.numerics.bounds import FUNCTION_ROUNDINGS, Bands
+from opwright.numerics.formula import Formula
 from opwright.numerics.numbers import NUMERIC, OneInt, check_real, converted, real_values, requantized, stored_values
-from opwright.ops.contract.bounds import float_bands, magnitudes, sum_band, wide_results
-from opwright.ops.contract.operator import INPUT, Arrays, Example, Infos, Node, Operator, value_port
+from opwright.ops.contract.bounds import magnitudes, same_sign_band, sum_band, wide_results
+from opwright.ops.contract.operator import INPUT, Arrays, Example, Infos, Node, Operator, Part, Region, value_port
+from opwright.ops.contract.parts import apart_from, following
 from opwright.ops.elementwise import tflite_steps
 from opwright.ops.elementwise.arithmetic import truncated_quotient
 from opwright.ops.elementwise.base import QuantizedParams, follows_tflite
 from opwright.ops.elementwise.logic import MASKS
 from opwright.ops.indexing.indices import index_dtype
+from opwright.ops.reduction.sums import cumsum_formula, reduce_formula
 from opwright.ops.registry import register
 
 _TENSOR = {"input": {"shape": [2, 3, 4], "dtype": "float32"}}
@@ -169,10 +172,22 @@ class Reduce(Operator[ReduceParams]):
         if kind in (ReduceKind.SUM, ReduceKind.MEAN):
             exact, sizes = (wide_results(node, it)["output"] for it in (inputs, magnitudes(inputs)))
             return {"output": sum_band(node, exact, sizes, terms, roundings=2)}
+        exact = wide_results(node, inputs)["output"]
         # A logarithm turns the sum's relative error into an absolute one.
         if kind in (ReduceKind.LOG_SUM, ReduceKind.LOG_SUM_EXP):
-            return float_bands(node, inputs, lambda port, exact: terms + FUNCTION_ROUNDINGS * (2 + np.abs(exact)))
-        return float_bands(node, inputs, lambda port, exact: (terms + 2) * np.abs(exact))
+            band = same_sign_band(node, exact, 1.0, terms, FUNCTION_ROUNDINGS * (2 + np.abs(exact)))
+        else:
+            band = same_sign_band(node, exact, np.abs(exact), terms, 2)
+        return {"output": band._replace(noise=None) if kind is ReduceKind.PROD else band}
+
+    def part(self, node: Node[ReduceParams], region: Region) -> Part | None:
+        kept = [axis for axis in range(node.input.rank) if axis not in (node.params.axes or ())]
+        places = kept if node.params.keep_dims else range(len(kept))
+        return following(node, region, {place: {"input": axis} for place, axis in zip(places, kept)})
+
+    def formula(self, node: Node[ReduceParams], inputs: Arrays) -> Formula | None:
+        without_sum = (ReduceKind.PROD, ReduceKind.MIN, ReduceKind.MAX, ReduceKind.ANY, ReduceKind.ALL)
+        return None if node.params.kind in without_sum else reduce_formula(node, inputs["input"])
 
     def acl_refusals(self, node: Node[ReduceParams]) -> Iterator[str]:
         yield from super().acl_refusals(node)
@@ -247,6 +262,12 @@ class Cumsum(Operator[CumsumParams]):
             return {}
         exact, sizes = (wide_results(node, it)["output"] for it in (inputs, magnitudes(inputs)))
         return {"output": sum_band(node, exact, sizes, node.input.shape[node.params.axis], roundings=0)}
+
+    def part(self, node: Node[CumsumParams], region: Region) -> Part | None:
+        return apart_from(node, region, [node.params.axis])
+
+    def formula(self, node: Node[CumsumParams], inputs: Arrays) -> Formula | None:
+        return cumsum_formula(node, inputs["input"])
 
 
 register(

@@ -10,11 +10,23 @@ from opwright.core.dtypes import FLOATS, INTEGERS, DType
 from opwright.core.rules import Rules
 from opwright.numerics.bounds import Bands
 from opwright.numerics.quantized import quantized_output
-from opwright.ops.contract.operator import INPUT, Alternative, Arrays, Example, Infos, Node, Operator, Part, value_port
-from opwright.ops.contract.parts import across
+from opwright.ops.contract.operator import (
+    INPUT,
+    Alternative,
+    Arrays,
+    Example,
+    Infos,
+    Node,
+    Operator,
+    Part,
+    Region,
+    value_port,
+)
+from opwright.ops.contract.parts import apart_from
 from opwright.ops.normalization.channels import checked_axes
 from opwright.ops.registry import register
-from opwright.ops.resize.faults import resize_bound, resize_can_change, resize_faults
+from opwright.ops.resize.bounds import resize_bound
+from opwright.ops.resize.faults import resize_can_change, resize_faults
 from opwright.ops.resize.params import AspectPolicy, Coordinates, Interpolation, NearestRounding, ResizeParams
 from opwright.ops.resize.reference import resize
 from opwright.ops.resize.tables import stretches_of, tap_count
@@ -158,8 +170,8 @@ class Resize(Operator[ResizeParams]):
     def can_change(self, node: Node[ResizeParams], parameter: str) -> bool:
         return resize_can_change(node, parameter)
 
-    def part(self, node: Node[ResizeParams], index: tuple[int, ...]) -> Part | None:
-        return across(node, index, set(range(node.input.rank)) - set(node.params.axes or ()), ["input"])
+    def part(self, node: Node[ResizeParams], region: Region) -> Part | None:
+        return apart_from(node, region, node.params.axes or ())
 
 
 register("resize", Resize())
