@@ -87,6 +87,12 @@ def model_of(*subgraphs):
     return model
 
 
+def signature(key, subgraph, inputs, outputs):
+    """`inputs` and `outputs` give each name's tensor."""
+    maps = ([schema.TensorMapT(name=name, tensorIndex=at) for name, at in it.items()] for it in (inputs, outputs))
+    return schema.SignatureDefT(*maps, signatureKey=key, subgraphIndex=subgraph)
+
+
 def packed(model):
     builder = flatbuffers.Builder()
     builder.Finish(model.Pack(builder), b"TFL3")

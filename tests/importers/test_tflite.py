@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import opwright
-from support.oracles.tflite_files import T, build, const, litert, single
+from support.oracles.tflite_files import T, build, const, litert, model_of, packed, signature, single
 from support.prerequisites import outside_data
 from tests.graph.support import refused, zipped
 from tests.support import assert_refused, random_array
@@ -103,6 +103,36 @@ def test_a_damaged_file_gives_a_status():
                     model.warm()
 
 
-def test_what_would_not_be_bit_identical_is_refused():
-    data = single("EXP", [T((4,), "int16", 0.001)], [T((4,), "int16", 2**-15)])
-    assert_refused(refused(opwright.load_model, data), "tflite_supported", code="UNSUPPORTED", says="16-bit")
+def test_an_operator_code_may_leave_its_deprecated_field_out():
+    model = model_of(([T((3,))] * 3, [("MUL", [0, 1], [2], None)], [2]))
+    model.operatorCodes[0].deprecatedBuiltinCode = 0
+    results = opwright.load_model(packed(model)).run({"t0": np.float32([1, 2, 3]), "t1": np.float32([10, 20, 30])})
+    assert results["t2"].tolist() == [10, 40, 90]
+
+
+def test_hybrid_weights_in_a_uint8_tensor_are_signed():
+    weights = const([[255, 2]], "uint8", scale=0.5, zero_point=128)
+    model = opwright.load_model(single("FULLY_CONNECTED", [T((1, 2)), weights], [T((1, 1))]))
+    assert model.run(np.float32([[8, 1]]))["t2"].tolist() == [[-3]]
+
+
+@pytest.mark.parametrize("scale", [0, [0, 0]])
+def test_weights_whose_scales_are_all_zero_give_the_zero_point(scale):
+    inputs = [T((1, 2), "int8", 1), const([[9, 9], [5, 5]], "int8", scale=scale), const([70, 70])]
+    model = opwright.load_model(single("FULLY_CONNECTED", inputs, [T((1, 2), "int8", 1, -3)]))
+    assert model.run(np.int8([[1, 2]]))["t3"].tolist() == [[-3, -3]]
+
+
+def with_signatures():
+    model = model_of(*(([T((2,))] * 2, [(name, [0], [1], None)], [1]) for name in ("NEG", "SQUARE")))
+    model.signatureDefs = [signature("negate", 0, {"x": 0}, {"y": 1}), signature("square", 1, {"x": 0}, {"x": 1})]
+    return packed(model)
+
+
+def test_a_signature_picks_a_subgraph_and_gives_second_names():
+    x = np.float32([2, 3])
+    assert opwright.load_model(with_signatures()).run({"x": x}, ["y"])["y"].tolist() == [-2, -3]
+    model = opwright.load_model(with_signatures(), signature="square")
+    assert model.run({"t0": x})["t1"].tolist() == model.run({"x": x}, ["x"])["x"].tolist() == [4, 9]
+    status = refused(opwright.load_model, with_signatures(), signature="sqare")
+    assert_refused(status, "unknown_signature", says="negate")

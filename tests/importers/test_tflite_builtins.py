@@ -181,6 +181,28 @@ for name, kind, shape, axis in (
     bias = const(bias.data, "int64", scale=filters.scale * np.float32(WIDE.scale))
     case(name, [WIDE, filters, bias], WIDER, (kind, {} if axis is None else {"strideH": 1, "strideW": 2}))
 case("DEQUANTIZE", [WIDE], T(IMAGE))
+for name in ("EXP", "LOG", "RSQRT", "SQRT", "NEG"):
+    case(name, [WIDE], WIDER, positive="SQRT" in name)
+for approximate in (False, True):
+    case("GELU", [WIDE], WIDER, ("Gelu", {"approximate": approximate}))
+for name in ("ADD", "SUB"):
+    fine, coarse = T(IMAGE, "int16", 2**-15), T(IMAGE, "int16", 2**-11)
+    case(name, [coarse, fine], coarse, (name.title(), {"fusedActivationFunction": 1}))
+    case(name, [fine, coarse], coarse, (name.title(), {}))
+    case(name, [fine, coarse], coarse)
+for name in ("AVERAGE_POOL_2D", "MAX_POOL_2D"):
+    case(name, [WIDE], WIDE, ("Pool2D", {"strideH": 2, "strideW": 1, "filterHeight": 3, "filterWidth": 2}))
+case("PRELU", [WIDE, tensor("int8", (4,), 0.01, 0)], WIDER)
+case("LESS", [WIDE, WIDER], T(IMAGE, "bool"))
+case("CONCATENATION", [WIDE, WIDER], WIDE, ("Concatenation", {"axis": 1}))
+narrow_sums = ("TransposeConv", {"strideH": 1, "strideW": 1, "quantizedBiasType": 2})
+case("TRANSPOSE_CONV", [const(IMAGE), weights("int8", (4, 2, 2, 4), 4, 0)[0], WIDE], WIDER, narrow_sums)
+for dtype in ("int8", "uint8"):
+    case("SOFTMAX", [tensor(dtype)], T(IMAGE, "int16", 2**-16, -(2**15)), ("Softmax", {"beta": 1.0}))
+    case("MUL", [WIDE, T(IMAGE, "int16", 2**-15)], result(dtype), ("Mul", {}))
+case("TANH", [tensor("uint8")], T(IMAGE, "uint8", 0.01, 100))
+case("LOG", [tensor("int8")], result("int8"))
+case("BATCH_MATMUL", [tensor("int8"), tensor("int8", (4, 3))], T(IMAGE, "int32"), ("BatchMatMul", {}))
 
 X, MASK, WHOLE = T(IMAGE), T(IMAGE, "bool"), T(IMAGE, "int32")
 for name in ("CEIL", "COS", "FLOOR", "NEG", "ROUND", "SIGN", "SIN", "SQUARE", "ZEROS_LIKE"):

@@ -105,7 +105,8 @@ class Local:
             result = asked.compute(wanted.profile)
             scores = model.top(result, wanted.top) if wanted.top else []
             outputs = Outputs(result.arrays, result.infos)
-            return Outcome(outputs, ",".join(result.kernels), asked.warnings, scores, result.profile)
+            warnings = [*model.graph.warnings, *asked.warnings]
+            return Outcome(outputs, ",".join(result.kernels), warnings, scores, result.profile)
 
         return Runnable(run, len(model.inputs), bool(model.labels))
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from opwright.core.call import Convention
+from opwright.core.dtypes import DType
 from opwright.core.layouts import Layout
 from opwright.core.schema import quote
 from opwright.core.status import refusal
@@ -81,6 +82,12 @@ class NodeContext:
     def inner(self, operator: str, params: Mapping[str, Any] | None = None, /, **inputs: Tensor | None) -> Tensor:
         """An operator whose output is as its shape rule says."""
         return self.builder.op(operator, params, convention=Convention.TFLITE, output=None, **inputs)
+
+    def cast(self, tensor: Tensor, dtype: DType) -> Tensor:
+        return tensor if tensor.dtype is dtype else self.inner("cast", {"dtype": dtype}, input=tensor)
+
+    def full(self, shape: Sequence[int], value: float, dtype: DType) -> Tensor:
+        return self.inner("expand", {"shape": tuple(shape)}, input=self.builder.constant(value, dtype))
 
     def several(self, operator: str, params: Mapping[str, Any] | None, /, **inputs: Tensor | None) -> list[Tensor]:
         """`inner` for an operator with several outputs."""

@@ -51,6 +51,8 @@ def checked_options(operator: FileOperator) -> dict[str, Any]:
         raise refusal("tflite_format", "options", f"it cannot have options of type {operator.options_type}")
     defaults, unread = default_options(known.options_type), [*operator.unread]
     options = defaults | operator.options
+    if "pot_scale_int16" in options and not operator.options:
+        options["pot_scale_int16"] = False  # Without a table LiteRT has zeros, not the schema's defaults.
     if known.parse_custom:
         with refusing_damage("the field custom_options", "options"):
             options = known.parse_custom(operator.custom_options)

@@ -1,13 +1,16 @@
 """Mathematical functions of one tensor."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from opwright.core.dtypes import FLOATS, Array, DType
 from opwright.core.rules import Rules
+from opwright.core.tensor import TensorInfo
 from opwright.numerics.bounds import FUNCTION_ROUNDINGS, Bands
 from opwright.numerics.error_function import erf
+from opwright.numerics.interpolated_tables import interpolate, make_table
 from opwright.numerics.numbers import NUMERIC, check_real, converted, real_values, requantized, stored_values
 from opwright.numerics.rounding import Rounding, round_to_integer
 from opwright.ops.contract.bounds import float_bands
@@ -19,6 +22,8 @@ from opwright.ops.registry import register
 _EXACT = ("abs", "neg", "sign", "floor", "ceil", "round")
 _WITHOUT_CANCELLATION = ("square", "reciprocal", "sqrt", "rsqrt", "exp", "cosh")
 _ROUNDINGS_AT_ZERO = 4
+_INTERPOLATED = ("exp", "log", "rsqrt")
+"""In 16 bits, LiteRT reads these from a small table."""
 
 
 class Function(Unary[QuantizedParams]):
@@ -47,14 +52,26 @@ class Function(Unary[QuantizedParams]):
             return {"output": self.function(values)}
         if not follows_tflite(node):
             return {"output": stored_values(self.function(real_values(values, source)), output)}
-        if self.tflite:
+        if self.name in _INTERPOLATED and source.dtype is DType.INT16:
+            low, high = (np.float32(source.scale) * (limit - source.zero_point) for limit in source.dtype.limits)
+            table = make_table(partial(self._table_entries, output), low, high, np.float32(output.scale))
+            steps = interpolate(table, values.astype(np.int64))
+        elif self.tflite:
             steps = self.tflite(tflite_steps.centred(values, source), source.scale, output.scale)
         else:
-            # LiteRT fills a table in float32.
-            real = self.function(real_values(values, source).astype(np.float32).astype(np.float64))
-            scaled = np.asarray(real, np.float32) * (np.float32(1) / np.float32(output.scale))
+            real = self._table_entries(output, real_values(values, source).astype(np.float32))
+            scaled = real * (np.float32(1) / np.float32(output.scale))
             steps = round_to_integer(np.nan_to_num(scaled), Rounding.HALF_AWAY).astype(np.float64)
         return {"output": converted(steps + output.zero_point, output.dtype)}
+
+    def _table_entries(self, output: TensorInfo, values: Array) -> Array:
+        """LiteRT fills its tables in float32. Where log and rsqrt have no value, it takes the end of the range."""
+        # The two steps of rsqrt are each rounded. The others are one call of C's library.
+        real = np.asarray(self.function(values if self.name == "rsqrt" else values.astype(np.float64)), np.float32)
+        if self.name not in ("log", "rsqrt"):
+            return real
+        end = output.dtype.limits[self.name == "rsqrt"] - output.zero_point
+        return np.where(values > 0, real, end * np.float32(output.scale))
 
     def matters(self, node: Node[QuantizedParams], parameter: str) -> bool:
         return node.input.quantization is not None

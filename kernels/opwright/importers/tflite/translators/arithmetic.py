@@ -1,35 +1,29 @@
 """Element-wise builtins and reductions."""
 
+import math
 from functools import partial
 from typing import Any
 
-from opwright.core.dtypes import DType
+from opwright.core.dtypes import EIGHT_BIT, DType
+from opwright.core.tensor import UNIT_QUANTIZATION, Quantization
 from opwright.graph.form import Tensor
 from opwright.importers.tflite.context import NodeContext
 from opwright.importers.tflite.reading import unsupported
 from opwright.importers.tflite.table import builtin
 from opwright.importers.tflite.translators.layers import activated, scaled
 
-_UNARY = "ABS CEIL COS EXP FLOOR LOG LOGICAL_NOT NEG ROUND RSQRT SIGN SIN SQRT SQUARE"
-_BINARY = """BITWISE_XOR EQUAL FLOOR_DIV GREATER GREATER_EQUAL LESS LESS_EQUAL LOGICAL_AND LOGICAL_OR NOT_EQUAL
-POW PRELU SQUARED_DIFFERENCE"""
+_UNARY = "ABS CEIL COS EXP FLOOR LOG LOGICAL_NOT ROUND RSQRT SIGN SIN SQRT SQUARE"
+_BINARY = "BITWISE_XOR FLOOR_DIV LOGICAL_AND LOGICAL_OR POW SQUARED_DIFFERENCE"
+_COMPARISONS = "EQUAL GREATER GREATER_EQUAL LESS LESS_EQUAL NOT_EQUAL"
 _ACTIVATIONS: dict[str, dict[str, Any]] = {
-    **{name: {"function": name} for name in ("RELU", "RELU6", "RELU_N1_TO_1", "LOGISTIC", "TANH", "ELU", "HARD_SWISH")},
+    **{name: {"function": name} for name in ("RELU", "RELU6", "RELU_N1_TO_1", "ELU", "HARD_SWISH")},
     "RELU_0_TO_1": {"function": "bounded_relu", "a": 1},
 }
-# In 16 bits LiteRT interpolates these from small tables, which our exact results do not match bit for bit.
-_INTERPOLATED = ("COS", "ELU", "EXP", "GELU", "HARD_SWISH", "LOG", "RSQRT", "SIN", "SQRT")
 _REDUCTIONS = {"MEAN": "mean", "SUM": "sum"} | {f"REDUCE_{kind}": kind for kind in ("PROD", "MAX", "MIN", "ANY", "ALL")}
 
 
 def _unary(operator: str, params: dict[str, Any], node: NodeContext) -> Tensor:
     return node.op(operator, params, input=node[0])
-
-
-def _function(name: str, operator: str, params: dict[str, Any], node: NodeContext) -> Tensor:
-    if name in _INTERPOLATED and node[0].dtype is DType.INT16:
-        raise unsupported("its 16-bit form is not supported", "inputs[0]")
-    return _unary(operator, params, node)
 
 
 def _binary(operator: str, node: NodeContext) -> Tensor:
@@ -40,8 +34,36 @@ def _binary_activated(operator: str, node: NodeContext) -> Tensor:
     return activated(node, _binary(operator, node))
 
 
+def _is_power_of_two(scale: float) -> bool:
+    """Within LiteRT's own allowance."""
+    return abs(math.log2(scale) - round(math.log2(scale))) < 1e-3
+
+
+def _add_or_sub(operator: str, node: NodeContext) -> Tensor:
+    """Where all scales of int16 tensors are powers of two, each operand is first rounded to the output's scale."""
+    infos = (node[0].info, node[1].info, node.declared[0])
+    are_powers = all(it.dtype is DType.INT16 and it.quantization and _is_power_of_two(it.scale) for it in infos)
+    if not (are_powers and node.options["pot_scale_int16"]):
+        return _binary_activated(operator, node)
+
+    def shifted(index: int) -> Tensor:
+        scale = 2.0 ** (round(math.log2(infos[index].scale)) - round(math.log2(infos[2].scale)))
+        source = node[index].tagged(quantization=Quantization(scale=(scale,)))
+        output = {"dtype": DType.INT16, "quantization": UNIT_QUANTIZATION}
+        rounded = node.builder.op("quantize", {"requantization": "float64"}, output=output, input=source)
+        return rounded.tagged(quantization=None)
+
+    result = node.inner(operator, {"overflow": "saturate"}, a=shifted(0), b=shifted(1))
+    return activated(node, result.tagged(quantization=infos[2].quantization))
+
+
 def _on_stored_values(operator: str, node: NodeContext) -> Tensor:
     return node.inner(operator, a=node.stored(0), b=node.stored(1))
+
+
+def _compare(operator: str, node: NodeContext) -> Tensor:
+    """LiteRT heeds the scales of 8-bit tensors only."""
+    return _binary(operator, node) if node[0].dtype in EIGHT_BIT else _on_stored_values(operator, node)
 
 
 def _reduce(kind: str, node: NodeContext) -> Tensor:
@@ -54,16 +76,19 @@ def _arg_extreme(operator: str, node: NodeContext) -> Tensor:
 
 
 for _name in _UNARY.split():
-    builtin(_name)(partial(_function, _name, _name.lower(), {}))
+    builtin(_name)(partial(_unary, _name.lower(), {}))
 for _name, _params in _ACTIVATIONS.items():
-    builtin(_name)(partial(_function, _name, "activation", _params))
+    builtin(_name)(partial(_unary, "activation", _params))
 for _name in _BINARY.split():
     builtin(_name)(partial(_binary, _name.lower()))
+for _name in _COMPARISONS.split():
+    builtin(_name)(partial(_compare, _name.lower()))
 builtin("FLOOR_MOD")(partial(_binary, "mod"))
 builtin("RIGHT_SHIFT")(partial(_binary, "shift_right"))
-for _name in ("ADD", "SUB", "MUL", "DIV"):
-    _handled = "fused_activation_function pot_scale_int16"
-    builtin(_name, f"{_name.title()}Options", _handled)(partial(_binary_activated, _name.lower()))
+builtin("ADD", "AddOptions", "fused_activation_function pot_scale_int16")(partial(_add_or_sub, "add"))
+builtin("SUB", "SubOptions", "fused_activation_function pot_scale_int16")(partial(_add_or_sub, "sub"))
+builtin("MUL", "MulOptions", "fused_activation_function")(partial(_binary_activated, "mul"))
+builtin("DIV", "DivOptions", "fused_activation_function")(partial(_binary_activated, "div"))
 for _name in ("MAXIMUM", "MINIMUM"):
     builtin(_name)(partial(_on_stored_values, _name.lower()))
 for _name, _kind in _REDUCTIONS.items():
@@ -73,6 +98,29 @@ builtin("ARG_MIN", "ArgMinOptions", "output_type")(partial(_arg_extreme, "argmin
 builtin("QUANTIZE")(partial(_unary, "quantize", {}))
 
 
+@builtin("PRELU")
+def _prelu(node: NodeContext) -> Tensor:
+    slopes = node[1]
+    if (node[0].dtype, slopes.dtype) == (DType.INT16, DType.INT8):
+        slopes = node.cast(node.stored(1), DType.INT16).tagged(quantization=slopes.info.quantization)
+    return node.op("prelu", a=node[0], b=slopes)
+
+
+@builtin("NEG")
+def _neg(node: NodeContext) -> Tensor:
+    return node.inner("neg", input=node.stored(0))
+
+
+def _squashing(function: str, node: NodeContext) -> Tensor:
+    """In 8 bits LiteRT fills a table for whatever quantisation the output has."""
+    params = {"function": function, "fixed_output_quantization": node[0].dtype is DType.INT16}
+    return _unary("activation", params, node)
+
+
+builtin("LOGISTIC")(partial(_squashing, "logistic"))
+builtin("TANH")(partial(_squashing, "tanh"))
+
+
 @builtin("LEAKY_RELU", "LeakyReluOptions", "alpha")
 def _leaky_relu(node: NodeContext) -> Tensor:
     return _unary("activation", {"function": "leaky_relu", "a": node.options["alpha"]}, node)
@@ -80,7 +128,7 @@ def _leaky_relu(node: NodeContext) -> Tensor:
 
 @builtin("GELU", "GeluOptions", "approximate")
 def _gelu(node: NodeContext) -> Tensor:
-    return _function("GELU", "activation", {"function": "gelu_tanh" if node.options["approximate"] else "gelu"}, node)
+    return _unary("activation", {"function": "gelu_tanh" if node.options["approximate"] else "gelu"}, node)
 
 
 @builtin("DEQUANTIZE")

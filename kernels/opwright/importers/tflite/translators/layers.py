@@ -4,6 +4,7 @@ import math
 from functools import partial
 from typing import Any
 
+from opwright.core.call import Convention
 from opwright.core.dtypes import EIGHT_BIT, DType
 from opwright.core.tensor import Quantization
 from opwright.graph.form import Tensor
@@ -60,7 +61,11 @@ def real_weights(node: NodeContext, weights: Tensor, dtype: DType) -> Tensor:
 
 def _operands(node: NodeContext, source: Tensor, bias_index: int = 2) -> dict[str, Tensor | None]:
     weights = scaled(node[1]) if source.info.quantization else real_weights(node, node[1], source.dtype)
-    return {"input": source, "weights": weights, "bias": node.optional(bias_index)}
+    bias = node.optional(bias_index)
+    if bias is None and source.dtype is DType.INT16 and node.options.get("quantized_bias_type") == "INT32":
+        # The type of the bias is that of the sums, which decides how they are rounded.
+        bias = node.full(weights.shape[:1], 0, DType.INT32)
+    return {"input": source, "weights": weights, "bias": bias}
 
 
 @builtin("CONV_2D", "Conv2DOptions", f"{_DILATED} quantized_bias_type")
@@ -147,17 +152,19 @@ for _name, _kind in (("AVERAGE_POOL_2D", "avg"), ("MAX_POOL_2D", "max"), ("L2_PO
 
 @builtin("SOFTMAX", "SoftmaxOptions", "beta")
 def _softmax(node: NodeContext) -> Tensor:
-    return node.op("softmax", {"beta": node.options["beta"]}, input=node[0])
+    # LiteRT's result spans the stored values, whatever scale the file states.
+    params, output = {"beta": node.options["beta"]}, {"dtype": node.declared[0].dtype}
+    return node.builder.op("softmax", params, convention=Convention.TFLITE, output=output, input=node[0])
 
 
 @builtin("LOG_SOFTMAX", "LogSoftmaxOptions")
 def _log_softmax(node: NodeContext) -> Tensor:
-    return node.op("log_softmax", input=node[0])
+    return node.inner("log_softmax", input=node[0])
 
 
 @builtin("L2_NORMALIZATION", "L2NormOptions")
 def _l2_normalization(node: NodeContext) -> Tensor:
-    return node.op("l2_normalize", input=node[0])
+    return node.inner("l2_normalize", input=node[0])
 
 
 @builtin("LOCAL_RESPONSE_NORMALIZATION", "LocalResponseNormalizationOptions", "radius bias alpha beta")

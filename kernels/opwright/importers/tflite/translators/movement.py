@@ -1,11 +1,10 @@
 """Builtins that move, pick or make elements. They copy stored values, whatever the scales."""
 
 import math
-from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from opwright.core.dtypes import DType
+from opwright.core.dtypes import EIGHT_BIT, DType
 from opwright.core.status import refusal
 from opwright.graph.form import Tensor
 from opwright.importers.tflite.context import NodeContext
@@ -52,20 +51,20 @@ def _transpose(node: NodeContext) -> Tensor:
     return _move(node, "permute", order=node.ints(1))
 
 
-def _joined(node: NodeContext, operator: str, tensors: Sequence[Tensor]) -> Tensor:
-    members = {f"input_{index}": tensor for index, tensor in enumerate(tensors)}
+def _joined(node: NodeContext, operator: str, rescales: bool) -> Tensor:
+    tags = {} if rescales else {"quantization": node.declared[0].quantization}
+    members = {f"input_{index}": node[index].tagged(**tags) for index in range(len(node.inputs))}
     return node.op(operator, {"axis": node.options["axis"]}, **members)
 
 
 @builtin("CONCATENATION", "ConcatenationOptions", "axis fused_activation_function")
 def _concatenation(node: NodeContext) -> Tensor:
-    return activated(node, _joined(node, "concat", [node[index] for index in range(len(node.inputs))]))
+    return activated(node, _joined(node, "concat", rescales=node[0].dtype in EIGHT_BIT))
 
 
 @builtin("PACK", "PackOptions", "axis values_count")
 def _pack(node: NodeContext) -> Tensor:
-    quantization = node.declared[0].quantization
-    return _joined(node, "stack", [node[index].tagged(quantization=quantization) for index in range(len(node.inputs))])
+    return _joined(node, "stack", rescales=False)
 
 
 @builtin("UNPACK", "UnpackOptions", "axis num")
@@ -179,7 +178,7 @@ def _fill(node: NodeContext) -> Tensor:
 
 @builtin("ZEROS_LIKE")
 def _zeros_like(node: NodeContext) -> Tensor:
-    return node.inner("expand", {"shape": node[0].shape}, input=node.builder.constant(0, node[0].dtype))
+    return node.full(node[0].shape, 0, node[0].dtype)
 
 
 @builtin("RANGE")
@@ -195,7 +194,7 @@ def _one_hot(node: NodeContext) -> Tensor:
 
 @builtin("SCATTER_ND")
 def _scatter_nd(node: NodeContext) -> Tensor:
-    zeros = node.inner("expand", {"shape": node.ints(2)}, input=node.builder.constant(0, node[1].dtype))
+    zeros = node.full(node.ints(2), 0, node[1].dtype)
     return node.inner("scatter", {"reduction": "add"}, input=zeros, indices=node[0], updates=node.stored(1))
 
 
