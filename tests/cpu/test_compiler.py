@@ -53,6 +53,12 @@ def test_a_cache_that_cannot_be_written_is_done_without(tmp_path):
     assert python("-c", POOL, OPWRIGHT_CACHE_DIR=str(tmp_path / "file" / "cache")).split() == ["32.0", "3"]
 
 
+def test_a_write_that_fails_leaves_nothing_behind(tmp_path):
+    limited = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))" + SPAN
+    assert python("-B", "-c", limited, OPWRIGHT_CACHE_DIR=str(tmp_path)) != "[]\n"
+    assert not list(tmp_path.iterdir())
+
+
 def test_warming_fills_a_folder_that_other_processes_only_read(tmp_path):
     warm, kernels = ("-m", "opwright_service", "warm", "--json", "map_pair_*", "span_ranges"), tmp_path / "kernels"
     reports = [json.loads(python(*warm, "-j", "1", OPWRIGHT_CACHE_DIR=str(kernels))) for _ in range(2)]

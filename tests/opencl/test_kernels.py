@@ -56,7 +56,7 @@ def test_moving(on_gpu):
 
 
 def test_pooling(on_gpu):
-    cases = [("float16", "NHWC"), ("float32", "NCHW"), ("uint8", "NHWC")]
+    cases = [("float16", "NHWC"), ("float32", "NCHW"), ("uint8", "NHWC"), ("int16", "NHWC")]
     for dtype, layout in (*cases, *on_gpu(("float32", "NHWC"), ("float16", "NCHW"), ("int8", "NCHW"))):
         x, info = image(dtype, layout, 2, 9, 11, 16)
         geometry = {"window": [3, 2], "strides": [2, 3], "padding": [[1, 1], [1, 0]], "rounding": "ceil"}

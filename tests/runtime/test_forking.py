@@ -7,24 +7,27 @@ import sys
 from support.prerequisites import ROOT
 
 SCRIPT = """
-import itertools, os, signal, threading, time
+import itertools, json, os, signal, threading, time
 import numpy as np
 import opwright
 
 POOL = {"params": {"kind": "max", "window": 3}}
-GRAPH = GRAPH_JSON
-prepared, models, stop = [], [], threading.Event()
+GRAPH = json.dumps({
+    "inputs": {"x": {"shape": [1, 8, 9, 99], "dtype": "float32"}},
+    "nodes": [{"name": "y", "operator": "pool2d", "inputs": {"input": "x"}, **POOL}],
+    "outputs": ["y"],
+}).encode()
+prepared, models, stop = opwright.prepare("pool2d", POOL), [], threading.Event()
 
 def work(size):
     x = np.ones((1, 8, size, 99), np.float32)
-    if not models:
-        prepared.append(opwright.prepare("pool2d", POOL))
-        models.append(opwright.load_model(GRAPH))
-    results = [opwright.compute("pool2d", POOL, input=x), prepared[0](input=x), *models[0].run(x).values()]
+    models.append(opwright.load_model(GRAPH))
+    results = [opwright.compute("pool2d", POOL, input=x), prepared(input=x)]
+    results += [model.run(x[:, :, :9].copy())["y"] for model in (models[0], models[-1])]
     return all((it == 1).all() for it in results)
 
 def keep_working():
-    for size in itertools.takewhile(lambda _: not stop.is_set(), itertools.cycle(range(3, 400))):
+    for size in itertools.takewhile(lambda _: not stop.is_set(), itertools.cycle(range(9, 400))):
         work(size)
 
 thread = threading.Thread(target=keep_working)

@@ -10,6 +10,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 from weakref import WeakValueDictionary
 
+from opwright.core.forking import delay_fork
 from opwright.core.schema import quote
 from opwright.core.status import Code, OpwrightError, parse, refusal
 from opwright.files.archive import Archive, Bytes, byte_view, is_zip, read_file
@@ -34,6 +35,7 @@ _MOST_NAMED = 50
 _KINDS = "a .tflite or .onnx file, a graph document, or ACL's npy files"
 
 
+@delay_fork()
 def load_model(source: Source, **options: Any) -> Model:
     """A model from a file, a folder or a file's bytes. `options` are ModelOptions; `labels` may also be a path."""
     return open_model(source, parse(ModelOptions, with_labels(options, Path())))
@@ -172,6 +174,7 @@ def _unused(files: Archive) -> list[str]:
     return warnings + [f"{len(unused) - _MOST_NAMED} more files were not used"] * (len(unused) > _MOST_NAMED)
 
 
+@delay_fork()
 def check_graph(document: GraphDocument | Mapping[str, Any]) -> GraphStatus:
     """`validate_graph`, but a refusal is raised, so that a SchemaError can be told from a broken rule."""
     parsed = parse_document(dict(document) if isinstance(document, GraphDocument) else document)

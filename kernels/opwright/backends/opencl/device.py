@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from opwright.backends.opencl.plan import GROUP, Launch, Traits
+from opwright.backends.opencl.plan import SMALL_GROUP, Launch, Traits
 from opwright.backends.opencl.source import offsets_of, sizes_of, source_of
 from opwright.core.dtypes import Array
 from opwright.core.forking import cached_property, delay_fork
@@ -169,10 +169,27 @@ class Device:
                 program = self._cl.Program(self._context, [self._handle], [text]).build()
         return program
 
+    def _largest_group(self, kernel: Any) -> int:
+        """CL_KERNEL_WORK_GROUP_SIZE, which is below the device's own limit for a kernel that needs many registers."""
+        return int(kernel.get_work_group_info(self._cl.kernel_work_group_info.WORK_GROUP_SIZE, self._handle))
+
+    def _runnable(self, launch: Launch) -> tuple[Any, Launch]:
+        """The kernel, and the launch in groups that the device can run it in."""
+        limit = self._handle.max_work_group_size
+        if launch.group <= limit:
+            source = source_of(launch, self.traits)
+            kernel = self._cl.Kernel(self._programs.get(source, lambda: self._build(source)), launch.name)
+            if launch.group <= (limit := self._largest_group(kernel)):
+                return kernel, launch
+        if smaller := launch.in_small_groups():
+            return self._runnable(smaller)
+        message = f"the kernel {launch.name} needs work groups of {launch.group}, but {self.name} allows it {limit}"
+        expected = f"at least {launch.group}"
+        raise refusal("device_work_group", "backend", message, expected, limit, code=Code.UNSUPPORTED)
+
     def bind(self, launch: Launch, memories: Sequence[Memory | None]) -> Bound:
         """The caller keeps the memories alive."""
-        source = source_of(launch, self.traits)
-        kernel = self._cl.Kernel(self._programs.get(source, lambda: self._build(source)), launch.name)
+        kernel, launch = self._runnable(launch)
         for index, memory in enumerate(memories):
             kernel.set_arg(index, memory and memory.buffer)
         kernel.set_arg(len(memories), sizes_of(launch))
@@ -206,10 +223,10 @@ def _found() -> list[Device] | str:
     found = []
     try:
         for platform in cl.get_platforms():
-            found += [Device(cl, it) for it in platform.get_devices() if it.max_work_group_size >= GROUP]
+            found += [Device(cl, it) for it in platform.get_devices() if it.max_work_group_size >= SMALL_GROUP]
     except cl.Error as error:
         return found or f"no OpenCL driver answers ({error}); install the GPU's, or pocl-opencl-icd"
-    return found or "the OpenCL drivers list no device"
+    return found or f"the OpenCL drivers list no device that runs work groups of {SMALL_GROUP}"
 
 
 def devices() -> list[Device]:

@@ -12,6 +12,8 @@ from opwright.ops.contract.operator import Node
 REALS = (DType.FLOAT32, DType.FLOAT16)
 GROUP = 256
 """Work items in a group, unless a launch says otherwise."""
+SMALL_GROUP = 64
+"""For a kernel that needs so many registers, or a device so small, that its usual group cannot run."""
 WIDEST_ACCESS = 16
 """In bytes."""
 MOST_ELEMENTS = 2**31 - 2**16
@@ -24,6 +26,7 @@ _C_TYPES = {
     DType.BOOL: "uchar",
     DType.UINT8: "uchar",
     DType.INT8: "char",
+    DType.INT16: "short",
     DType.INT32: "int",
     DType.FLOAT16: "ushort",
     DType.FLOAT32: "float",
@@ -62,6 +65,14 @@ class Launch(NamedTuple):
     group: int = GROUP
     fixed: bool = False
     """Whether the integer sizes are compiled in. `count` never is, so that batches of any size share a program."""
+    tiled: bool = False
+    """Whether a group makes one tile whatever its size. Otherwise each work item has a share of its own."""
+
+    def in_small_groups(self) -> "Launch | None":
+        """The same work. None for tensor cores, whose tiles are made of whole warps."""
+        if self.group <= SMALL_GROUP or self.file == "tensor_cores":
+            return None
+        return self._replace(group=SMALL_GROUP, groups=self.groups * (1 if self.tiled else self.group // SMALL_GROUP))
 
 
 class Packing(NamedTuple):

@@ -46,16 +46,26 @@ KERNEL batch_norm(global const T *source, global T *target, global const MEAN *m
 #endif
 
 #ifdef KERNEL_LOCAL_RESPONSE
+#define EACH_NEIGHBOUR \
+    for (int j = -min(p.before, y); j <= min(p.after, p.size[1] - 1 - y); j++) \
+        for (int i = -min(p.before, x); i <= min(p.after, p.size[0] - 1 - x); i++)
+#define NEIGHBOUR T_LOAD(source[index + j * p.stride[1] + i * p.stride[0]])
+
 KERNEL local_response(global const T *source, global T *target, Sizes given) {
     const Sizes p = SIZES;
     if (get_global_id(0) >= p.count) return;
     int index = get_global_id(0), x = index / p.stride[0] % p.size[0], y = index / max(p.stride[1], 1) % p.size[1];
-    float sum = 0;
-    for (int j = -min(p.before, y); j <= min(p.after, p.size[1] - 1 - y); j++)
-        for (int i = -min(p.before, x); i <= min(p.after, p.size[0] - 1 - x); i++) {
-            float value = T_LOAD(source[index + j * p.stride[1] + i * p.stride[0]]);
-            sum += value * value;
-        }
-    target[index] = T_STORE(T_LOAD(source[index]) / pow(p.kappa + p.alpha * sum, p.beta));
+    float sum = 0, peak = sqrt(fabs(p.kappa)), value = T_LOAD(source[index]);
+    EACH_NEIGHBOUR sum += NEIGHBOUR * NEIGHBOUR, peak = fmax(peak, fabs(NEIGHBOUR));
+    if (peak > 0x1p-20f && peak < 0x1p20f) {
+        target[index] = T_STORE(value / pow(p.kappa + p.alpha * sum, p.beta));
+        return;
+    }
+    /* The squares or their power may have left float32's range. Scaled by 2^e, the result lacks 2^(2 e beta - e). */
+    float scale = unit_scale(peak), lacking = ilogb(scale) * (2 * p.beta - 1);
+    sum = 0;
+    EACH_NEIGHBOUR sum += (NEIGHBOUR * scale) * (NEIGHBOUR * scale);
+    float scaled = value * scale / pow(p.kappa * scale * scale + p.alpha * sum, p.beta);
+    target[index] = T_STORE(ldexp(scaled * exp2(lacking - floor(lacking)), convert_int_sat(floor(lacking))));
 }
 #endif

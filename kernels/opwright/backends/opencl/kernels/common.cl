@@ -28,6 +28,11 @@ HELPER ushort to_half(float value) {
 #define larger(a, b) ((a) > (b) || (a) != (a) ? (a) : (b))
 #define smaller(a, b) ((a) < (b) || (a) != (a) ? (a) : (b))
 
+/* The power of two that brings a positive number near 1, where neither its square nor a long sum leaves float32. */
+HELPER float unit_scale(float size) {
+    return size > 0 && isfinite(size) ? ldexp(1.0f, -clamp(ilogb(size), -126, 126)) : 1;
+}
+
 /* Takes the innermost digit off an index. */
 HELPER int next_digit(uint *index, uint size) {
     if (size == 1) return 0;

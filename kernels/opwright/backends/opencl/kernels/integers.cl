@@ -1,4 +1,4 @@
-/* Rounding to 8 bits, and gemmlowp's fixed point. Results must equal the CPU's, so nothing may be fused. */
+/* Rounding to quantised types, and gemmlowp's fixed point. Results must equal the CPU's, so nothing may be fused. */
 
 #pragma OPENCL FP_CONTRACT OFF
 
@@ -15,9 +15,9 @@ HELPER double whole(double value, int rounding) {
     }
 }
 
-/* Whole steps from the zero point, in the 8-bit type that starts at `low`. NaN is the zero point. */
+/* Whole steps from the zero point, in the 8-bit type, or int16, that starts at `low`. NaN is the zero point. */
 HELPER int stored(double steps, int zero, int low) {
-    return isnan(steps) ? zero : (int)fmin(fmax(steps + zero, (double)low), low + 255.0);
+    return isnan(steps) ? zero : (int)fmin(fmax(steps + zero, (double)low), low ? -low - 1.0 : 255.0);
 }
 
 HELPER long saturating_shift_left(long value, int shift) {

@@ -25,14 +25,9 @@ HELPER Sum maximum(Sum a, Sum b) {
 #endif
 }
 
-HELPER T_BITS pool_window(const Sizes p, global const T_BITS *restrict source, uint item, const int *start, int pack) {
-    int divisor = 1, cells = 1;
-    UNROLL for (int axis = 0; axis < 3; axis++) {
-        divisor *= taps_within(start[axis], p.window[axis], p.dilation[axis], p.counted_from[axis], p.counted_to[axis]);
-        cells *= taps_within(start[axis], p.window[axis], p.dilation[axis], 0, p.size[axis]);
-    }
-
-    Sum sums[LANES];
+/* For each lane, the maximum, the sum or the sum of squares of its values times its scale. */
+HELPER void fold_window(const Sizes p, global const T_BITS *restrict source, uint item, const int *start, int pack,
+                        const Sum *scales, Sum *sums) {
     EACH_LANE sums[lane] = p.kind == MAXIMUM ? p.lowest : 0;
     UNROLL_IF_FIXED for (int k = 0; k < p.window[0]; k++)
         UNROLL_IF_FIXED for (int j = 0; j < p.window[1]; j++) {
@@ -48,13 +43,35 @@ HELPER T_BITS pool_window(const Sizes p, global const T_BITS *restrict source, u
                 uint at = (((item * p.size[0] + z) * p.size[1] + y) * p.size[2] + x) * p.packs + pack;
                 cell.bits = source[inside ? at : 0];
                 EACH_LANE {
-                    Sum value = T_LOAD(cell.at[lane]);
+                    Sum value = T_LOAD(cell.at[lane]) * scales[lane];
                     if (inside && p.kind == MAXIMUM) sums[lane] = maximum(sums[lane], value);
                     else if (inside) line[lane] += p.kind == L2 ? value * value : value;
                 }
             }
             if (p.kind != MAXIMUM) EACH_LANE sums[lane] += line[lane];
         }
+}
+
+HELPER T_BITS pool_window(const Sizes p, global const T_BITS *restrict source, uint item, const int *start, int pack) {
+    int divisor = 1, cells = 1;
+    UNROLL for (int axis = 0; axis < 3; axis++) {
+        divisor *= taps_within(start[axis], p.window[axis], p.dilation[axis], p.counted_from[axis], p.counted_to[axis]);
+        cells *= taps_within(start[axis], p.window[axis], p.dilation[axis], 0, p.size[axis]);
+    }
+
+    Sum sums[LANES], scales[LANES];
+    EACH_LANE scales[lane] = 1;
+    fold_window(p, source, item, start, pack, scales, sums);
+    /* A float32 sum that has left its range is taken again, of values scaled so that it cannot. */
+    if (sizeof(T) == 4 && p.kind != MAXIMUM) {
+        bool again = false;
+        EACH_LANE {
+            float sum = sums[lane];
+            scales[lane] = !isfinite(sum) ? 0x1p-80f : p.kind == L2 && sum < 0x1p-80f ? 0x1p90f : 1;
+            again |= scales[lane] != 1;
+        }
+        if (again) fold_window(p, source, item, start, pack, scales, sums);
+    }
 
     PACK(T) result;
     EACH_LANE {
@@ -68,7 +85,7 @@ HELPER T_BITS pool_window(const Sizes p, global const T_BITS *restrict source, u
                                                     p.low);
 #else
         float mean = p.kind != MAXIMUM && p.divides ? sums[lane] / max(divisor, 1) : sums[lane];
-        result.at[lane] = T_STORE(p.kind == L2 ? sqrt(mean) : mean);
+        result.at[lane] = T_STORE((p.kind == L2 ? sqrt(mean) : mean) / scales[lane]);
 #endif
     }
     return result.bits;

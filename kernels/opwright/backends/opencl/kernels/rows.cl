@@ -1,4 +1,6 @@
-/* Operators that fold rows. A team of p.team work items shares a row, and a group holds several teams. */
+/* Operators that fold rows. TEAM work items share a row, and a group holds several teams. */
+
+#define TEAM min(p.team, GROUP)
 
 #if WIDE
 typedef double Real;
@@ -22,11 +24,11 @@ typedef struct {
 } Row;
 
 HELPER Row find_row(const Sizes p) {
-    int item = get_local_id(0), teams = GROUP / p.team;
+    int item = get_local_id(0), teams = GROUP / TEAM;
     Row row;
     /* Neighbouring work items read neighbouring values: of one row if it is contiguous, else of several. */
-    row.number = get_group_id(0) * teams + (p.contiguous ? item / p.team : item % teams);
-    row.member = p.contiguous ? item % p.team : item / teams;
+    row.number = get_group_id(0) * teams + (p.contiguous ? item / TEAM : item % teams);
+    row.member = p.contiguous ? item % TEAM : item / teams;
     row.spacing = p.contiguous ? 1 : teams;
     row.exists = row.number < p.count;
     row.start = 0;
@@ -44,7 +46,7 @@ HELPER int4 place_in(const Sizes p, Row row, uint index) {
     return row.start;
 }
 
-#define EACH_VALUE for (int at = row.member; row.exists && at < p.length; at += p.team)
+#define EACH_VALUE for (int at = row.member; row.exists && at < p.length; at += TEAM)
 #define PLACE place_in(p, row, at)
 #define VALUE REAL_OF(source[PLACE.x])
 
@@ -61,22 +63,28 @@ HELPER Real fold(const Sizes p, Row row, local Real *shared, int kind, Real own)
     shared[get_local_id(0)] = own;
     barrier(CLK_LOCAL_MEM_FENCE);
     Real result = first[0];
-    for (int member = 1; member < p.team; member++) result = joined(kind, result, first[member * row.spacing]);
+    for (int member = 1; member < TEAM; member++) result = joined(kind, result, first[member * row.spacing]);
     return result;
 }
+
+/* Squares and sums of float32 values can leave its range when the result does not, so such a row is scaled first. */
+#define RESCALES (sizeof(T) == 4 && !WIDE)
 
 #ifdef KERNEL_REDUCE
 KERNEL reduce(global const T *restrict source, global T *restrict target, Sizes given) {
     const Sizes p = SIZES;
     local Real shared[GROUP];
     Row row = find_row(p);
+    bool rescales = RESCALES && (p.kind == SUM || p.kind == MEAN || p.kind == L2 || p.kind == LOG_SUM);
     Real peak = -INFINITY;
-    if (p.kind == LOG_SUM_EXP) EACH_VALUE peak = fmax(peak, VALUE);
+    if (rescales || p.kind == LOG_SUM_EXP) EACH_VALUE peak = fmax(peak, rescales ? fabs(VALUE) : VALUE);
     peak = fold(p, row, shared, MAXIMUM, peak);
     if (!isfinite(peak)) peak = 0;
+    /* A logarithm near 0 would lose its digits to that of the scale. */
+    Real scale = rescales && (p.kind != LOG_SUM || peak > 0x1p90f) ? unit_scale(peak) : 1;
     Real own = p.kind == MAXIMUM ? -INFINITY : p.kind == MINIMUM ? INFINITY : p.kind == PROD;
     EACH_VALUE {
-        Real x = VALUE;
+        Real x = VALUE * scale;
         x = p.kind == SUM_SQUARE || p.kind == L2 ? x * x : p.kind == L1 ? fabs(x) : p.kind == LOG_SUM_EXP ?
             exp(x - peak) : x;
         own = joined(p.kind, own, x);
@@ -89,7 +97,9 @@ KERNEL reduce(global const T *restrict source, global T *restrict target, Sizes 
         return;
     }
 #endif
-    all = p.kind == MEAN ? all / p.length : p.kind == L2 ? sqrt(all) : p.kind >= LOG_SUM ? log(all) + peak : all;
+    if (p.kind == LOG_SUM_EXP) all = log(all) + peak;
+    else if (p.kind == LOG_SUM) all = log(all) - log(scale);
+    else all = (p.kind == MEAN ? all / p.length : p.kind == L2 ? sqrt(all) : all) / scale;
     target[row.number] = STORED_OF(all);
 }
 #endif
@@ -150,25 +160,33 @@ KERNEL normalize_rows(global const T *restrict source, global T *restrict target
     const Sizes p = SIZES;
     local Real shared[GROUP];
     Row row = find_row(p);
-    Real mean = 0, drift = 0, squares = 0;
-    if (p.form <= DEVIATION) EACH_VALUE mean += VALUE;
+    bool under_root = p.form == VARIANCE || p.form == MEAN_SQUARE;
+    Real scale = 1, epsilon = p.epsilon, mean = 0, drift = 0, squares = 0;
+    if (RESCALES) {
+        Real peak = under_root ? sqrt(epsilon) : epsilon;
+        EACH_VALUE peak = fmax(peak, fabs(VALUE));
+        scale = unit_scale(fold(p, row, shared, MAXIMUM, peak));
+        /* It must not vanish, or a row of equal values would be 0 / 0. */
+        if (epsilon > 0) epsilon = fmax(epsilon * scale * (under_root ? scale : 1), (Real)FLT_MIN);
+    }
+    if (p.form <= DEVIATION) EACH_VALUE mean += VALUE * scale;
     mean = fold(p, row, shared, SUM, mean) / p.length;
     /* `drift` is what rounding took from the mean, which matters for values far from 0. */
     EACH_VALUE {
-        Real centred = VALUE - mean;
+        Real centred = VALUE * scale - mean;
         squares += centred * centred;
         if (p.form <= DEVIATION && !QUANTIZED) drift += centred;
     }
     drift = fold(p, row, shared, SUM, drift) / p.length;
     squares = fold(p, row, shared, SUM, squares);
     Real variance = larger(squares / p.length - drift * drift, (Real)0);
-    Real divisor = p.form == LENGTH      ? larger(sqrt(squares), p.epsilon)
-                   : p.form == DEVIATION ? sqrt(variance) + p.epsilon
-                                         : sqrt(variance + p.epsilon);
+    Real divisor = p.form == LENGTH      ? larger(sqrt(squares), epsilon)
+                   : p.form == DEVIATION ? sqrt(variance) + epsilon
+                                         : sqrt(variance + epsilon);
     EACH_VALUE {
         int4 place = PLACE;
-        Real result = p.form == LENGTH && divisor == 0 ? 0 : (REAL_OF(source[place.x]) - mean - drift) / divisor *
-            p.gamma;
+        Real centred = REAL_OF(source[place.x]) * scale - mean - drift;
+        Real result = p.form == LENGTH && divisor == 0 ? 0 : centred / divisor * p.gamma;
         if (gamma) result *= GAMMA_LOAD(gamma[place.y]);
         target[place.x] = STORED_OF(result + p.beta + (beta ? BETA_LOAD(beta[place.z]) : 0));
     }

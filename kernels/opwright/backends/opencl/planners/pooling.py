@@ -26,6 +26,8 @@ from opwright.ops.pooling.params import PoolKind, PoolParams, counted_range, sli
 MOST_UNROLLED_TAPS = 49
 _MOST_REACH = 2**30
 _MOST_EXACT_CELLS = 2**23
+# Their sum must fit 32 bits.
+_MOST_INT16_CELLS = 2**16 - 1
 
 
 def slide_sizes(slides: Sequence[Slide]) -> Sizes:
@@ -40,9 +42,11 @@ def fits_32_bits(slides: Sequence[Slide]) -> bool:
 
 def _supports(node: Node[PoolParams], traits: Traits) -> bool:
     params, slides = node.params, slides_of(node)
-    types = node.input.dtype in REALS or is_quantized(node.input, traits)
+    is_int16 = node.input.dtype is DType.INT16
+    types = node.input.dtype in REALS or is_quantized(node.input, traits) or (is_int16 and traits.exact)
     sums = params.kind is PoolKind.MAX or params.accumulator in (DType.FLOAT32, DType.INT32)
-    small = fits_32_bits(slides) and math.prod(slide.window for slide in slides) <= _MOST_EXACT_CELLS
+    cells = math.prod(slide.window for slide in slides)
+    small = fits_32_bits(slides) and cells <= (_MOST_INT16_CELLS if is_int16 else _MOST_EXACT_CELLS)
     return types and sums and small and not params.indices
 
 

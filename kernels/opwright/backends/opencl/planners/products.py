@@ -150,7 +150,7 @@ def _plan(node: Node[Any], plan: Plan) -> None:
     buffers = (it.source, it.weights, "output", plan.table(it.matrices.astype(np.int32)), *stage.buffers)
     groups = count * ceil_div(it.rows, tile[0]) * ceil_div(it.columns, tile[1])
     fixed = plan.fixes(node.output.size * depth / 2)
-    plan.launches.append(Launch(file, file, stage.defines | defines, buffers, sizes, groups, group, fixed))
+    plan.launches.append(Launch(file, file, stage.defines | defines, buffers, sizes, groups, group, fixed, tiled=True))
     add_activation_pass(node, plan)
 
 

@@ -50,6 +50,7 @@ def _add_rows(
     buffers: Sequence[str | None] = (),
     shapes: Sequence[tuple[int, ...]] = (),
     defines: Defines | None = None,
+    prefers_wide: bool = False,
 ) -> None:
     """`shapes` has the shape as which the input is seen, and those as which gamma and beta broadcast against it."""
     source, output = node.input, node.output
@@ -70,7 +71,7 @@ def _add_rows(
     if quantized := not source.dtype.is_float:
         sizes |= {"scale": np.float64(source.scale), "output_scale": np.float64(output.scale)}
         sizes |= {"zero": source.zero_point, "output_zero": output.zero_point, "low": output.dtype.limits[0]}
-    wide = quantized or (plan.traits.exact and length > team * _MOST_FLOAT_TERMS)
+    wide = quantized or (plan.traits.exact and (prefers_wide or length > team * _MOST_FLOAT_TERMS))
     defines = typed({"T": source.dtype}) | {"QUANTIZED": int(quantized), "WIDE": int(wide)} | (defines or {})
     groups, fixed = ceil_div(count, GROUP // team), plan.fixes(source.size / 4)
     plan.launches.append(Launch("rows", name, defines, ("input", "output", *buffers), sizes, groups, fixed=fixed))
@@ -92,15 +93,20 @@ def _plan_reduce(node: Node[Any], plan: Plan) -> None:
         multiplier, shift = map(int, split_multiplier(node.input.scale / node.output.scale))
         extra = min(count.bit_length() - 1, 31 + shift)
         sizes |= {"fixed_point": True, "multiplier": (multiplier << extra) // count, "shift": shift - extra}
-    _add_rows(node, plan, "reduce", node.params.axes, sizes)
+    # A product can leave float32's range on the way, and no common scale prevents that.
+    _add_rows(node, plan, "reduce", node.params.axes, sizes, prefers_wide=kind is ReduceKind.PROD)
 
 
 def _is_fixed_point(node: Node[Any]) -> bool:
     return not node.input.dtype.is_float and getattr(node.params, "arithmetic", None) is Arithmetic.TFLITE
 
 
+def _keeps_8_bits(node: Node[Any], traits: Traits) -> bool:
+    return is_quantized(node.input, traits) and node.output.dtype is node.input.dtype
+
+
 def _supports_real_values(node: Node[Any], traits: Traits) -> bool:
-    return all_real(node, traits) or (is_quantized(node.input, traits) and not _is_fixed_point(node))
+    return all_real(node, traits) or (_keeps_8_bits(node, traits) and not _is_fixed_point(node))
 
 
 def _plan_softmax(node: Node[Any], plan: Plan) -> None:
@@ -110,7 +116,7 @@ def _plan_softmax(node: Node[Any], plan: Plan) -> None:
 
 
 def _supports_fixed_point_softmax(node: Node[Any], traits: Traits) -> bool:
-    return is_quantized(node.input, traits) and _is_fixed_point(node)
+    return _keeps_8_bits(node, traits) and _is_fixed_point(node)
 
 
 def _plan_fixed_point_softmax(node: Node[Any], plan: Plan) -> None:

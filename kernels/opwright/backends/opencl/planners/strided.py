@@ -91,7 +91,7 @@ def _transposition(copy: Copy, outer: list[Axis], rows: Axis, columns: Axis, fix
     defines: Defines = {"T": raw_type(copy.itemsize), "T_BITS": raw_type(lanes * copy.itemsize), "LANES": lanes}
     groups = math.prod(axis[0] for axis in outer) * ceil_div(rows[0], _TILE) * ceil_div(columns[0], _TILE)
     buffers = (copy.source, copy.target)
-    return Launch("copy", "transpose", defines | {"TILE": _TILE}, buffers, sizes, groups, fixed=fixed)
+    return Launch("copy", "transpose", defines | {"TILE": _TILE}, buffers, sizes, groups, fixed=fixed, tiled=True)
 
 
 def add_copy(plan: Plan, copy: Copy) -> None:
