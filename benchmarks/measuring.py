@@ -35,7 +35,7 @@ def for_each_thread_count(module: str, measure: Callable[[int, str], None], thre
         subprocess.run(command, env=environment, check=True)
 
 
-def _sample(call: Call, seconds: float, least: int) -> list[float]:
+def sample_seconds(call: Call, seconds: float, least: int) -> list[float]:
     times, stop = [], time.perf_counter() + seconds
     while len(times) < least or time.perf_counter() < stop:
         start = time.perf_counter()
@@ -56,7 +56,7 @@ def median_seconds(
         if os.environ.get("OPWRIGHT_THREADS") != "1":
             time.sleep(settle)
         calls[name]()
-        return _sample(calls[name], seconds, least)
+        return sample_seconds(calls[name], seconds, least)
 
     times = {name: turn(name, 0.002, 3) for name in calls}
     runner_up = sorted(map(min, times.values()))[:2][-1]
