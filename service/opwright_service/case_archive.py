@@ -8,7 +8,7 @@ from opwright.core.settings import settings
 from opwright.core.status import Code, refusal
 from opwright.files.archive import Chunks, zip_chunks
 from opwright.files.documents import Document
-from opwright.files.payloads import stated_inputs
+from opwright.files.payloads import stated_tensors
 from opwright.testing.case import Case
 from opwright_service.web.admission import WorkingMemory
 
@@ -37,5 +37,5 @@ def zip_of_cases(cases: Iterable[Case], formats: Collection[Any], call: Document
 
 
 def _stated_values(call: Document) -> int:
-    shapes = [spec["shape"] for spec in stated_inputs(call).values() if isinstance(spec.get("shape"), list)]
+    shapes = [spec["shape"] for spec in stated_tensors(call).values() if isinstance(spec.get("shape"), list)]
     return sum(math.prod(min(abs(size), 2**31) for size in shape[:8] if isinstance(size, int)) for shape in shapes)

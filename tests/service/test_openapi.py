@@ -45,3 +45,13 @@ def test_the_examples_in_json_are_valid(document, http):
             example = media["example"] | ({"backend": "reference"} if path.endswith("/json") else {})
             answer = http.post(path.replace("{operator}", "pool2d"), json=example)
             assert answer.status_code == 200 and answer.json().get("ok", True), (path, answer.text)
+
+
+def test_the_viewers_example_of_explain_matches(http):
+    for name in list(operators())[::7]:
+        path, document = (
+            f"/v1/operators/{name}/explain",
+            http.get("/docs/openapi.json", params={"operator": name}).json(),
+        )
+        call = document["paths"][path]["post"]["requestBody"]["content"]["multipart/form-data"]["example"]["call"]
+        assert http.post(path, files={"call": json.dumps(call)}).json().get("verdict") == "match", name

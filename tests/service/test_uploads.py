@@ -90,6 +90,19 @@ def test_what_was_given_and_not_used_is_reported(client, http):
         assert_error(http.post("/v1/models/names/compute", files=files), 400, "unknown_input")
 
 
+def test_a_field_left_blank_is_reported_and_an_empty_file_is_refused(http):
+    call, files = {"backend": "reference"}, {"input": npy(X), "weights": npy(X)}
+    assert (
+        "'bias' is empty"
+        in post_form(http, "fully_connected", call, **files, bias=("", b"")).headers["opwright-warnings"]
+    )
+    assert_error(
+        post_form(http, "fully_connected", call, **files, bias=("b.npy", b"")), 400, "npy_format", says="empty"
+    )
+    nothing = {"inputs": {"input": {"shape": [0], "dtype": "int8", "encoding": "raw"}}}
+    assert loaded(post_form(http, "copy", nothing, input=(None, b""))).shape == (0,)
+
+
 @pytest.mark.parametrize(
     ("coding", "compress"),
     [

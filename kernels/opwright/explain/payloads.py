@@ -14,8 +14,8 @@ from opwright.explain.models import EVERY_DUMP
 from opwright.files.archive import is_zip
 from opwright.files.documents import Document
 from opwright.files.npy import is_npy, read_npy
-from opwright.files.npz import npz_members
-from opwright.files.payloads import Files, is_raw, stated_inputs, unused_files_warning
+from opwright.files.npz import npz_members, npz_of_files
+from opwright.files.payloads import Files, is_raw, stated_tensors, take_base64, unused_files_warning
 from opwright.graph.model import Model
 from opwright.graph.model_payloads import model_inputs
 from opwright.ops.contract.operator import Arrays
@@ -27,10 +27,11 @@ _BYTES_PER_TENSOR_BYTE = 15
 
 
 class ExplainRun:
-    """What `explain` is to judge, read from files that hold `actual` beside the inputs."""
+    """What `explain` is to judge, read from files. `actual` is among them, or in the call's outputs as `npy`."""
 
     def __init__(self, target: str | Model, call: Document, files: Files) -> None:
-        files, content = _without_actual(files)
+        call, carried = take_base64(call, "outputs")
+        files, content = _without_actual(files, carried)
         self._target = target
         self._call: Call | Document
         self._actual, unused = _read_actual(content, call, partial(_is_output, target))
@@ -57,16 +58,22 @@ def _is_output(target: str | Model, name: str) -> bool:
     return any(port.matches(name) for port in find_operator(target).outputs)
 
 
-def _without_actual(files: Files) -> tuple[Files, memoryview]:
-    if "actual" not in files.named:
+def _without_actual(files: Files, carried: dict[str, memoryview]) -> tuple[Files, memoryview]:
+    inputs = dict(files.named)
+    content = inputs.pop("actual", None)
+    if carried and content is not None:
+        raise refusal("repeated_part", "actual", "actual was given twice: as a file, and as npy in the call's outputs")
+    if carried:
+        content = memoryview(b"".join(npz_of_files({name: [file] for name, file in carried.items()})))
+    if content is None:
         message = "explain needs the output to judge, as a multipart part called 'actual' beside the inputs"
         raise refusal("missing_actual", "actual", message)
-    return Files({name: it for name, it in files.named.items() if name != "actual"}, files.bare), files.named["actual"]
+    return Files(inputs, files.bare, [name for name in files.blank if name != "actual"]), content
 
 
 def _read_actual(content: memoryview, call: Document, knows: Callable[[str], bool]) -> tuple[Array | Arrays, list[str]]:
     """The dumps, and a warning if there are other files beside them."""
-    specs = stated_inputs({"inputs": call.get("outputs")})
+    specs = stated_tensors(call, "outputs")
     if not is_zip(content):
         return _read_dump(content, any(is_raw(specs, name) for name in specs), "actual"), []
     suffixes = _DUMP_SUFFIXES if any(is_raw(specs, name) for name in specs) else (".npy",)

@@ -16,7 +16,7 @@ from opwright.files.archive import Bytes, Chunks, is_zip
 from opwright.files.documents import Document, json_bytes, plain
 from opwright.files.npy import array_bytes, npy_chunks, read_npy
 from opwright.files.npz import npz_chunks, read_comments, read_npz
-from opwright.files.payloads import stated_inputs
+from opwright.files.payloads import stated_tensors
 
 _LISTED_AT_ONCE = 1 << 14
 
@@ -77,7 +77,7 @@ class JsonForm(NamedTuple):
     @classmethod
     def of(cls, call: Document) -> "JsonForm":
         """The form in which the inputs came."""
-        specs = stated_inputs(call).values()
+        specs = stated_tensors(call).values()
         return cls(any(spec.get("npy") is not None for spec in specs), any(map(_is_flattened, specs)))
 
     def size(self, infos: Mapping[str, TensorInfo]) -> int:

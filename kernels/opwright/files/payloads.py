@@ -28,6 +28,8 @@ class Files:
     named: dict[str, memoryview] = field(default_factory=dict)
     bare: list[memoryview] = field(default_factory=list)
     """Files without a name, which go to the inputs in order."""
+    blank: list[str] = field(default_factory=list)
+    """The fields of a form for which no file was chosen."""
 
     def only_file(self, others: str) -> memoryview:
         """The one file, whatever it is called. `others` names what may come beside it."""
@@ -59,25 +61,25 @@ class Inputs(NamedTuple):
     """Reads a kind of file other than npy and npz, or gives None."""
 
 
-def stated_inputs(call: Mapping[str, Any]) -> dict[str, Document]:
-    """The inputs of a call that has not been checked yet. Whatever is malformed is left for that check."""
-    inputs = call.get("inputs")
-    return {name: spec for name, spec in inputs.items() if isinstance(spec, dict)} if isinstance(inputs, dict) else {}
+def stated_tensors(call: Mapping[str, Any], side: str = "inputs") -> dict[str, Document]:
+    """The inputs or outputs of a call that has not been checked yet. Whatever is malformed is left for that check."""
+    specs = call.get(side)
+    return {name: spec for name, spec in specs.items() if isinstance(spec, dict)} if isinstance(specs, dict) else {}
 
 
-def take_base64(call: Document) -> tuple[Document, dict[str, memoryview]]:
-    """The call without its `npy` fields, and the files that these held."""
-    specs = {name: spec for name, spec in stated_inputs(call).items() if isinstance(spec.get("npy"), str)}
+def take_base64(call: Document, side: str = "inputs") -> tuple[Document, dict[str, memoryview]]:
+    """The call without the `npy` fields of its inputs or outputs, and the files that these held."""
+    specs = {name: spec for name, spec in stated_tensors(call, side).items() if isinstance(spec.get("npy"), str)}
     files = {}
     for name, spec in specs.items():
         try:
             # base64 and MIME tools wrap their lines.
             files[name] = memoryview(base64.b64decode("".join(spec["npy"].split()), validate=True))
         except ValueError as error:
-            at = f"inputs.{name[:200]}.npy"
+            at = f"{side}.{name[:200]}.npy"
             raise refusal("base64", at, f"{at} is not base64: {error}") from None
     emptied = {name: {**spec, "npy": None} for name, spec in specs.items()}
-    return ({**call, "inputs": call["inputs"] | emptied} if specs else call), files
+    return ({**call, side: call[side] | emptied} if specs else call), files
 
 
 def is_tensor_file(content: Bytes) -> bool:
@@ -99,7 +101,7 @@ def unused_files_warning(archive: memoryview, used: Iterable[Member], field: str
 def read_payloads(inputs: Inputs, call: Document, files: Files) -> Payloads:
     call, carried = take_base64(call) if "inputs" in call else (call, {})
     named, violations = [*carried.items(), *files.named.items()], list[Violation]()
-    reader = _Reader(inputs, stated_inputs(call), {name for name, _ in named})
+    reader = _Reader(inputs, stated_tensors(call), {name for name, _ in named})
     for name, content in named:
         try:
             reader.add_named(name, content)
@@ -109,6 +111,8 @@ def read_payloads(inputs: Inputs, call: Document, files: Files) -> Payloads:
             violations += error.status.violations
     if violations:
         raise OpwrightError.of(violations)
+    for name in files.blank:
+        reader.add_blank(name)
     for content in files.bare:
         reader.add_bare(content)
     return Payloads(call, reader.arrays, reader.warnings)
@@ -129,6 +133,14 @@ class _Reader:
             self._add_file(name, self._member_for(name, content))
         else:
             self._add_file(name, content)
+
+    def add_blank(self, name: str) -> None:
+        if name == ALL_INPUTS or name in self.arrays or self._specs.get(name, {}).get("data") is not None:
+            return
+        if is_raw(self._specs, name):
+            self._add(name, np.empty(0, np.uint8))
+        else:
+            self.warnings.append(f"the part {quote(name)} is empty, so it counts as left out")
 
     def add_bare(self, content: memoryview) -> None:
         given = self.arrays.keys() | {name for name, spec in self._specs.items() if spec.get("data") is not None}

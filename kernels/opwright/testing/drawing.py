@@ -57,7 +57,7 @@ class _Drawer:
         limits.check_ports(operator)
         self.channels_last = channels_last_by_default(call.convention or Convention.ACL)
         self.origin: dict[str, Any] = {
-            "stated_inputs": {port: _stated_fields(spec) for port, spec in call.inputs.items()},
+            "stated_tensors": {port: _stated_fields(spec) for port, spec in call.inputs.items()},
             "stated_outputs": {port: _stated_fields(spec) for port, spec in call.outputs.items()},
             "limits": limits.model_dump(mode="json", exclude_unset=True),
         }

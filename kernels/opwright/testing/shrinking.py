@@ -112,7 +112,7 @@ class Shrinker:
             simplest = Padding(right=1)
             if not self._accept(replace(self._best, margins={})) and margins != simplest:
                 self._accept(replace(self._best, margins={port: simplest}))
-        for port in self._best.infos.keys() - self._best.origin.stated_inputs.keys():
+        for port in self._best.infos.keys() - self._best.origin.stated_tensors.keys():
             self._accept(self._best.without_input(port))
         for name in [name for name in self._best.params if name not in _KEPT_PARAMS]:
             candidate = replace(self._best, params={key: it for key, it in self._best.params.items() if key != name})

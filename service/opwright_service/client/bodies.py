@@ -19,7 +19,7 @@ from opwright.core.status import refusal
 from opwright.files.archive import Chunks, byte_view, read_file
 from opwright.files.npy import array_bytes, npy_chunks, npy_header
 from opwright.files.npz import npz_of_files
-from opwright.files.payloads import ALL_INPUTS, is_raw, stated_inputs
+from opwright.files.payloads import ALL_INPUTS, is_raw, stated_tensors
 
 
 class SupportsDLPack(Protocol):
@@ -121,6 +121,6 @@ def input_parts(files: Mapping[str, Chunks]) -> dict[str, Chunks]:
 
 def inputs_body(inputs: Mapping[str, Tensor | None], call: CallLike, **more_parts: Chunks) -> Body:
     text = json_text(call)
-    specs = stated_inputs(json.loads(text)) if isinstance(call, Call | Mapping) else {}
+    specs = stated_tensors(json.loads(text)) if isinstance(call, Call | Mapping) else {}
     files = {name: tensor_file(tensor, is_raw(specs, name)) for name, tensor in inputs.items() if tensor is not None}
     return form_body({"call": [text], **input_parts(files), **more_parts})

@@ -5,20 +5,19 @@ import json
 from collections.abc import Iterable
 from functools import cache
 from importlib.metadata import version
-from itertools import groupby
 from typing import Any
 
 from fastapi import FastAPI
 
 from opwright.core.status import Code
 from opwright.ops.contract.operator import Operator
-from opwright.ops.registry import find_operator, operators
+from opwright.ops.registry import operators
 from opwright_service.openapi.bodies import BINARY, FILE, JSON, SCHEMAS, Json, ref
 from opwright_service.openapi.examples import SECURITY, SECURITY_SCHEMES, with_examples
 from opwright_service.openapi.schemas import all_schemas, title_of, used_schemas, without_default
 from opwright_service.routes import DOCUMENTED_ROUTERS
 
-_SUMMARY = "Arm Compute Library's tensor operators, and whole models. Shapes and axes are in NumPy's order."
+SUMMARY = "Arm Compute Library's tensor operators, and whole models. Shapes and axes are in NumPy's order."
 _ERRORS = {
     "400": ("Refused", Code.INVALID_ARGUMENT, "A rule is broken, or something is not supported."),
     "401": ("Unauthenticated", Code.UNAUTHENTICATED, "The service has keys, and the request has none of them."),
@@ -64,7 +63,7 @@ def _operation(operation: Json) -> Json:
 
 
 @cache
-def _route_paths() -> Json:
+def route_paths() -> Json:
     app = FastAPI(generate_unique_id_function=lambda route: route.name, separate_input_output_schemas=False)
     for router in DOCUMENTED_ROUTERS:
         app.include_router(router)
@@ -72,10 +71,10 @@ def _route_paths() -> Json:
     return {path: {method: _operation(operation) for method, operation in item.items()} for path, item in paths.items()}
 
 
-def _typed_paths(operator: Operator[Any]) -> Json:
+def typed_paths(operator: Operator[Any]) -> Json:
     name, title, paths = operator.name, title_of(operator.name), {}
     typed_schemas = {"Call": f"{title}Call", "ComputeForm": f"{title}Form", "ExplainForm": f"{title}ExplainForm"}
-    for path, item in _route_paths().items():
+    for path, item in route_paths().items():
         if path.startswith(_GENERIC):
             text = json.dumps(item["post"])
             for generic, typed in typed_schemas.items():
@@ -92,7 +91,7 @@ def _typed_paths(operator: Operator[Any]) -> Json:
     return paths
 
 
-def _document(paths: Json, typed: Iterable[Operator[Any]], description: str) -> Json:
+def document_of(paths: Json, typed: Iterable[Operator[Any]], description: str, runs_reference: bool) -> Json:
     files = {
         "description": "An npy file, an npz for several outputs, or bare bytes for an output stated as raw.",
         "headers": {name: {"description": text, "schema": _TEXT} for name, text in _HEADERS.items()},
@@ -107,27 +106,11 @@ def _document(paths: Json, typed: Iterable[Operator[Any]], description: str) -> 
         "openapi": "3.1.0",
         "info": {"title": "Opwright", "version": version("opwright"), "description": description},
         "security": SECURITY,
-        "paths": with_examples(paths),
+        "paths": with_examples(paths, runs_reference),
         "components": {"responses": responses, "securitySchemes": SECURITY_SCHEMES, "schemas": schemas},
     }
 
 
 def openapi_document() -> Json:
-    typed = {path: item for operator in operators().values() for path, item in _typed_paths(operator).items()}
-    return _document(_route_paths() | typed, operators().values(), _SUMMARY)
-
-
-def viewer_document(name: str) -> Json:
-    """The operations of one operator or, without a name, all that are no single operator's. Links lead to the rest."""
-    if name:
-        operator = find_operator(name)
-        return _document(_typed_paths(operator), [operator], f"{_SUMMARY} Back to [the general operations](docs).")
-    by_family = groupby(sorted(operators().values(), key=lambda it: (it.family, it.name)), lambda it: it.family)
-    lines = [
-        f"- {family}: " + ", ".join(f"[{it.name}](docs?operator={it.name})" for it in members)
-        for family, members in by_family
-    ]
-    listing = "<details><summary>Each operator's typed operations</summary>\n\n" + "\n".join(lines) + "\n\n</details>"
-    return _document(
-        _route_paths(), [], f"{_SUMMARY} Generate clients from [the whole document](openapi.json).\n\n{listing}"
-    )
+    typed = {path: item for operator in operators().values() for path, item in typed_paths(operator).items()}
+    return document_of(route_paths() | typed, operators().values(), SUMMARY, runs_reference=False)

@@ -24,7 +24,7 @@ from opwright_service.backends import BackendList
 from opwright_service.catalogue import OperatorList
 from opwright_service.openapi.bodies import FILE, SCHEMAS, Json, ref
 
-_ACTUAL = {"actual": FILE | {"description": "The output to judge: an npy file, or an npz for several."}}
+_ACTUAL = {"actual": FILE | {"description": "The output to judge, unless the call's outputs carry it as `npy`."}}
 _DOCUMENTS: tuple[type[BaseModel], ...] = (
     *(Call, Status, Diagnosis, Computed, BackendList, OperatorList),
     *(TensorInfo, TensorFields, Description, Inspection),
@@ -110,9 +110,7 @@ def _operator_schemas(operator: Operator[Any], params: Json, call: Json) -> Json
         _object(f"{title}Inputs", specs, [], variadic and ref("TensorSpec")),
         _object(f"{title}Call", call["properties"] | typed, []),
         _object(f"{title}Form", {"call": ref(f"{title}Call"), **files}, [], variadic and FILE),
-        _object(
-            f"{title}ExplainForm", {"call": ref(f"{title}Call"), **files, **_ACTUAL}, ["actual"], variadic and FILE
-        ),
+        _object(f"{title}ExplainForm", {"call": ref(f"{title}Call"), **files, **_ACTUAL}, [], variadic and FILE),
     ]
     return {schema["title"]: schema for schema in schemas}
 
@@ -147,7 +145,7 @@ def all_schemas(typed_operators: Sequence[Operator[Any]]) -> Json:
         {"title": "FileFormat", "type": "string", "enum": list(FileFormat)},
         {"title": "TensorSpecs", "type": "object", "additionalProperties": ref("TensorSpec")},
         _object("ComputeForm", {"call": ref("Call")}, [], FILE),
-        _object("ExplainForm", {"call": ref("Call"), **_ACTUAL}, ["actual"], FILE),
+        _object("ExplainForm", {"call": ref("Call"), **_ACTUAL}, [], FILE),
         _object("InspectForm", {"file": FILE, "info": ref("TensorFields")}, ["file"]),
         _object("ModelForm", {"file": FILE, "options": ref("ModelOptions"), "labels": FILE}, ["file"]),
     ]

@@ -10,7 +10,8 @@ from fastapi.openapi.docs import get_swagger_ui_html
 from fastapi.staticfiles import StaticFiles
 
 from opwright.files.documents import json_bytes
-from opwright_service.openapi.document import openapi_document, viewer_document
+from opwright_service.openapi.document import openapi_document
+from opwright_service.openapi.viewer import viewer_document
 from opwright_service.web.context import Context
 from opwright_service.web.responses import DocumentResponse
 
@@ -59,7 +60,6 @@ async def get_document(context: Context) -> Response:
 
 @router.get("/docs/openapi.json")
 async def get_viewer_document(context: Context, operator: str = "") -> Response:
-    """The whole document freezes the viewer, so this has the general operations, or those of one operator."""
     return await context.respond(lambda: DocumentResponse(viewer_document(operator)))
 
 
@@ -72,5 +72,5 @@ async def get_viewer(operator: str = "") -> Response:
         swagger_css_url=f"{_VIEWER_FILES}/swagger-ui.css",
         swagger_favicon_url="page/icon.svg",
         # The validator's badge would call out to the internet.
-        swagger_ui_parameters={"defaultModelsExpandDepth": 0, "validatorUrl": None},
+        swagger_ui_parameters={"defaultModelsExpandDepth": 0, "validatorUrl": None, "tryItOutEnabled": True},
     )

@@ -22,7 +22,7 @@ from opwright_service.settings import ServiceSettings
 from opwright_service.web.admission import BytesInFlight, RequestQueue, WorkerPool, WorkingMemory
 from opwright_service.web.buffers import BufferPool
 from opwright_service.web.queries import check_query
-from opwright_service.web.uploads import FormReader, Inflater, Parts, UploadBuffer
+from opwright_service.web.uploads import FormReader, Inflater, Part, UploadBuffer
 
 SMALL_BYTES = 1 << 18
 """A body or an answer below this takes no share of the bytes in flight, and so never waits for one."""
@@ -95,7 +95,7 @@ class RequestContext:
             return FormReader(content_type, self.service.buffers, length, self.settings)
         return UploadBuffer(self.service.buffers, length)
 
-    async def _read(self, limit: str, may_be_form: bool) -> Parts:
+    async def _read(self, limit: str, may_be_form: bool) -> list[Part]:
         """The parts of a form, or any other body as one part whose name is empty. `limit` names a setting."""
         headers = dict(self.request.headers.items())
         is_chunked = "transfer-encoding" in headers or "content-length" not in headers
@@ -122,7 +122,7 @@ class RequestContext:
 
     async def body(self, limit: str = "max_json_bytes") -> memoryview:
         """The body as it came, whatever its Content-Type."""
-        return (await self._read(limit, may_be_form=False))[0][1]
+        return (await self._read(limit, may_be_form=False))[0].content
 
     async def upload(self, document: str, in_query: str | None = None, may_name_input: bool = False) -> Upload:
         """The files, and the JSON that came in the part called `document` or in the query.
@@ -130,7 +130,7 @@ class RequestContext:
         A model may have an input of that very name. With `may_name_input`, a tensor file in such a part is that input.
         """
         files, text = Files(), in_query.encode() if in_query else None
-        for name, content in await self._read("max_body_bytes", may_be_form=True):
+        for name, content, has_filename in await self._read("max_body_bytes", may_be_form=True):
             if not name:
                 files.bare += [content] if content else []
             elif name == document and not (may_name_input and is_tensor_file(content)):
@@ -138,6 +138,8 @@ class RequestContext:
                     raise refusal("repeated_part", name, f"{name} was given twice, as a part or in the query")
                 self.settings.require_within("max_json_bytes", len(content), name, name + " has {} bytes")
                 text = bytes(content) or text
+            elif not (content or has_filename):
+                files.blank.append(name)
             elif files.named.setdefault(name, content) is not content:
                 raise refusal("repeated_part", f"inputs.{name[:200]}", f"the part {quote(name)} was given twice")
         return Upload(files, text or b"")

@@ -4,7 +4,7 @@ import re
 import zlib
 from collections.abc import Iterator
 from threading import Event
-from typing import Any
+from typing import Any, NamedTuple
 
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import MultipartParser, parse_options_header
@@ -16,13 +16,18 @@ from opwright.files.npy import PREFIX_BYTES, data_offset
 from opwright_service.settings import ServiceSettings
 from opwright_service.web.buffers import BufferPool
 
-Parts = list[tuple[str, memoryview]]
-
 WINDOW_BITS = {"gzip": 31, "x-gzip": 31, "deflate": 15}
 """What zlib calls each Content-Encoding."""
 _INFLATED_AT_ONCE = 1 << 18
 # How browsers, curl and httpx write a quote or a line end in a part's name.
 _ESCAPED = re.compile(rb"%(22|0D|0A)")
+
+
+class Part(NamedTuple):
+    name: str
+    """Empty for a body that is no form."""
+    content: memoryview
+    has_filename: bool
 
 
 class Inflater:
@@ -55,7 +60,7 @@ class UploadBuffer:
         gaps = ALIGNMENT + min(length or 0, ALIGNMENT * most_parts)
         # A bytearray grows without copying once it is large, which suits a body of unknown length.
         self._buffer: Any = bytearray() if length is None else pool.lend(length + gaps).data
-        self.spans: list[tuple[str, slice]] = []
+        self.spans: list[tuple[str, slice, bool]] = []
         self._start = self._end = 0
 
     def write(self, piece: bytes | memoryview) -> None:
@@ -66,25 +71,28 @@ class UploadBuffer:
         start, self._end = self._end, self._end + len(piece)
         self._buffer[start : self._end] = piece
 
-    def end_file(self, name: str) -> None:
-        self.spans.append((name, slice(self._start, self._end)))
+    def end_file(self, name: str, has_filename: bool) -> None:
+        self.spans.append((name, slice(self._start, self._end), has_filename))
         self._start = self._end
 
-    def files(self) -> Parts:
+    def files(self) -> list[Part]:
         """Without calls of `end_file`, all that was written is one file with an empty name."""
-        spans = self.spans or [("", slice(self._start, self._end))]
-        return [(name, memoryview(self._buffer)[span]) for name, span in spans]
+        spans = self.spans or [("", slice(self._start, self._end), False)]
+        return [Part(name, memoryview(self._buffer)[span], has_filename) for name, span, has_filename in spans]
 
 
 def _malformed(why: str) -> OpwrightError:
     return refusal("multipart_format", "body", f"the multipart body is malformed: {why[:200]}")
 
 
-def _part_name(headers: bytes) -> str:
-    disposition = re.search(rb"(?im)^content-disposition(.*)", headers)
-    if not (name := disposition and parse_options_header(disposition[1])[1].get(b"name")):
+def _disposition(headers: bytes) -> tuple[str, bool]:
+    """A part's name, and whether it has a file name."""
+    found = re.search(rb"(?im)^content-disposition(.*)", headers)
+    options = parse_options_header(found[1])[1] if found else {}
+    if not options.get(b"name"):
         raise _malformed("a part has no name")
-    return _ESCAPED.sub(lambda code: bytes.fromhex(code[1].decode()), name).decode(errors="replace")
+    name = _ESCAPED.sub(lambda code: bytes.fromhex(code[1].decode()), options[b"name"])
+    return name.decode(errors="replace"), bool(options.get(b"filename"))
 
 
 class FormReader:
@@ -98,7 +106,7 @@ class FormReader:
         headers = bytearray()
 
         def end_part() -> None:
-            buffer.end_file(_part_name(bytes(headers)))
+            buffer.end_file(*_disposition(bytes(headers)))
             headers.clear()
             settings.require_within("max_parts", len(buffer.spans), "body", "the body has at least {} parts")
 
@@ -118,7 +126,7 @@ class FormReader:
         except FormParserError as error:
             raise _malformed(str(error)) from None
 
-    def files(self) -> Parts:
+    def files(self) -> list[Part]:
         if not self._ended.is_set():
             raise _malformed(f"it is truncated: its last boundary is missing after {len(self._buffer.spans)} parts")
         return self._buffer.files()
