@@ -8,11 +8,10 @@ import numpy as np
 from onnx import TensorProto, numpy_helper
 
 import opwright
-from opwright.importers.onnx.tensors import DTYPES
-from support.prerequisites import outside_data
 
 Outcome = namedtuple("Outcome", "name counted verdict detail")
 
+_LEFT_OUT = ("training", "bernoulli", "image_decoder", "tfidf", "_sce_", "_nllloss_")
 _NOISY_ZEROS = (
     "Where the exact answer is 0, it expects float32 noise of about 2e-7, and allows 1e-7. ONNX Runtime misses it too."
 )
@@ -34,22 +33,21 @@ def cases():
     from onnx.backend.test.case.node import collect_testcases
 
     with warnings.catch_warnings(action="ignore"):
-        return collect_testcases()
+        # Bernoulli's tests expect one particular draw of NumPy's generator.
+        return [case for case in collect_testcases() if "bernoulli" not in case.name]
 
 
-@functools.cache
-def required_operators():
-    lines = outside_data("onnx-operators.txt").read_text().splitlines()
-    return frozenset(name for line in lines if not line.startswith("#") for name in line.split())
+def _holds_real_numbers(value):
+    excluded = (TensorProto.STRING, TensorProto.COMPLEX64, TensorProto.COMPLEX128)
+    return value.type.HasField("tensor_type") and value.type.tensor_type.elem_type not in excluded
 
 
 def is_counted(case):
     graph = case.model.graph
     return (
-        "_expanded" not in case.name
-        and "training" not in case.name
-        and all(node.op_type in required_operators() for node in graph.node)
-        and all(value.type.tensor_type.elem_type in DTYPES for value in (*graph.input, *graph.output))
+        not any(word in case.name for word in _LEFT_OUT)
+        and all(node.domain in ("", "ai.onnx") for node in graph.node)
+        and all(map(_holds_real_numbers, (*graph.input, *graph.output)))
     )
 
 

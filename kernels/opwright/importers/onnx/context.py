@@ -133,6 +133,22 @@ class NodeContext:
     def constant(self, values: Any, dtype: DType) -> Tensor:
         return self.builder.constant(values, dtype)
 
+    def slice(self, tensor: Tensor, axis: int, start: int, end: int) -> Tensor:
+        if start == 0 and end == tensor.shape[axis]:
+            return tensor
+        return self.op("slice", {"starts": [start], "ends": [end], "axes": [axis]}, input=tensor)
+
+    def concat(self, tensors: Sequence[Tensor], axis: int) -> Tensor:
+        return self.op("concat", {"axis": axis}, **{f"input_{index}": it for index, it in enumerate(tensors)})
+
+    def sum(self, tensor: Tensor, axis: int) -> Tensor:
+        return self.op("reduce", {"kind": "sum", "axes": [axis], "keep_dims": False}, input=tensor)
+
+    def positions(self, count: int, axis: int = 0, rank: int = 1, step: int = 1) -> Tensor:
+        """0, step, 2 * step and so on in int64, shaped to broadcast along one axis of a tensor of this rank."""
+        counted = self.op("range", {"start": 0, "end": count * step, "step": step, "dtype": DType.INT64})
+        return self.reshape(counted, (count, *[1] * (rank - 1 - axis)))
+
     def along(self, tensor: Tensor, axis: int, rank: int) -> Tensor:
         """A scalar or a vector, shaped to broadcast along one axis of a tensor of this rank."""
         size = tensor.info.size

@@ -32,7 +32,13 @@ Handled = Collection[Any] | Unrestricted
 Translation = Callable[[NodeContext], Tensor | Sequence[Any]]
 T = TypeVar("T", bound=Translation)
 
-_KINDS = {int: AttributeProto.INT, float: AttributeProto.FLOAT, str: AttributeProto.STRING, tuple: AttributeProto.INTS}
+_KINDS: dict[Any, int] = {
+    int: AttributeProto.INT,
+    float: AttributeProto.FLOAT,
+    str: AttributeProto.STRING,
+    list[int]: AttributeProto.INTS,
+    list[float]: AttributeProto.FLOATS,
+}
 
 
 @dataclass(frozen=True)
@@ -87,30 +93,24 @@ def contributed(
     defaults: Mapping[str, Any] | None = None,
     *,
     outputs: tuple[int, int] = (1, 1),
+    required: Collection[str] = (),
     extends: str = "",
     **options: Any,
 ) -> Callable[[T], T]:
     """`translates` for an operator of ONNX Runtime's own, whose schema the `onnx` package lacks.
 
-    `inputs` and `outputs` are the least and the most. In `defaults`, a type stands for an attribute that is required.
+    `inputs` and `outputs` are the least and the most. In `defaults`, a type stands for an attribute without one.
     An attribute may have any value unless `options` lists some. Those of the standard operator `extends` are added.
     """
     defaults = defaults or {}
-    required = [name for name, value in defaults.items() if isinstance(value, type)]
-    kinds = {name: _kind_of(value) for name, value in defaults.items()}
-    values = {name: value for name, value in defaults.items() if name not in required}
+    kinds = {name: _KINDS.get(value) or _KINDS[type(value)] for name, value in defaults.items()}
+    values = {name: value for name, value in defaults.items() if value not in _KINDS}
     handled: dict[str, Any] = dict.fromkeys(defaults, ANY)
     if base := extends and standard_signature(extends, NEWEST_OPSET):
         kinds, values, required = {**base.kinds, **kinds}, {**base.defaults, **values}, [*base.required, *required]
         handled = {**_registered["", extends].handled, **handled}
     signature = Signature(range(inputs[0], inputs[1] + 1), range(outputs[0], outputs[1] + 1), kinds, values, required)
     return translates(op_types, signature=signature, **{"domain": MICROSOFT, **handled, **options})
-
-
-def _kind_of(default: Any) -> int:
-    if isinstance(default, tuple) and default and isinstance(default[0], float):
-        return AttributeProto.FLOATS
-    return _KINDS[default if isinstance(default, type) else type(default)]
 
 
 @cache

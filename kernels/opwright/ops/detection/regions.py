@@ -49,6 +49,12 @@ class RoiParams(Params):
     """From the regions' coordinates to cells of the input."""
 
 
+class RoiPoolParams(RoiParams):
+    inclusive: bool = False
+    """Whether a region runs from one rounded corner to the other, both included, and each bin takes every cell that
+    it touches, as in ONNX's MaxRoiPool and torchvision."""
+
+
 class RoiAlignKind(Choice):
     """max is ONNX's: the largest of the four weighted neighbours of any sample."""
 
@@ -156,32 +162,44 @@ def _bin_maxima(values: Array, origin: int, length: int, bins: int) -> tuple[Arr
     return np.maximum.reduceat(values[: edges[-1]], edges[filled]).swapaxes(0, 1), filled
 
 
-class RoiPool(Operator[RoiParams]):
+def _overlapping_maxima(values: Array, origin: int, length: int, bins: int) -> tuple[Array, Array]:
+    """`_bin_maxima` where bins are rounded outward. Frameworks work their edges out in float32."""
+    edges = np.arange(bins + 1, dtype=np.float32) * (np.float32(length) / np.float32(bins))
+    starts, ends = (np.clip(origin + it.astype(np.int64), 0, len(values)) for it in (edges[:-1], np.ceil(edges[1:])))
+    filled = np.flatnonzero(ends > starts)
+    maxima = np.array([values[starts[index] : ends[index]].max(0) for index in filled])
+    return maxima.reshape(len(filled), *values.shape[1:]).swapaxes(0, 1), filled
+
+
+class RoiPool(Operator[RoiPoolParams]):
     """The maximum in each bin of each region, whose origin and size are rounded to cells. An empty bin is 0."""
 
     name = "roi_pool"
     aliases = ("ROIPoolingLayer", "MaxRoiPool")
-    params = RoiParams
+    params = RoiPoolParams
     inputs = _PORTS
     example = _EXAMPLE
 
-    def infer(self, rules: Rules, params: RoiParams) -> tuple[RoiParams, Infos]:
+    def infer(self, rules: Rules, params: RoiPoolParams) -> tuple[RoiPoolParams, Infos]:
         size, outputs = _pooled(rules, params)
         return params.replace(pooled_size=size), outputs
 
-    def reference(self, node: Node[RoiParams], inputs: Arrays) -> Arrays:
+    def reference(self, node: Node[RoiPoolParams], inputs: Arrays) -> Arrays:
         params, (items, corners) = node.params, _regions(node, inputs)
         maps = as_nhwc(real_values(inputs["input"], node.input), node.input)
         spans = np.hstack([corners[:, :2], corners[:, 2:] - corners[:, :2]]) * params.spatial_scale
-        height, width = params.pooled_size
+        if params.inclusive:
+            cells = round_to_integer(corners * params.spatial_scale, Rounding.HALF_AWAY)
+            spans = np.hstack([cells[:, :2], cells[:, 2:] - cells[:, :2] + 1])
+        (height, width), pool = params.pooled_size, _overlapping_maxima if params.inclusive else _bin_maxima
         pooled = np.zeros((len(items), height, width, maps.shape[-1]))
         for index, (x, y, across, down) in enumerate(round_to_integer(spans, Rounding.HALF_AWAY).astype(np.int64)):
-            maxima, rows = _bin_maxima(maps[items[index]], y, max(down, 1), height)
-            maxima, columns = _bin_maxima(maxima, x, max(across, 1), width)
+            maxima, rows = pool(maps[items[index]], y, max(down, 1), height)
+            maxima, columns = pool(maxima, x, max(across, 1), width)
             pooled[index, rows[:, None], columns] = maxima
         return {"output": stored_values(from_nhwc(pooled, node.output), node.output)}
 
-    def work(self, node: Node[RoiParams]) -> int:
+    def work(self, node: Node[RoiPoolParams]) -> int:
         return node.output.size + node.output.extent("N") * node.input.size // max(node.input.extent("N"), 1)
 
 

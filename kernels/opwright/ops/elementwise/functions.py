@@ -20,7 +20,7 @@ from opwright.ops.elementwise.base import QuantizedParams, Unary, follows_tflite
 from opwright.ops.registry import register
 
 _EXACT = ("abs", "neg", "sign", "floor", "ceil", "round")
-_WITHOUT_CANCELLATION = ("square", "reciprocal", "sqrt", "rsqrt", "exp", "cosh")
+_WITHOUT_CANCELLATION = ("square", "reciprocal", "sqrt", "rsqrt", "exp", "expm1", "log1p", "cosh")
 _ROUNDINGS_AT_ZERO = 4
 _INTERPOLATED = ("exp", "log", "rsqrt")
 """In 16 bits, LiteRT reads these from a small table."""
@@ -100,6 +100,8 @@ register(
     Function("rsqrt", lambda x: 1 / np.sqrt(x), "1 / sqrt(x).", tflite=tflite_steps.rsqrt),
     Function("exp", np.exp, "The exponential.").known_as("ElementwiseUnaryLayer"),
     Function("log", np.log, "The natural logarithm."),
+    Function("expm1", np.expm1, "exp(x) - 1, which stays exact near 0."),
+    Function("log1p", np.log1p, "log(1 + x), which stays exact near 0."),
     Function("erf", erf, "The error function."),
     Function("sin", np.sin, "The sine, of radians."),
     Function("cos", np.cos, "The cosine, of radians."),

@@ -9,7 +9,7 @@ from opwright.importers.onnx.registry import ANY, FLAG, NO_EFFECT, translates
 from opwright.importers.onnx.tensors import DTYPES
 
 _SAME_NAME = (
-    "Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Floor Log Neg "
+    "Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Expm1 Floor Log Log1p Neg "
     "Reciprocal Round Sign Sin Sinh Sqrt Tan Tanh"
 )
 _UNARY = {name: name.lower() for name in _SAME_NAME.split()} | {
@@ -104,6 +104,11 @@ def where(node: NodeContext) -> Tensor:
 @translates("Cast CastLike", to=ANY, saturate=NO_EFFECT, round_mode=("up", "down", "nearest"))
 def cast(node: NodeContext) -> Tensor:
     return node.cast(node[0], DTYPES[node.get("to")] if node.op_type == "Cast" else node[1].dtype)
+
+
+@translates("BitCast", to=ANY)
+def bit_cast(node: NodeContext) -> Tensor:
+    return node.op("bit_cast", {"dtype": DTYPES[node.get("to")]}, input=node[0])
 
 
 @translates(" ".join(_ACTIVATIONS), alpha=ANY, beta=ANY, gamma=ANY)

@@ -1,4 +1,4 @@
-"""Operators that join, cut, repeat or index tensors."""
+"""Operators that join, cut or repeat tensors."""
 
 from collections.abc import Sequence
 
@@ -6,8 +6,6 @@ from opwright.graph.form import Tensor
 from opwright.importers.onnx.context import NodeContext, axes_of, require
 from opwright.importers.onnx.registry import ANY, FLAG, translates
 from opwright.ops.contract.operator import variadic
-
-_REDUCTIONS = ("none", "add", "mul", "max", "min", "mean")
 
 
 def pairs_of(pads: Sequence[int], axes: int) -> list[tuple[int, int]]:
@@ -18,8 +16,7 @@ def pairs_of(pads: Sequence[int], axes: int) -> list[tuple[int, int]]:
 
 @translates("Concat", axis=ANY)
 def concat(node: NodeContext) -> Tensor:
-    parts = {f"input_{index}": part for index, part in enumerate(node.all())}
-    return node.op("concat", {"axis": node.get("axis")}, **parts)
+    return node.concat(node.all(), node.get("axis"))
 
 
 @translates("Split", axis=ANY, split=ANY, num_outputs=ANY)
@@ -89,24 +86,3 @@ def col2im(node: NodeContext) -> Tensor:
         "padding": pairs_of(node.get("pads", [0] * 2 * len(image)), len(image)),
     }
     return node.op("col2im", params, input=node[0])
-
-
-@translates("Gather GatherElements", axis=ANY)
-def gather(node: NodeContext) -> Tensor:
-    operator = "gather" if node.op_type == "Gather" else "gather_elements"
-    return node.op(operator, {"axis": node.get("axis")}, input=node[0], indices=node[1])
-
-
-@translates("GatherND", batch_dims=ANY)
-def gather_nd(node: NodeContext) -> Tensor:
-    return node.op("gather_nd", {"batch_dims": node.get("batch_dims")}, input=node[0], indices=node[1])
-
-
-@translates("Scatter ScatterElements ScatterND", axis=ANY, reduction=_REDUCTIONS)
-def scatter(node: NodeContext) -> Tensor:
-    reduction = node.get("reduction", "none")
-    params = {"reduction": "update" if reduction == "none" else reduction}
-    if node.op_type != "ScatterND":
-        params["axis"] = node.get("axis")
-    operator = "scatter" if node.op_type == "ScatterND" else "scatter_elements"
-    return node.op(operator, params, input=node[0], indices=node[1], updates=node[2])

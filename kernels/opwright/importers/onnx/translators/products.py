@@ -37,7 +37,12 @@ def matmul(node: NodeContext) -> Tensor:
     return node.op("matmul", a=node[0], b=node[1])
 
 
-@translates("Gemm", alpha=ANY, beta=ANY, transA=FLAG, transB=FLAG)
+@translates("Det")
+def det(node: NodeContext) -> Tensor:
+    return node.op("det", input=node[0])
+
+
+@translates("Gemm", alpha=ANY, beta=ANY, transA=ANY, transB=ANY)
 def gemm(node: NodeContext) -> Tensor:
     a, b, c = node[0], node[1], node.optional(2) if node.get("beta") else None
     require_rank(b, "B", 2, 2)

@@ -1,4 +1,4 @@
-"""Operators that work along axes: reductions, rankings, softmax and the Fourier transform."""
+"""Operators that work along axes: reductions, rankings and softmax."""
 
 import math
 
@@ -32,10 +32,10 @@ def arg_extreme(node: NodeContext) -> Tensor:
     return node.op(node.op_type.lower(), {"axis": node.get("axis"), **flags}, input=node[0])
 
 
-@translates("CumSum", exclusive=FLAG, reverse=FLAG)
-def cumsum(node: NodeContext) -> Tensor:
+@translates("CumSum CumProd", exclusive=FLAG, reverse=FLAG)
+def cumulative(node: NodeContext) -> Tensor:
     flags = {name: bool(value) for name, value in node.attributes.items()}
-    return node.op("cumsum", {"axis": node.number(1), **flags}, input=node[0])
+    return node.op(node.op_type.lower(), {"axis": node.number(1), **flags}, input=node[0])
 
 
 # Without `sorted` any order is right, so the sorted one is too.
@@ -46,22 +46,22 @@ def top_k(node: NodeContext) -> list[Tensor]:
     return [results["values"], node.cast(results["indices"], DType.INT64)]
 
 
+def _softmax_rows(node: NodeContext) -> tuple[Tensor, int]:
+    """Before opset 13 these operators ran over `axis` and every axis after it."""
+    source, axis = node[0], axis_of(node.get("axis"), node[0].rank)
+    shape = source.shape if node.opset >= 13 else (*source.shape[:axis], math.prod(source.shape[axis:]))
+    return node.reshape(source, shape), axis
+
+
 @translates("Softmax LogSoftmax", axis=ANY)
 def softmax(node: NodeContext) -> Tensor:
-    source, operator = node[0], "softmax" if node.op_type == "Softmax" else "log_softmax"
-    axis = axis_of(node.get("axis"), source.rank)
-    # Before opset 13 it ran over `axis` and every axis after it.
-    shape = source.shape if node.opset >= 13 else (*source.shape[:axis], math.prod(source.shape[axis:]))
-    return node.reshape(node.op(operator, {"axis": axis}, input=node.reshape(source, shape)), source.shape)
+    (rows, axis), operator = _softmax_rows(node), "softmax" if node.op_type == "Softmax" else "log_softmax"
+    return node.reshape(node.op(operator, {"axis": axis}, input=rows), node[0].shape)
 
 
-@translates("DFT", axis=ANY, inverse=FLAG, onesided=FLAG)
-def dft(node: NodeContext) -> Tensor:
-    params = {
-        "axis": node.number(2, node.get("axis", -2)),
-        "length": node.number(1),
-        "inverse": node.flag("inverse"),
-        "onesided": node.flag("onesided"),
-        "last_axis_holds_parts": True,
-    }
-    return node.op("fft", params, input=node[0])
+@translates("Hardmax", axis=ANY)
+def hardmax(node: NodeContext) -> Tensor:
+    rows, axis = _softmax_rows(node)
+    best = node.op("argmax", {"axis": axis, "keep_dims": True}, input=rows)
+    chosen = node.op("equal", a=best, b=node.positions(rows.shape[axis], axis, rows.rank))
+    return node.reshape(node.cast(chosen, rows.dtype), node[0].shape)

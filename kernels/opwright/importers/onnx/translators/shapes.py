@@ -7,8 +7,9 @@ from onnx import TensorProto
 
 from opwright.core.dtypes import DType
 from opwright.graph.form import Tensor
-from opwright.importers.onnx.context import NodeContext, Subgraph, axes_of, axis_of, require
+from opwright.importers.onnx.context import NodeContext, Subgraph, axes_of, axis_of, require, require_rank
 from opwright.importers.onnx.registry import ANY, FLAG, translates
+from opwright.importers.onnx.tensors import DTYPES
 
 
 # A Constant node becomes a constant of the graph when the file is read, so only its attributes are checked.
@@ -76,6 +77,15 @@ def constant_of_shape(node: NodeContext) -> Tensor:
 def arange(node: NodeContext) -> Tensor:
     start, end, step = map(node.number, range(3))
     return node.op("range", {"start": start, "end": end, "step": step, "dtype": node[0].dtype})
+
+
+@translates("EyeLike", k=ANY, dtype=ANY)
+def eye_like(node: NodeContext) -> Tensor:
+    require_rank(node[0], "its input", 2, 2)
+    rows, columns = node[0].shape
+    diagonals = node.op("sub", a=node.positions(columns), b=node.positions(rows, 0, 2))
+    ones = node.op("equal", a=diagonals, b=node.constant(node.get("k"), DType.INT64))
+    return node.cast(ones, DTYPES.get(node.get("dtype")) or node[0].dtype)
 
 
 @translates("OneHot", axis=ANY)

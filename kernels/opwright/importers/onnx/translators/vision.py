@@ -1,4 +1,4 @@
-"""Resizing and detection."""
+"""Resizing, sampling and detection."""
 
 from opwright.graph.form import Tensor
 from opwright.importers.onnx.context import NodeContext, require
@@ -82,6 +82,27 @@ def roi_align(node: NodeContext) -> Tensor:
         "half_pixel": node.get("coordinate_transformation_mode") == "half_pixel",
     }
     return node.op("roi_align", params, input=node[0], rois=node[1], batch_indices=node[2])
+
+
+@translates("MaxRoiPool", pooled_shape=ANY, spatial_scale=ANY)
+def max_roi_pool(node: NodeContext) -> Tensor:
+    params = {"pooled_size": node.get("pooled_shape"), "spatial_scale": node.get("spatial_scale"), "inclusive": True}
+    return node.op("roi_pool", params, input=node[0], rois=node[1])
+
+
+@translates(
+    "GridSample",
+    mode=("linear", "nearest", "cubic", "bilinear", "bicubic"),
+    padding_mode=("zeros", "border", "reflection"),
+    align_corners=FLAG,
+)
+def grid_sample(node: NodeContext) -> Tensor:
+    params = {
+        "mode": node.get("mode").removeprefix("bi"),
+        "padding_mode": node.get("padding_mode"),
+        "align_corners": node.flag("align_corners"),
+    }
+    return node.op("grid_sample", params, input=node[0], grid=node[1])
 
 
 @translates("NonMaxSuppression", center_point_box=FLAG)

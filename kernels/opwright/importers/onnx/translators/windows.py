@@ -184,3 +184,42 @@ def conv_transpose(node: NodeContext) -> Tensor:
         params["padding"] = "same_upper" if node.get("auto_pad") == "SAME_UPPER" else "same_lower"
     inputs = {"input": spatial.expanded(node[0]), "weights": spatial.expanded(node[1]), "bias": node.optional(2)}
     return spatial.squeezed(node.op(f"conv_transpose{spatial.suffix}", params, **inputs))
+
+
+@translates("DeformConv", **GEOMETRY, group=ANY, offset_group=ANY)
+def deform_conv(node: NodeContext) -> Tensor:
+    spatial = SpatialAxes(node, node[0])
+    if spatial.axes != 2:
+        raise unsupported(f"only 2 spatial axes are supported, not {spatial.axes}")
+    spatial.check_window(node[1])
+    channels = 2 * node.get("offset_group") * math.prod(node[1].shape[2:])
+    require(
+        node[2].shape[1:2] == (channels,), f"its offset must have {channels} channels, but is {list(node[2].shape)}"
+    )
+    inputs = {
+        "input": node[0],
+        "weights": node[1],
+        "offsets": node[2],
+        "bias": node.optional(3),
+        "mask": node.optional(4),
+    }
+    return node.op("deform_conv2d", {**spatial.geometry(), "groups": node.get("group")}, **inputs)
+
+
+@translates("CausalConvWithState", activation=("none", "silu", "swish"), dilation=ANY)
+def causal_conv(node: NodeContext) -> list[Tensor]:
+    source, weights, dilation = node[0], node[1], node.get("dilation", 1)
+    require_rank(source, "its input", 3, 3)
+    require_rank(weights, "its weights", 3, 3)
+    (batch, channels, length), history = source.shape, (weights.shape[2] - 1) * dilation
+    shape = (batch, channels, history)
+    past = node.optional(3) or node.op("fill", {"shape": shape, "value": 0, "dtype": source.dtype})
+    require(past.shape == shape, f"past_state must be {list(shape)}, not {list(past.shape)}")
+    joined = node.concat([past, source], 2)
+    present = node.slice(joined, 2, length, length + history)
+    if not length:
+        return [source, present]
+    result = conv(node.substitute("Conv", [joined, weights, node.optional(2)], group=channels, dilations=[dilation]))
+    if node.get("activation") != "none":
+        result = node.op("activation", {"function": "swish", "a": 1}, input=result)
+    return [result, present]
