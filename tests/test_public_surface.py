@@ -27,6 +27,7 @@ FUNCTIONS = {
     opwright.cases: "target call count seed limits inputs",
     opwright.check: "operator kernel call count seed limits isolate timeout budget shrink only",
     opwright.testing.assert_kernel: "operator kernel call options",
+    opwright.compare: "model other inputs reduce budget",
     opwright.load_model: "source options",
     opwright.validate_graph: "document",
     Client: "url timeout api_key retries options",
@@ -125,6 +126,7 @@ COMMANDS = {
     "run": "--call --output -o --top --outputs --profile --options --labels --url --json",
     "explain": "--actual --call --budget --options --url --json",
     "cases": "--output -o --call --count -n --seed --limits --format -f --options --replace",
+    "compare": "--reduce --csv --budget --options --json",
     "check": "--exec --timeout --budget --junit --engine --shrink",
     "inspect": "--info --url --json",
     "warm": "--processes -j --json",
@@ -140,6 +142,7 @@ def test_exported_names():
     assert set(opwright.__all__) == types | {
         "cases",
         "check",
+        "compare",
         "compute",
         "explain",
         "load_model",

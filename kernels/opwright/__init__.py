@@ -12,6 +12,7 @@ from opwright.graph.model import Model
 from opwright.importers.loading import load_model, validate_graph
 from opwright.runtime.api import compute, prepare, validate
 from opwright.testing.checking import check
+from opwright.testing.comparing.api import compare
 from opwright.testing.generation import cases
 
 __all__ = [
@@ -23,6 +24,7 @@ __all__ = [
     "TensorInfo",
     "cases",
     "check",
+    "compare",
     "compute",
     "explain",
     "load_model",

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -59,6 +60,9 @@ class Result:
 
 class Model:
     """Any number of threads may run a model at once; they share its weights."""
+
+    source: Path | bytes | None = None
+    """The file that `load_model` was given, which `compare` hands to an engine."""
 
     def __init__(self, graph: Graph, options: ModelOptions | None = None, passes: Sequence[Rule] = PASSES) -> None:
         self.options = options or ModelOptions()

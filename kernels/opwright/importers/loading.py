@@ -3,6 +3,7 @@
 import json
 import os
 import posixpath
+import zipfile
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
@@ -38,7 +39,12 @@ _KINDS = "a .tflite or .onnx file, a graph document, or ACL's npy files"
 @delay_fork()
 def load_model(source: Source, **options: Any) -> Model:
     """A model from a file, a folder or a file's bytes. `options` are ModelOptions; `labels` may also be a path."""
-    return open_model(source, parse(ModelOptions, with_labels(options, Path())))
+    model = open_model(source, parse(ModelOptions, with_labels(options, Path())))
+    if isinstance(source, bytes):
+        model.source = source
+    elif isinstance(source, str | os.PathLike) and Path(source).is_file() and not zipfile.is_zipfile(source):
+        model.source = Path(source).absolute()
+    return model
 
 
 def open_model(source: Source, options: ModelOptions) -> Model:

@@ -272,6 +272,40 @@ def check(
 
 @app.command(
     epilog=examples(
+        "opwright compare float.onnx int8.onnx samples/*.npy --csv layers.csv",
+        "opwright compare net.onnx onnxruntime x.npy --reduce bug",
+    )
+)
+def compare(
+    target: Annotated[str, typer.Argument(metavar="MODEL", help="The model that is taken to be right.")],
+    other: Annotated[
+        str, typer.Argument(metavar="OTHER_MODEL_OR_ENGINE", help="A model, or onnxruntime, openvino or litert.")
+    ],
+    files: Annotated[
+        list[str] | None, typer.Argument(metavar="[NAME=]FILE...", help="One set of inputs, or many.")
+    ] = None,
+    reduce: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="It gets the smallest model that the engine gets wrong.")
+    ] = None,
+    csv: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the table as CSV; - is stdout.")] = None,
+    budget: Annotated[float, typer.Option(min=0, max=1e6, help="Seconds to spend on finding an engine's fault.")] = 5,
+    options: Annotated[str | None, typer.Option(metavar="JSON_OR_FILE", help="How MODEL is loaded.")] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Compare a model with a second one, or with an engine, layer by layer. Exit status 0 only on a match."""
+    from opwright_service.cli.compare import compare_files, print_comparison, write_csv
+
+    with _exit_on_refusal(as_json):
+        comparison = compare_files(target, other, files or [], read_document(options, "options"), reduce, budget)
+        if csv:
+            write_csv(comparison, csv)
+    if csv != Path("-"):
+        (print_json if as_json else print_comparison)(comparison)
+    raise typer.Exit(0 if comparison else INVALID)
+
+
+@app.command(
+    epilog=examples(
         "opwright warm",
         "opwright warm run_job 'pool_*' --processes 4",
         "NUMBA_CPU_NAME=x86-64-v3 OPWRIGHT_CACHE_DIR=./kernels opwright warm --json",

@@ -20,9 +20,13 @@ class Refused(OpwrightError):
     """The input could be read, and the verdict on it is no."""
 
 
-def say(line: str, *, err: bool = False) -> None:
+def printable(text: str) -> str:
     """Names from files may hold control characters, which a terminal must not obey."""
-    typer.echo("".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in line), err=err)
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+
+
+def say(line: str, *, err: bool = False) -> None:
+    typer.echo(printable(line), err=err)
 
 
 def print_json(answer: BaseModel) -> None:

@@ -6,6 +6,7 @@ import os
 import re
 import textwrap
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -63,12 +64,10 @@ def _openvino(model: bytes) -> Session:
     return run
 
 
-def litert_session(model: bytes, *, reference: bool = True, every_tensor: bool = False) -> Session:
+def _litert(model: bytes, *, reference: bool = True) -> Session:
     litert = importlib.import_module("ai_edge_litert.interpreter")
     kernels = litert.OpResolverType.BUILTIN_REF if reference else litert.OpResolverType.AUTO
-    interpreter = litert.Interpreter(
-        model_content=model, experimental_op_resolver_type=kernels, experimental_preserve_all_tensors=every_tensor
-    )
+    interpreter = litert.Interpreter(model_content=model, experimental_op_resolver_type=kernels)
     interpreter.allocate_tensors()
 
     def run(inputs: Arrays) -> Arrays:
@@ -80,17 +79,9 @@ def litert_session(model: bytes, *, reference: bool = True, every_tensor: bool =
         for details in interpreter.get_input_details():
             interpreter.set_tensor(details["index"], inputs[details["name"]])
         interpreter.invoke()
-        wanted: list[dict[str, Any]] = interpreter.get_output_details()
-        if every_tensor:
-            made = {index for operator in interpreter._get_ops_details() for index in operator["outputs"]}
-            wanted += [details for details in interpreter.get_tensor_details() if details["index"] in made]
-        return {details["name"]: interpreter.get_tensor(details["index"]) for details in wanted}
+        return {it["name"]: interpreter.get_tensor(it["index"]) for it in interpreter.get_output_details()}
 
     return run
-
-
-def _litert_xnnpack(model: bytes) -> Session:
-    return litert_session(model, reference=False)
 
 
 ENGINES = {
@@ -98,8 +89,8 @@ ENGINES = {
     for engine in (
         Engine("onnxruntime", "onnx", "onnxruntime", "onnxruntime", _onnx_runtime),
         Engine("openvino", "onnx", "openvino", "openvino", _openvino),
-        Engine("litert", "tflite", "ai_edge_litert", "ai-edge-litert", litert_session),
-        Engine("litert-xnnpack", "tflite", "ai_edge_litert", "ai-edge-litert", _litert_xnnpack),
+        Engine("litert", "tflite", "ai_edge_litert", "ai-edge-litert", _litert),
+        Engine("litert-xnnpack", "tflite", "ai_edge_litert", "ai-edge-litert", partial(_litert, reference=False)),
     )
 }
 

@@ -1,0 +1,1 @@
+"""A whole model beside a second model, or beside an engine that runs it."""
