@@ -11,7 +11,8 @@ def random_array(rng, shape, dtype):
     if dtype.is_float:
         return np.asarray(rng.standard_normal(shape)).astype(dtype.numpy)
     low, high = dtype.limits
-    return np.asarray(rng.integers(low, high, shape, dtype.numpy, endpoint=True))
+    drawn = rng.integers(low, high, shape, np.int8 if dtype.is_narrow else dtype.numpy, endpoint=True)
+    return np.asarray(drawn).astype(dtype.numpy)
 
 
 def reference(operator, call, **inputs):

@@ -10,12 +10,12 @@ from tests.conformance.webnn.cases import WRONG_CASES, all_cases, array_of, dist
 
 @pytest.mark.parametrize("operator", all_cases())
 def test_every_case_passes(operator):
-    cases = [case for case in all_cases()[operator] if not has_four_bit_type(case) and case["name"] not in WRONG_CASES]
+    cases = [case for case in all_cases()[operator] if case["name"] not in WRONG_CASES]
     assert cases
     assert {case["name"]: problem for case in cases if (problem := verdict(case))} == {}
 
 
-def test_only_four_bit_cases_are_left_out():
+def test_the_cases_include_those_of_four_bits():
     cases = [case for cases in all_cases().values() for case in cases]
     assert (len(cases), sum(map(has_four_bit_type, cases))) == (2074, 14)
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from opwright import OpwrightError
-from opwright.core.dtypes import DType
+from opwright.core.dtypes import WIDE_TYPES
 from opwright.core.settings import settings
 from opwright.files.archive import Archive
 from opwright.files.npy import native, npy_bytes, read_npy
@@ -15,7 +15,7 @@ from tests.service.helpers import npy, npz, zipped
 from tests.support import assert_refused, random_array
 
 
-@pytest.mark.parametrize("dtype", DType)
+@pytest.mark.parametrize("dtype", WIDE_TYPES)
 @pytest.mark.parametrize("shape", [(), (0, 2), (3, 2)])
 def test_files_are_those_that_numpy_writes_and_reads(dtype, shape):
     x = random_array(np.random.default_rng(0), shape, dtype)

@@ -10,7 +10,7 @@ import tritonclient.http.aio as triton_asyncio
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
 import opwright
-from opwright.core.dtypes import DType
+from opwright.core.dtypes import WIDE_TYPES, DType
 from opwright_service.oip.framing import DATATYPES
 from support.prerequisites import outside_data
 from support.servers import adding_model
@@ -25,9 +25,9 @@ LENGTH = "Inference-Header-Content-Length"
 @pytest.fixture(scope="module")
 def http(server):
     graph = {
-        "inputs": {dtype.value: {"shape": ["n", 3], "dtype": dtype} for dtype in DType},
-        "nodes": [{"name": f"{it}_out", "operator": "copy", "inputs": {"input": it}} for it in DType],
-        "outputs": [f"{dtype}_out" for dtype in DType],
+        "inputs": {dtype.value: {"shape": ["n", 3], "dtype": dtype} for dtype in WIDE_TYPES},
+        "nodes": [{"name": f"{it}_out", "operator": "copy", "inputs": {"input": it}} for it in WIDE_TYPES],
+        "outputs": [f"{dtype}_out" for dtype in WIDE_TYPES],
     }
     with server.http() as http:
         for name, file in {"plus": adding_model(1), "types": json.dumps(graph), "colours": model_zip()}.items():
@@ -70,11 +70,11 @@ def test_health_metadata_and_the_repository(client):
 @pytest.mark.parametrize("rows", [0, 2])
 @pytest.mark.parametrize("binary", ["all", "none", "mixed"])
 def test_every_datatype_comes_back_as_it_went(client, binary, rows):
-    arrays = {dtype: random_array(np.random.default_rng(0), (rows, 3), dtype) for dtype in DType}
+    arrays = {dtype: random_array(np.random.default_rng(0), (rows, 3), dtype) for dtype in WIDE_TYPES}
     choices = {"all": [True, True], "none": [False, False], "mixed": [True, False]}[binary]
-    is_binary = {dtype: choices[index % 2] or dtype is DType.BFLOAT16 for index, dtype in enumerate(DType)}
+    is_binary = {dtype: choices[index % 2] or dtype is DType.BFLOAT16 for index, dtype in enumerate(WIDE_TYPES)}
     inputs = [given(dtype.value, array, is_binary[dtype]) for dtype, array in arrays.items()]
-    outputs = [triton.InferRequestedOutput(f"{dtype}_out", is_binary[dtype]) for dtype in DType]
+    outputs = [triton.InferRequestedOutput(f"{dtype}_out", is_binary[dtype]) for dtype in WIDE_TYPES]
     result = client.infer("types", inputs, outputs=outputs, request_id="mine")
     assert result.get_response()["id"] == "mine"
     for dtype, array in arrays.items():

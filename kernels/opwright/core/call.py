@@ -26,6 +26,14 @@ class Backend(Choice):
     REFERENCE = "reference"
 
 
+class Precision(Choice):
+    """A type to which products may round their wider operands, as ACL's fast math does."""
+
+    TF32 = "tf32"
+    BFLOAT16 = "bfloat16"
+    FLOAT16 = "float16"
+
+
 class TensorSpec(TensorFields):
     """What a call says of a tensor. Anything left out is read from the payload or inferred."""
 
@@ -59,3 +67,5 @@ class Call(Schema):
     outputs: dict[str, TensorSpec] = {}
     """An output that is left out is inferred; one that is given is checked, and describes the bytes returned."""
     tolerance: Tolerance | None = None
+    precision: Precision | None = None
+    """Left out, operands are multiplied as they are. explain and check accept the noise of this type, and no more."""

@@ -13,7 +13,7 @@ Array = NDArray[Any]
 
 
 class DType(Choice):
-    """NumPy's name for an element type, or bfloat16. ACL's names, such as QASYMM8 and F16, are accepted too."""
+    """NumPy's or ml_dtypes' name for an element type. ACL's names, such as QASYMM8 and F16, are accepted too."""
 
     BOOL = "bool"
     UINT8 = "uint8"
@@ -28,6 +28,18 @@ class DType(Choice):
     BFLOAT16 = "bfloat16"
     FLOAT32 = "float32"
     FLOAT64 = "float64"
+    FLOAT8_E4M3FN = "float8_e4m3fn"
+    FLOAT8_E4M3FNUZ = "float8_e4m3fnuz"
+    FLOAT8_E5M2 = "float8_e5m2"
+    FLOAT8_E5M2FNUZ = "float8_e5m2fnuz"
+    FLOAT8_E8M0FNU = "float8_e8m0fnu"
+    FLOAT6_E2M3FN = "float6_e2m3fn"
+    FLOAT6_E3M2FN = "float6_e3m2fn"
+    FLOAT4_E2M1FN = "float4_e2m1fn"
+    INT4 = "int4"
+    UINT4 = "uint4"
+    INT2 = "int2"
+    UINT2 = "uint2"
 
     @classmethod
     def _missing_(cls, value: object) -> Self | None:
@@ -51,6 +63,16 @@ class DType(Choice):
         return self.numpy.itemsize
 
     @property
+    def bits(self) -> int:
+        """Of a value. In an array, a value of fewer than 8 bits still takes a byte."""
+        return 8 if self is DType.BOOL else _bits(self)
+
+    @property
+    def is_narrow(self) -> bool:
+        """Whether it is a float of at most 8 bits or an integer of fewer. These are stored and scaled, never summed."""
+        return self in _NARROW
+
+    @property
     def is_float(self) -> bool:
         return "float" in self.value
 
@@ -61,15 +83,30 @@ class DType(Choice):
     @property
     def limits(self) -> tuple[Any, Any]:
         """The lowest and highest finite values, as Python numbers."""
-        if self.is_float:
-            highest = float(ml_dtypes.finfo(self.numpy).max)  # type: ignore[no-untyped-call]
-            return -highest, highest
-        return (0, 1) if self is DType.BOOL else (np.iinfo(self.numpy).min, np.iinfo(self.numpy).max)
+        if self is DType.BOOL:
+            return 0, 1
+        return _limits(self)
 
 
 @cache
 def _numpy_dtype(dtype: DType) -> np.dtype[Any]:
-    return np.dtype(ml_dtypes.bfloat16 if dtype is DType.BFLOAT16 else dtype.value)
+    return np.dtype(getattr(ml_dtypes, dtype.value, dtype.value))
+
+
+def _type_info(dtype: DType) -> Any:
+    describe: Any = ml_dtypes.finfo if dtype.is_float else ml_dtypes.iinfo
+    return describe(dtype.numpy)
+
+
+@cache
+def _bits(dtype: DType) -> int:
+    return int(_type_info(dtype).bits)
+
+
+@cache
+def _limits(dtype: DType) -> tuple[Any, Any]:
+    info, number = _type_info(dtype), float if dtype.is_float else int
+    return number(info.min), number(info.max)
 
 
 _ACL_NAMES = {
@@ -85,8 +122,14 @@ _ACL_NAMES = {
     **{f"S{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
 }
 
-FLOATS = tuple(dtype for dtype in DType if dtype.is_float)
-INTEGERS = tuple(dtype for dtype in DType if dtype.is_integer)
+NARROW_FLOATS = tuple(dtype for dtype in DType if dtype.is_float and dtype.bits <= 8)
+NARROW_INTEGERS = tuple(dtype for dtype in DType if dtype.is_integer and dtype.bits < 8)
+_NARROW = frozenset(NARROW_FLOATS + NARROW_INTEGERS)
+WIDE_TYPES = tuple(dtype for dtype in DType if not dtype.is_narrow)
+"""The types that arithmetic takes. FLOATS and INTEGERS, too, leave the narrow ones out."""
+FLOATS = tuple(dtype for dtype in WIDE_TYPES if dtype.is_float)
+INTEGERS = tuple(dtype for dtype in WIDE_TYPES if dtype.is_integer)
+HALVES = (DType.FLOAT16, DType.BFLOAT16)
 UNSIGNED = (DType.UINT8, DType.UINT16, DType.UINT32, DType.UINT64)
 EIGHT_BIT = (DType.UINT8, DType.INT8)
 ACL_LAYER_TYPES = (DType.FLOAT32, DType.FLOAT16, *EIGHT_BIT)

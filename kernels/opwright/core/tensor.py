@@ -7,8 +7,9 @@ from typing import Annotated, Any, Self
 import numpy as np
 from pydantic import AfterValidator, Field, StringConstraints, model_validator
 
-from opwright.core.dtypes import Array, DType
+from opwright.core.dtypes import INTEGERS, Array, DType
 from opwright.core.layouts import Layout
+from opwright.core.packing import Packing
 from opwright.core.schema import Choice, Floats, Int, Ints, Schema, broken
 
 MAX_RANK = 8
@@ -116,6 +117,8 @@ class TensorFields(Schema):
     layout: Layout | None = None
     """Left out, it is the convention's own."""
     quantization: Quantization | None = None
+    packing: Packing | None = None
+    """For a 4- or 2-bit type. `shape` still counts values; the fields below describe the array of words."""
     strides_in_bytes: Shape | None = None
     """For a buffer with holes: the distance between neighbours along each axis, in the file's axis order."""
     offset_in_bytes: Size | None = None
@@ -175,18 +178,44 @@ class TensorInfo(TensorFields):
         if self.layout and self.file_layout and ("D" in self.layout) != ("D" in self.file_layout):
             message = f"file_layout {self.file_layout} does not have the axes of layout {self.layout}"
             raise broken("file_layout", message, field="file_layout")
+        if self.packing:
+            self._check_packing(self.packing)
         if self.is_strided or self.lanes:
-            self._check_buffer()
+            self.words._check_buffer()
         return self
 
+    def _check_packing(self, packing: Packing) -> None:
+        bits, order, word = self.dtype.bits, packing.order, packing.word_dtype
+        if bits not in (2, 4):
+            raise broken("packed_dtype", f"only 4- and 2-bit types are packed, not {self.dtype}", field="packing")
+        if not -self.rank <= packing.axis < self.rank:
+            message = f"the packing's axis is {packing.axis}, which a tensor of rank {self.rank} does not have"
+            raise broken("axis_in_rank", message, field="packing.axis", actual=packing.axis)
+        if word and word not in INTEGERS:
+            raise broken("word_dtype", f"words are integers of 8 to 64 bits, not {word}", field="packing.word_dtype")
+        counts = [it // bits for it in ((word.bits,) if word else (8, 16, 32, 64))]
+        if isinstance(order, tuple) and (len(order) not in counts or sorted(order) != list(range(len(order)))):
+            wanted = " or ".join(map(str, counts))
+            message = f"order must name each of the {wanted} values of {word or 'a word'} once, but is {list(order)}"
+            raise broken("packing_order", message, field="packing.order")
+
+    @property
+    def words(self) -> "TensorInfo":
+        """The array of words of a packed tensor, and otherwise the tensor itself."""
+        if not self.packing:
+            return self
+        shape, word = list(self.shape), self.packing.word_type(self.dtype)
+        shape[self.packing.axis] = -(-shape[self.packing.axis] * self.dtype.bits // word.bits)
+        return self.replace(shape=tuple(shape), dtype=word, packing=None, quantization=None)
+
     def _check_quantization(self, quantization: Quantization) -> None:
-        if not self.dtype.is_integer:
-            message = f"only integer tensors can be quantised, not {self.dtype}"
+        if not (self.dtype.is_integer or self.dtype.is_narrow):
+            message = f"only integers and floats of at most 8 bits can be quantised, not {self.dtype}"
             raise broken("quantized_dtype", message, field="quantization")
-        low, high = self.dtype.limits
+        low, high = self.dtype.limits if self.dtype.is_integer else (0, 0)
         outside = next((point for point in quantization.zero_point if not low <= point <= high), None)
         if outside is not None:
-            message = f"zero point {outside} is outside {self.dtype}'s range, {low} to {high}"
+            message = f"zero point {outside} is outside the range for {self.dtype}, {low} to {high}"
             raise broken("zero_point_range", message, field="quantization.zero_point", actual=outside)
         if not quantization.per_channel:
             return
@@ -314,6 +343,8 @@ class TensorInfo(TensorFields):
     @property
     def total_size(self) -> int:
         """The bytes of the whole buffer, holes included."""
+        if self.packing:
+            return self.words.total_size
         if not (self.is_strided or self.file_layout):
             return self.nbytes
         if self.padding:

@@ -101,16 +101,18 @@ def _findings(content: Bytes, spec: TensorSpec, field: str) -> Findings:
             raise refusal("max_output_bytes", f"{field}.shape", message, code=Code.LIMIT_EXCEEDED)
         status = Status(ok=True, code=Code.OK, description=f"{info.dtype} {list(info.shape)}", warnings=warnings)
     except OpwrightError as error:
-        info, tensor, status = TensorInfo.of(payload), payload, error.status
+        # Anonymous bytes have no type of their own.
+        tensor = payload.view(np.uint8) if payload.dtype.name == "void8" else payload
+        info, status = TensorInfo.of(tensor), error.status
     return Findings(info=info, statistics=statistics(tensor), npy=npy, status=status)
 
 
 def _blocks(tensor: Array) -> Iterator[Array]:
-    is_float = DType.of(tensor.dtype).is_float
+    dtype = DType.of(tensor.dtype)
     flags: Any = ("external_loop", "buffered", "zerosize_ok")
     block: Any
     for block in np.nditer(tensor, flags, buffersize=_BLOCK):
-        yield block.astype(np.float64) if is_float else block
+        yield block.astype(np.float64) if dtype.is_float else block.astype(np.int8) if dtype.is_narrow else block
 
 
 def statistics(tensor: Array) -> Statistics:

@@ -22,6 +22,8 @@ PREFIX_BYTES = 12
 # NumPy's own limit, since the header is evaluated as a Python literal.
 _LONGEST_HEADER = 10_000
 _REMEMBERED_HEADERS = 512
+_ANONYMOUS_BYTE = np.dtype("V1")
+"""How NumPy saves the narrow types. Only a call or a model can say which it is."""
 
 
 @dataclass(frozen=True)
@@ -82,11 +84,13 @@ def _parse_header(text: bytes, field: str) -> Header:
     read = npy_format.read_array_header_1_0 if version == 1 else npy_format.read_array_header_2_0
     # Python 2 wrote sizes as 3L. NumPy reads those too, but with a warning.
     modern = text[8:PREFIX_BYTES] + re.sub(rb"(?<=\d)L", b" ", text[PREFIX_BYTES:])
+    # NumPy saves float8_e5m2 as a float of one byte, and cannot load that itself.
+    modern, is_e5m2 = re.subn(rb"'[<>|]f1'", b"'|V1'", modern)
     try:
         shape, fortran_order, dtype = read(io.BytesIO(modern))
     except Exception as error:  # Python's parser raises many kinds.
         raise refusal("npy_header", field, f"the npy header of {field} is damaged: {str(error)[:200]}") from None
-    dtype = _real_dtype(dtype, field)
+    dtype = DType.FLOAT8_E5M2.numpy if is_e5m2 and dtype == _ANONYMOUS_BYTE else _real_dtype(dtype, field)
     if len(shape) > MAX_RANK:
         message = f"{field} has {len(shape)} dimensions, but a tensor has at most {MAX_RANK}"
         raise refusal("rank_limit", f"{field}.shape", message, f"at most {MAX_RANK}", len(shape))
@@ -105,7 +109,7 @@ def _real_dtype(dtype: np.dtype[Any], field: str) -> np.dtype[Any]:
         raise refusal("npy_pickle", f"{field}.dtype", message, "a real type", "object")
     if dtype.kind == "V" and dtype.itemsize == 2 and not dtype.names and not dtype.subdtype:
         return DType.BFLOAT16.numpy  # NumPy saves it as anonymous two-byte items.
-    if dtype.kind not in "biuf" or dtype.itemsize > 8:
+    if (dtype.kind not in "biuf" or dtype.itemsize > 8) and dtype != _ANONYMOUS_BYTE:
         message = f"{field} holds {str(dtype)[:80]}, which is not a real number type of at most 64 bits"
         raise refusal("dtype_real", f"{field}.dtype", message, "a real type", str(dtype)[:80])
     return dtype
@@ -125,9 +129,10 @@ def native(array: Array) -> Array:
 
 @lru_cache(_REMEMBERED_HEADERS)
 def npy_header(shape: tuple[int, ...], dtype: np.dtype[Any], fortran_order: bool = False) -> bytes:
-    """Its length is a multiple of 64."""
+    """Its length is a multiple of 64. float8_e5m2 is anonymous like the other narrow types, so that NumPy loads it."""
     file = io.BytesIO()
-    fields = {"descr": npy_format.dtype_to_descr(dtype), "fortran_order": fortran_order, "shape": shape}
+    descr = "<V1" if dtype == DType.FLOAT8_E5M2.numpy else npy_format.dtype_to_descr(dtype)
+    fields = {"descr": descr, "fortran_order": fortran_order, "shape": shape}
     npy_format.write_array_header_1_0(file, fields)
     return file.getvalue()
 

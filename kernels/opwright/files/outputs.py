@@ -58,14 +58,18 @@ def read_outputs(content: Bytes, described: Mapping[str, Any]) -> Outputs:
     if is_bare or not is_zip(content):
         name, info = next(iter(infos.items()))
         raw = info.is_bytes
-        return Outputs({name: _typed(np.frombuffer(content, np.uint8), info) if raw else read_npy(content)}, infos)
+        return Outputs(
+            {name: _typed(np.frombuffer(content, np.uint8), info) if raw else _typed(read_npy(content), info)}, infos
+        )
     arrays = read_npz(content)
     infos = {name: TensorInfo.model_validate(json.loads(text)) for name, text in read_comments(content).items()}
     return Outputs({name: _typed(array, infos[name]) for name, array in arrays.items()}, infos)
 
 
 def _typed(array: Array, info: TensorInfo) -> Array:
-    return array.view(storage.payload_type(info)).reshape(storage.payload_shape(info)) if info.is_bytes else array
+    """Neither bare bytes nor an npy file of a narrow type say what they hold."""
+    typed = array.view(storage.payload_type(info))
+    return typed.reshape(storage.payload_shape(info)) if info.is_bytes else typed
 
 
 class JsonForm(NamedTuple):
@@ -121,7 +125,7 @@ def _lists(array: Array) -> Any:
 
 def json_values(array: Array, info: TensorInfo) -> Any:
     """Nested lists of numbers. JSON has none that are not finite, so those are strings."""
-    if not info.dtype.is_float:
+    if not info.words.dtype.is_float:
         return _lists(array)
     with np.errstate(invalid="ignore"):
         wide = array.astype(np.float64)

@@ -7,19 +7,27 @@ from typing import Any
 import numpy as np
 
 from opwright.core.call import TensorSpec
-from opwright.core.dtypes import Array, DType
+from opwright.core.dtypes import INTEGERS, Array, DType
 from opwright.core.layouts import Layout
 from opwright.core.memory import aligned_empty
+from opwright.core.packing import Packing, PackingOrder, pack, unpack
 from opwright.core.status import parse, refusal
-from opwright.core.tensor import ByteOrder, Encoding, TensorInfo, same_but_outer_ones
+from opwright.core.tensor import ByteOrder, Encoding, TensorFields, TensorInfo, same_but_outer_ones
 from opwright.files.hex import hex_length, read_hex, write_hex
 
 
 def payload_dtype(payload: np.dtype[Any], stated: DType | None, field: str) -> DType:
     """The element type of a payload, checked against the stated one. Nothing is ever cast."""
-    # NumPy saves bfloat16 as anonymous two-byte items, and writers that lack the type use uint16.
-    anonymous = payload.kind == "V" and payload.itemsize == 2 and not payload.names
-    if anonymous or (stated is DType.BFLOAT16 and payload.name == "uint16"):
+    # NumPy saves the types of ml_dtypes as anonymous items, and writers that lack them use unsigned integers.
+    anonymous = payload.name in ("void8", "void16") and not payload.names
+    if stated and (stated.is_narrow or stated is DType.BFLOAT16) and payload.itemsize == stated.itemsize:
+        sign_extended = payload.name == "int8" and stated.is_integer
+        if anonymous or sign_extended or payload.kind == "u":
+            return stated
+    if anonymous and payload.itemsize == 1:
+        message = f"{field} holds anonymous bytes, as NumPy saves float8, int4 and their like; state which as its dtype"
+        raise refusal("dtype_needed", f"{field}.dtype", message, "a narrow type", stated)
+    if anonymous:
         found = DType.BFLOAT16
     else:
         try:
@@ -29,6 +37,8 @@ def payload_dtype(payload: np.dtype[Any], stated: DType | None, field: str) -> D
             raise refusal("dtype_real", f"{field}.dtype", message, "a real type", str(payload)[:80]) from None
     if stated not in (None, found):
         message = f"{field} is stated as {stated}, but its data is {found}"
+        if stated and stated.bits in (2, 4) and found in INTEGERS:
+            message += "; if each word holds several values, state the packing"
         raise refusal("dtype_matches", f"{field}.dtype", message, stated, found)
     return found
 
@@ -36,12 +46,28 @@ def payload_dtype(payload: np.dtype[Any], stated: DType | None, field: str) -> D
 def describe_payload(spec: TensorSpec, payload: Array, default_channels_last: bool, field: str) -> TensorInfo:
     """Completes what a call states with what only the payload can tell."""
     stated = spec.stated()
-    if not spec.is_bytes:
+    if spec.packing and spec.dtype and payload.dtype != spec.dtype.numpy:
+        packing = stated["packing"] = _with_word_type(spec.packing, spec, payload, field)
+        if spec.shape is None and not (spec.is_bytes or spec.is_strided):
+            shape = _shape_in_layout(spec, payload.shape, default_channels_last, field)
+            per_word, packed = 8 * payload.itemsize // spec.dtype.bits, packing.axis % max(len(shape), 1)
+            stated["shape"] = [size * per_word if axis == packed else size for axis, size in enumerate(shape)]
+    elif not spec.is_bytes:
         bare_bytes = spec.is_strided and spec.dtype and payload.dtype == np.uint8
         stated["dtype"] = spec.dtype if bare_bytes else payload_dtype(payload.dtype, spec.dtype, field)
         if spec.shape is None and not spec.is_strided:
             stated["shape"] = _shape_in_layout(spec, payload.shape, default_channels_last, field)
     return complete(stated, default_channels_last, field)
+
+
+def _with_word_type(packing: Packing, fields: TensorFields, payload: Array, field: str) -> Packing:
+    """Only bare bytes do not tell how wide their words are."""
+    if packing.word_dtype or fields.is_bytes or (fields.is_strided and payload.dtype == np.uint8):
+        return packing
+    if payload.dtype.kind not in "iu":
+        message = f"{field} is packed, so its data must be integer words, not {str(payload.dtype)[:80]}"
+        raise refusal("word_dtype", f"{field}.dtype", message, "an integer type", str(payload.dtype)[:80])
+    return packing.replace(word_dtype=DType.of(payload.dtype))
 
 
 def complete(stated: dict[str, Any], default_channels_last: bool, field: str) -> TensorInfo:
@@ -76,7 +102,7 @@ def fits_only_reversed(payload: Array, info: TensorInfo) -> bool:
     """Whether this is a Fortran-ordered file as ACL's loader reads it: the bytes as they lie, the shape reversed."""
     return (
         payload.flags.f_contiguous
-        and not (payload.flags.c_contiguous or info.is_strided or info.is_bytes)
+        and not (payload.flags.c_contiguous or info.is_strided or info.is_bytes or info.packing)
         and not same_but_outer_ones(payload.shape, info.file_shape)
         and same_but_outer_ones(payload.shape[::-1], info.file_shape)
     )
@@ -84,8 +110,11 @@ def fits_only_reversed(payload: Array, info: TensorInfo) -> bool:
 
 def tensor_in(payload: Array, info: TensorInfo, field: str) -> Array:
     """The tensor inside a payload, in native byte order: a view that may have any strides, where it can be."""
+    if info.packing:
+        return _unpacked(payload, info, info.packing, field)
     if info.encoding is not Encoding.HEX:
-        return _from_file_order(_in_file_order(payload, info, field), info)
+        tensor = _from_file_order(_in_file_order(payload, info, field), info)
+        return _without_spare_bits(tensor, info.dtype, field) if info.dtype.bits < 8 else tensor
     tensor, unwritten = read_dump(payload, info, field)
     if unwritten is None:
         return tensor
@@ -98,10 +127,46 @@ def tensor_in(payload: Array, info: TensorInfo, field: str) -> Array:
     raise refusal("hex_unwritten", field, message, 0, count)
 
 
+def _unpacked(payload: Array, info: TensorInfo, packing: Packing, field: str) -> Array:
+    if payload.dtype == info.dtype.numpy and packing.order is PackingOrder.LOW_FIRST:
+        # A file or a tensor type that knows its own packing was unpacked when it was read.
+        return tensor_in(payload, info.replace(packing=None), field)
+    packing = _with_word_type(packing, info, payload, field)
+    words = parse(TensorInfo, info.stated() | {"packing": packing}, field).words
+    if payload.shape == (words.size,) and not (words.is_strided or words.is_bytes):
+        payload = payload.reshape(words.file_shape) if math.prod(words.file_shape) == words.size else payload
+    if not (words.is_strided or words.is_bytes or words.lanes or same_but_outer_ones(payload.shape, words.file_shape)):
+        message = (
+            f"{field} is stated as {list(info.shape)} packed along axis {packing.axis}, which takes "
+            f"{list(words.file_shape)} words of {words.dtype}, but its data has shape {list(payload.shape)}"
+        )
+        raise refusal("shape_matches", f"{field}.shape", message, list(words.file_shape), list(payload.shape))
+    return unpack(tensor_in(payload, words, field), info.dtype, info.shape[packing.axis], packing)
+
+
+def _without_spare_bits(tensor: Array, dtype: DType, field: str) -> Array:
+    """The bits of a byte above its value must be 0, or repeat the sign of an integer."""
+    stored, most = tensor.view(np.uint8), (1 << dtype.bits) - 1
+    if stored.max(initial=0) <= most:
+        return tensor
+    stray = (stored > most) & (stored <= 255 + (dtype.limits[0] if dtype.is_integer else 0))
+    if stray.any():
+        message = (
+            f"{field} has the byte {stored[stray][0]}, which is no {dtype}; if it holds several, state the packing"
+        )
+        raise refusal("spare_bits", field, message, f"at most {most}", int(stored[stray][0]))
+    return np.asarray(stored & most).view(dtype.numpy)
+
+
 def read_dump(payload: Array, info: TensorInfo, field: str) -> tuple[Array, Array | None]:
     """The tensor, and a mask of the values that a hex dump never wrote, if there are any. Those read as 0."""
     if info.encoding is not Encoding.HEX:
         return tensor_in(payload, info, field), None
+    if packing := info.packing:
+        words, mask = read_dump(payload, info.words, field)
+        count, per_word = info.shape[packing.axis], len(packing.shifts(info.dtype))
+        mask = None if mask is None else mask.take(np.arange(count) // per_word, packing.axis)
+        return unpack(words, info.dtype, count, packing), mask
     memory = read_hex(payload, info, field)
     offset = info.offset - memory.start
     raw = info.replace(encoding=Encoding.RAW, padding=None, strides_in_bytes=info.strides, offset_in_bytes=offset)
@@ -127,6 +192,8 @@ def _in_file_order(payload: Array, info: TensorInfo, field: str) -> Array:
         return payload.reshape(shape).view(info.dtype.numpy)
     order = f" ({list(shape)} in file_layout {info.file_layout})" if info.file_layout else ""
     message = f"{field} is stated as {list(info.shape)}{order}, but its data has shape {list(payload.shape)}"
+    if info.dtype.bits in (2, 4) and payload.size < info.size:
+        message += "; if each byte holds several values, state the packing"
     raise refusal("shape_matches", f"{field}.shape", message, list(shape), list(payload.shape))
 
 
@@ -172,11 +239,16 @@ def _view_of_buffer(payload: Array, info: TensorInfo, field: str) -> Array:
 def is_plain(info: TensorInfo) -> bool:
     """Whether the payload is simply the dense tensor."""
     return not (
-        info.is_strided or info.file_layout or info.byte_order is ByteOrder.BIG or info.encoding is Encoding.HEX
+        info.is_strided
+        or info.file_layout
+        or info.packing
+        or info.byte_order is ByteOrder.BIG
+        or info.encoding is Encoding.HEX
     )
 
 
 def payload_shape(info: TensorInfo) -> tuple[int, ...]:
+    info = info.words
     if info.encoding is Encoding.HEX:
         return (hex_length(info),)
     return (info.total_size // info.dtype.itemsize,) if info.is_strided else info.file_shape
@@ -184,13 +256,15 @@ def payload_shape(info: TensorInfo) -> tuple[int, ...]:
 
 def payload_type(info: TensorInfo) -> np.dtype[Any]:
     """A hex dump is returned as the bytes of its text."""
-    return (DType.UINT8 if info.encoding is Encoding.HEX else info.dtype).numpy
+    return (DType.UINT8 if info.encoding is Encoding.HEX else info.words.dtype).numpy
 
 
 def payload_of(
     tensor: Array, info: TensorInfo, out: Array | None = None, copy: Callable[[Array, Array], None] = np.copyto
 ) -> Array:
     """The reverse of `tensor_in`. Holes are zero, and the spare lanes of a last block hold the zero point."""
+    if info.packing:
+        return payload_of(pack(tensor.reshape(info.shape), info.packing), info.words, out, copy)
     if info.encoding is Encoding.HEX:
         text = write_hex(payload_of(tensor, info.replace(encoding=Encoding.RAW), copy=copy), info)
         if out is not None:
@@ -198,7 +272,7 @@ def payload_of(
         return text if out is None else out
     payload = aligned_empty(payload_shape(info), info.dtype.numpy) if out is None else out
     if info.is_strided:
-        payload[...] = 0
+        payload.view(f"u{payload.itemsize}")[...] = 0
     in_file, tensor = _in_file_order(payload, info.replace(byte_order=None), "output"), tensor.reshape(info.shape)
     if info.lanes:
         blocks, axis = _blocks_view(in_file, info)
@@ -214,6 +288,7 @@ def payload_of(
 
 def overlaps_itself(info: TensorInfo) -> bool:
     """Whether the strides fail to nest, so that two elements may share a place."""
+    info = info.words
     reach = info.dtype.itemsize
     for stride, size in sorted(zip(info.strides, info.file_shape)):
         if size > 1 and stride < reach and info.size:

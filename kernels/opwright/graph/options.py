@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, field_validator
 
-from opwright.core.call import Backend
+from opwright.core.call import Backend, Precision
 from opwright.core.dtypes import DType
 from opwright.core.layouts import Layout
 from opwright.core.schema import Choice, Floats, Int, Ints, Schema, broken
@@ -54,6 +54,8 @@ class ModelOptions(Schema):
     signature: str | None = None
     """The signature of a TFLite model that is run. Left out, it is the first subgraph."""
     backend: Backend = Backend.AUTO
+    precision: Precision | None = None
+    """A type to which products may round their wider operands, and each layer its output."""
     rounding: Annotated[dict[str, str], BeforeValidator(_pairs)] | None = None
     """Another rounding for some operators, by the file's name for them or ours, as in CONV_2D:float32,add:exact.
     A value is one of that operator's requantization, result_rounding or arithmetic."""

@@ -10,7 +10,7 @@ from opwright.core.dtypes import FLOATS, INTEGERS, Array, DType
 from opwright.core.rules import Rules
 from opwright.core.schema import Int, broken
 from opwright.core.tensor import UNIT_QUANTIZATION, TensorInfo
-from opwright.numerics.rounding import Rounding, round_to_float, round_to_integer
+from opwright.numerics.rounding import Overflow, Rounding, round_to_float, round_to_integer, round_to_narrow
 
 NUMERIC = FLOATS + INTEGERS
 QUANTIZED = (DType.UINT8, DType.INT8, DType.UINT16, DType.INT16)
@@ -48,9 +48,11 @@ def real_values(stored: Array, info: TensorInfo) -> Array:
 def nearest_values(real: Array, info: TensorInfo, rounding: Rounding = Rounding.HALF_EVEN) -> Array:
     """Rounded once. Plain integers count as having a scale of 1. Integers saturate, and NaN becomes a real 0."""
     real = np.asarray(real)
-    if info.dtype.is_float:
+    if info.dtype.is_float and not info.quantization:
         return round_to_float(real, info.dtype)
     scales, zero_points = (info.quantization or UNIT_QUANTIZATION).along(real.ndim)
+    if info.dtype.is_float:
+        return round_to_narrow(real / scales, info.dtype, Overflow.SATURATE)
     return converted(round_to_integer(np.nan_to_num(real / scales), rounding) + zero_points, info.dtype)
 
 
@@ -59,17 +61,30 @@ def stored_values(real: Array, info: TensorInfo) -> Array:
     return nearest_values(real, info) if info.quantization else converted(real, info.dtype)
 
 
+def widened(values: Array) -> Array:
+    """In float64, such that rounding again to a narrower float gives what rounding once would."""
+    if values.dtype in (np.int64, np.uint64):
+        # The bits that float64 would round away are kept as one sticky bit.
+        low = values & 0x7FF
+        sticky = (values - low) | np.where(low, 0x800, 0).astype(values.dtype)
+        values = np.where(np.abs(values.astype(np.float64)) < 2**53, values, sticky)
+    return values.astype(np.float64)
+
+
 def converted(values: Array, dtype: DType) -> Array:
     """The nearest values of another type. Floats are truncated to integers, and integers saturate."""
     values = np.asarray(values)
     source = DType.of(values.dtype)
     if source is dtype:
         return values
+    if source.is_narrow:
+        # ml_dtypes has no casts between some of its own types. Either of these holds every value.
+        return converted(values.astype(np.float32 if source.is_float else np.int8), dtype)
     if dtype is DType.BOOL:
         return np.asarray(values != 0)
     if dtype.is_float:
         direct = dtype in (DType.FLOAT32, DType.FLOAT64)
-        return round_to_float(values if direct else values.astype(np.float64), dtype)
+        return round_to_float(values if direct else widened(values), dtype)
     low, high = dtype.limits
     if source is DType.BOOL:
         return values.astype(dtype.numpy)
@@ -86,6 +101,8 @@ def constant(value: int | float, dtype: DType) -> Array:
     """One number as a scalar array, converted as `converted` does."""
     if isinstance(value, int) and dtype.is_integer:
         return np.array(min(max(value, dtype.limits[0]), dtype.limits[1]), dtype.numpy)
+    if value == 0 and dtype is DType.FLOAT8_E8M0FNU:
+        return np.zeros((), dtype.numpy)  # It has no zero; these bits are its least value.
     return converted(np.array(float(value)), dtype)
 
 
@@ -94,6 +111,8 @@ def check_fits(rules: Rules, parameter: str, value: int | float, dtype: DType) -
     with np.errstate(all="ignore"):
         held = constant(value, dtype).item()
     fits = math.isfinite(held) == math.isfinite(value) if dtype.is_float else held == value
+    if dtype.is_narrow and math.isfinite(value):
+        fits = fits and abs(value) <= max(map(abs, dtype.limits))
     return rules.require(
         fits, "value_fits", f"params.{parameter}", f"{parameter} is {value}, which {dtype} cannot hold"
     )
@@ -103,7 +122,8 @@ def check_real(rules: Rules, port: str, plain: tuple[DType, ...] = FLOATS) -> bo
     """An input is of one of the `plain` types, or has 8 or 16 bits and one scale."""
     quantization = rules.inputs[port].quantization
     one_scale = rules.whole_tensor_quantization(quantization, f"inputs.{port}")
-    return rules.dtype(port, QUANTIZED if quantization else plain) and one_scale
+    quantized = (*QUANTIZED, *(dtype for dtype in plain if dtype.is_narrow))
+    return rules.dtype(port, quantized if quantization else plain) and one_scale
 
 
 def requantized(rules: Rules, output: TensorInfo, port: str = "output") -> TensorInfo:

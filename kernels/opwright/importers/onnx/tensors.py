@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 from onnx import SparseTensorProto, TensorProto, helper, numpy_helper
 
-from opwright.core.dtypes import Array, DType
+from opwright.core.dtypes import WIDE_TYPES, Array, DType
 from opwright.core.schema import quote
 from opwright.core.settings import settings
 from opwright.core.status import Code, OpwrightError, refusal
@@ -22,7 +22,7 @@ DTYPES: dict[int, DType] = {
     TensorProto.DOUBLE: DType.FLOAT64,
     **{
         TensorProto.DataType.Value(dtype.upper()): dtype
-        for dtype in DType
+        for dtype in WIDE_TYPES
         if dtype not in (DType.FLOAT32, DType.FLOAT64)
     },
 }

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from opwright.core.dtypes import Array, DType
+from opwright.core.dtypes import WIDE_TYPES, Array, DType
 from opwright.core.status import parse, refusal
 from opwright.core.tensor import Quantization, TensorInfo
 from opwright.files.npy import native
@@ -17,7 +17,7 @@ NEGLIGIBLE_SCALE = float(np.finfo(np.float32).tiny)
 def tensor_info(tensor: FileTensor, field: str) -> TensorInfo:
     if tensor.unread:
         raise unsupported(f"its field {', '.join(tensor.unread)} is not supported", field)
-    if tensor.sparsity or tensor.type not in tuple(DType):
+    if tensor.sparsity or tensor.type not in WIDE_TYPES:
         raise unsupported(f"it is {'sparse' if tensor.sparsity else tensor.type}, which is not supported", field)
     fields: dict[str, object] = {"shape": tensor.shape, "dtype": tensor.type}
     # Converters write a single scale of 0 for a tensor that is not quantised.

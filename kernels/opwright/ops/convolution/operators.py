@@ -126,7 +126,7 @@ class _Grouped(_Convolution[ConvParams]):
     spatial: str
 
     def infer(self, rules: Rules, params: ConvParams) -> tuple[ConvParams, Infos]:
-        self.check_types(rules)
+        self.check_types(rules, params)
         image = rules.image("input", len(self.spatial))
         letters = params.weights_layout or plain_order(rules, image.layout, self.spatial)
         check_order(rules, letters, self.spatial)
@@ -209,7 +209,7 @@ class DepthwiseConv2d(_Convolution[DepthwiseParams]):
     )
 
     def infer(self, rules: Rules, params: DepthwiseParams) -> tuple[DepthwiseParams, Infos]:
-        self.check_types(rules)
+        self.check_types(rules, params)
         image = rules.image()
         letters = check_order(rules, params.weights_layout or depthwise_order(rules, image.layout), "HW")
         channels, multiplier = image.extent("C"), params.depth_multiplier

@@ -79,7 +79,7 @@ class _Transposed(WeightedOperator[TransposedParams]):
     spatial: str
 
     def infer(self, rules: Rules, params: TransposedParams) -> tuple[TransposedParams, Infos]:
-        self.check_types(rules)
+        self.check_types(rules, params)
         image, count = rules.image("input", len(self.spatial)), len(self.spatial)
         assert image.layout
         letters = check_order(rules, params.weights_layout or _usual_order(rules, image.layout), self.spatial)

@@ -1,4 +1,4 @@
-"""Operators whose output elements are input elements or bounds: clip, select and cast."""
+"""Operators whose output elements are input elements or bounds: clip and select."""
 
 import math
 
@@ -12,13 +12,12 @@ from opwright.numerics.numbers import (
     Number,
     check_real,
     constant,
-    converted,
     real_values,
     requantized,
     stored_values,
 )
 from opwright.ops.contract.operator import INPUT, Arrays, Example, Infos, Node, Operator, Port, value_port
-from opwright.ops.elementwise.base import Overflow, Unary, broadcast, check_alike
+from opwright.ops.elementwise.base import Unary, broadcast, check_alike
 from opwright.ops.elementwise.logic import MASKS
 from opwright.ops.registry import register
 
@@ -30,15 +29,6 @@ class ClipParams(Params):
     """A real value. Left out or NaN, there is no lower bound."""
     max: Number | None = None
     """A real value. Left out or NaN, there is no upper bound. It wins over a min that is larger."""
-
-
-class CastParams(Params):
-    dtype: DType | None = None
-    """The new type. Left out, it is the stated output's."""
-    overflow: Overflow = by_convention(
-        Overflow.SATURATE, onnx=Overflow.WRAP, pytorch=Overflow.WRAP, tflite=Overflow.WRAP
-    )
-    """From one integer type to another."""
 
 
 class SelectParams(Params):
@@ -67,33 +57,6 @@ class Clip(Unary[ClipParams]):
             if bound is not None:
                 values = limit(values, constant(bound, DType.of(values.dtype)))
         return {"output": stored_values(values, node.output)}
-
-
-class Cast(Unary[CastParams]):
-    """Converts stored values and ignores scales. To an integer, a float truncates and saturates, and NaN gives 0."""
-
-    name = "cast"
-    aliases = ("DepthConvertLayer", "CastLike")
-    params = CastParams
-    example = Example({"dtype": "float16"}, {"input": _MATRIX})
-
-    def infer(self, rules: Rules, params: CastParams) -> tuple[CastParams, Infos]:
-        source, stated = rules.inputs["input"], rules.stated()
-        dtype = params.dtype or stated.dtype
-        rules.require(dtype, "required", "params.dtype", "give params.dtype, or the output's dtype")
-        rules.whole_tensor_quantization(source.quantization, "inputs.input")
-        rules.whole_tensor_quantization(stated.quantization, "outputs.output")
-        return params.replace(dtype=dtype), {"output": source.replace(dtype=dtype, quantization=stated.quantization)}
-
-    def reference(self, node: Node[CastParams], inputs: Arrays) -> Arrays:
-        dtype = node.output.dtype
-        if node.params.overflow is Overflow.WRAP and self.matters(node, "overflow"):
-            return {"output": inputs["input"].astype(dtype.numpy)}
-        return {"output": converted(inputs["input"], dtype)}
-
-    def matters(self, node: Node[CastParams], parameter: str) -> bool:
-        source, target = node.input.dtype, node.output.dtype
-        return source.is_integer and target.is_integer and not np.can_cast(source.numpy, target.numpy)
 
 
 class Select(Operator[SelectParams]):
@@ -133,4 +96,4 @@ class Select(Operator[SelectParams]):
         return {"output": stored_values(np.where(condition, x, y), output)}
 
 
-register("elementwise", Clip(), Cast(), Select())
+register("elementwise", Clip(), Select())

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from opwright.core.dtypes import INTEGERS, Array, DType
+from opwright.core.dtypes import INTEGERS, WIDE_TYPES, Array, DType
 from opwright.core.params import Params, by_convention
 from opwright.core.rules import Rules
 from opwright.core.status import Code
@@ -71,7 +71,7 @@ class Comparison(Binary[ComparisonParams]):
 
     def infer(self, rules: Rules, params: ComparisonParams) -> tuple[ComparisonParams, Infos]:
         for port in "ab":
-            check_real(rules, port, tuple(DType))
+            check_real(rules, port, WIDE_TYPES)
         check_alike(rules, "b", "a")
         return _mask_output(rules, params, broadcast(rules, ("a", "b")))
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from opwright.core.dtypes import Array, DType
+from opwright.core.dtypes import WIDE_TYPES, Array, DType
 from opwright.core.rules import Rules
 from opwright.core.schema import Choice, Int
 from opwright.core.tensor import same_but_outer_ones
@@ -72,8 +72,9 @@ class _Scatter(Operator[P]):
 
 def _check_updates(rules: Rules, params: ScatterParams, wanted: tuple[int, ...]) -> None:
     on_truth = params.reduction not in (ScatterReduction.SUB, ScatterReduction.MEAN)
+    combined = WIDE_TYPES if on_truth else NUMERIC
     for port in ("input", "updates"):
-        check_real(rules, port, tuple(DType) if on_truth else NUMERIC)
+        check_real(rules, port, tuple(DType) if params.reduction is ScatterReduction.UPDATE else combined)
     check_alike(rules, "updates", "input")
     shape = rules.inputs["updates"].shape
     message = f"updates is {list(shape)}, but the indices address {list(wanted)}"

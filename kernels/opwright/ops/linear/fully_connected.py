@@ -27,15 +27,16 @@ from opwright.ops.contract.operator import (
     Port,
     Region,
 )
-from opwright.ops.linear.requantization import Requantization, WeightedParams
+from opwright.ops.linear.requantization import Requantization
+from opwright.ops.linear.scaled import MatrixOperator, ScaledParams, is_scaled, scale_ports
 from opwright.ops.linear.sums import product_formula, product_part, zero_points
-from opwright.ops.linear.weighted import BIAS, WeightedOperator
+from opwright.ops.linear.weighted import BIAS, zero_point_ports
 from opwright.ops.registry import register
 
 _IMAGE_AXES = 3
 
 
-class FullyConnectedParams(WeightedParams):
+class FullyConnectedParams(ScaledParams):
     requantization: Requantization = by_convention(
         Requantization.DOUBLE_ROUNDING,
         onnx=Requantization.FLOAT32,
@@ -77,14 +78,23 @@ def _flattened_axes(rules: Rules, source: TensorInfo, depth: int) -> int:
     return _IMAGE_AXES if as_image and (_IMAGE_AXES in fitting or not fitting) else min(fitting, default=1)
 
 
-class FullyConnected(WeightedOperator[FullyConnectedParams]):
-    """input @ weights.T + bias, with the input's inner axes flattened to the weights' K, and a fused activation."""
+class FullyConnected(MatrixOperator[FullyConnectedParams]):
+    """input @ weights.T + bias, with the input's inner axes flattened to the weights' K, and a fused activation.
+
+    Narrow operands and scales are as for matmul.
+    """
 
     name = "fully_connected"
     acl_dtypes = ACL_LAYER_TYPES
     aliases = ("FullyConnectedLayer", "ConvertFullyConnectedWeights", "linear", "dense")
     params = FullyConnectedParams
-    inputs = (INPUT, Port("weights", "[O, K], or [K, O] without transpose_weights."), BIAS)
+    inputs = (
+        INPUT,
+        Port("weights", "[O, K], or [K, O] without transpose_weights."),
+        BIAS,
+        *zero_point_ports("input", "weights"),
+        *scale_ports("input", "weights"),
+    )
     example = Example(
         {"activation": "relu"},
         {
@@ -95,7 +105,7 @@ class FullyConnected(WeightedOperator[FullyConnectedParams]):
     )
 
     def infer(self, rules: Rules, params: FullyConnectedParams) -> tuple[FullyConnectedParams, Infos]:
-        self.check_types(rules)
+        self.check_types(rules, params)
         rules.rank("input", 1, 8)
         rules.rank("weights", 2)
         trained = params.weights_trained_layout
@@ -123,13 +133,19 @@ class FullyConnected(WeightedOperator[FullyConnectedParams]):
         )
         return explicit, {"output": output}
 
-    def reference(self, node: Node[FullyConnectedParams], inputs: Arrays) -> Arrays:
-        matrix = weight_matrix(node, self.centred(node, inputs, "weights"))
+    def depth_axes(self, params: FullyConnectedParams) -> tuple[int, int]:
+        return -1, -1 if params.transpose_weights else -2
+
+    def needs_reference(self, node: Node[FullyConnectedParams]) -> bool:
+        return any(port.endswith("_zero_point") for port in node.inputs) or super().needs_reference(node)
+
+    def multiply(self, node: Node[FullyConnectedParams], inputs: Arrays) -> Array:
+        matrix = weight_matrix(node, self.centred(node, inputs, "weights", 0 if node.params.transpose_weights else 1))
         rows = self.centred(node, inputs, "input").reshape(math.prod(node.output.shape[:-1]), len(matrix))
         if is_narrow(node.params.accumulator):
             result = self.finish_narrow(node, (len(rows), matrix.shape[1]), matrix_factors(rows, matrix), inputs)
-            return {"output": result.reshape(node.output.shape)}
-        return {"output": self.finish(node, rows @ matrix, inputs).reshape(node.output.shape)}
+            return result.reshape(node.output.shape)
+        return self.finish(node, rows @ matrix, inputs).reshape(node.output.shape)
 
     def matters(self, node: Node[FullyConnectedParams], parameter: str) -> bool:
         if parameter == "weights_trained_layout":
@@ -155,12 +171,16 @@ class FullyConnected(WeightedOperator[FullyConnectedParams]):
         yield from super().alternatives(node)
 
     def part(self, node: Node[FullyConnectedParams], region: Region) -> Part | None:
+        if is_scaled(node):
+            return None
         outer, last = node.input.rank - (node.params.flattened_axes or 0), node.output.rank - 1
         rows = {axis: {"input": axis} for axis in range(outer if outer == last else 0)}
-        channels = {"weights": int(not node.params.transpose_weights), "bias": -1}
+        channels = {"weights": int(not node.params.transpose_weights), "bias": -1, "weights_zero_point": -1}
         return product_part(node, region, rows | {last: channels}, last)
 
     def formula(self, node: Node[FullyConnectedParams], inputs: Arrays) -> Formula | None:
+        if is_scaled(node):
+            return self.formula(*self.unscaled(node, inputs))
         columns = weight_matrix(node, inputs["weights"]).T
         rows = inputs["input"].reshape(-1, columns.shape[1])
 

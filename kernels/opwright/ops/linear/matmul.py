@@ -31,9 +31,9 @@ from opwright.ops.contract.operator import (
     Region,
 )
 from opwright.ops.contract.parts import broadcast_followers, following
-from opwright.ops.linear.requantization import WeightedParams
+from opwright.ops.linear.scaled import MatrixOperator, ScaledParams, is_scaled, scale_ports
 from opwright.ops.linear.sums import product_formula, product_part, zero_points
-from opwright.ops.linear.weighted import BIAS, QUANTIZED, WeightedOperator, zero_point_ports
+from opwright.ops.linear.weighted import BIAS, QUANTIZED, zero_point_ports
 from opwright.ops.registry import register
 
 _OPERANDS = (Port("a", "[..., rows, K], or a vector [K]."), Port("b", "[..., K, columns], or a vector [K]."))
@@ -46,7 +46,7 @@ class Transposes(Params):
     """The same for b (ACL's adj_rhs)."""
 
 
-class MatmulParams(WeightedParams, Transposes):
+class MatmulParams(ScaledParams, Transposes):
     """Those of every sum of products, and the transposes."""
 
 
@@ -138,11 +138,12 @@ def _followers(node: Node[Any], *broadcast: str) -> dict[int, dict[str, int]]:
     return {axis: ports | others[axis] for axis, ports in enumerate(own)}
 
 
-class Matmul(WeightedOperator[MatmulParams]):
+class Matmul(MatrixOperator[MatmulParams]):
     """a @ b + bias, with NumPy's rules for batch axes and vectors, and a fused activation.
 
     8- and 16-bit operands are summed and requantised, and b may have a scale for each column; an output stated as
-    int32 is the raw sums. Wider integers wrap.
+    int32 is the raw sums. Wider integers wrap. With a narrow float, a_scale or b_scale, the operands' real values are
+    multiplied, and the output is a float.
     """
 
     name = "matmul"
@@ -153,18 +154,21 @@ class Matmul(WeightedOperator[MatmulParams]):
     )
     params = MatmulParams
     multiplied = ("a", "b")
-    inputs = (*_OPERANDS, BIAS, *zero_point_ports("a", "b"))
+    inputs = (*_OPERANDS, BIAS, *zero_point_ports("a", "b"), *scale_ports("a", "b"))
     dtypes = (*FLOATS, *QUANTIZED, DType.INT32, DType.UINT32, DType.INT64, DType.UINT64)
     example = Example({}, {"a": {"shape": [2, 3, 8], "dtype": "float32"}, "b": {"shape": [8, 4], "dtype": "float32"}})
 
     def infer(self, rules: Rules, params: MatmulParams) -> tuple[MatmulParams, Infos]:
-        self.check_types(rules)
+        self.check_types(rules, params)
         product, shaped = _check_product(rules, params)
         axis = _column_axis(rules.inputs["b"], params)
         explicit, output = self.output_stage(rules, params, shaped, product.columns, axis)
         return explicit, {"output": output}
 
-    def reference(self, node: Node[MatmulParams], inputs: Arrays) -> Arrays:
+    def depth_axes(self, params: MatmulParams) -> tuple[int, int]:
+        return -2 if params.transpose_a else -1, -1 if params.transpose_b else -2
+
+    def multiply(self, node: Node[MatmulParams], inputs: Arrays) -> Array:
         b = self.centred(node, inputs, "b", _column_axis(node.inputs["b"], node.params))
         if is_narrow(node.params.accumulator):
             product, factors = (
@@ -172,18 +176,23 @@ class Matmul(WeightedOperator[MatmulParams]):
                 matrix_factors(*_matrices(self.centred(node, inputs, "a"), b, node.params)),
             )
             result = self.finish_narrow(node, (*product.batch, product.rows, product.columns), factors, inputs)
-            return {"output": result.reshape(node.output.shape)}
+            return result.reshape(node.output.shape)
         sums = _multiply(self.centred(node, inputs, "a"), b, node.params)
-        return {"output": self.finish(node, sums, inputs).reshape(node.output.shape)}
+        return self.finish(node, sums, inputs).reshape(node.output.shape)
 
     def work(self, node: Node[MatmulParams]) -> int:
         return node.output.size * max(product_of(node).depth, 1)
 
     def part(self, node: Node[MatmulParams], region: Region) -> Part | None:
+        if is_scaled(node):
+            return None
         columns = node.output.rank - 1 if node.inputs["b"].rank > 1 else -1
         return product_part(node, region, _followers(node, "bias", "b_zero_point"), columns)
 
     def formula(self, node: Node[MatmulParams], inputs: Arrays) -> Formula | None:
+        if is_scaled(node):
+            return self.formula(*self.unscaled(node, inputs))
+
         def factors(index: Index) -> tuple[Array, Array, Array]:
             rows, columns = _rows_and_columns(node, inputs, index)
             points = zero_points(node, inputs, "b", index[-1])[:, None]

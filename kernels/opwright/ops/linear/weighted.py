@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from opwright.core.dtypes import EIGHT_BIT, FLOATS, Array, DType
+from opwright.core.dtypes import EIGHT_BIT, FLOATS, HALVES, NARROW_INTEGERS, Array, DType
 from opwright.core.rules import Rules
 from opwright.core.status import Code
 from opwright.core.tensor import TensorInfo
@@ -35,17 +35,22 @@ BIAS = Port(
     "One for each output channel; int32 for 8-bit inputs and int32 or int64 for int16, at the scale of the sums.",
     Arity.OPTIONAL,
 )
-QUANTIZED = (*EIGHT_BIT, DType.INT16)
-_HALVES = (DType.FLOAT16, DType.BFLOAT16)
+QUANTIZED = (*EIGHT_BIT, DType.INT16, *NARROW_INTEGERS)
 
 
 def zero_point_ports(source: str, weights: str) -> tuple[Port, Port]:
     """For zero points that only a run can tell, as after dynamic_quantize."""
     return (
         Port(
-            f"{source}_zero_point", f"For an int32 output: the zero point of an unquantised {source}.", Arity.OPTIONAL
+            f"{source}_zero_point",
+            f"For an int32 output or beside a scale: the zero point of an unquantised {source}.",
+            Arity.OPTIONAL,
         ),
-        Port(f"{weights}_zero_point", f"The same for {weights}: one, or one for each output channel.", Arity.OPTIONAL),
+        Port(
+            f"{weights}_zero_point",
+            f"The same for {weights}: one, one for each output channel, or shaped like its scale.",
+            Arity.OPTIONAL,
+        ),
     )
 
 
@@ -60,7 +65,7 @@ class WeightedOperator(Operator[W]):
     def operands(self) -> tuple[str, str]:
         return self.inputs[0].name, self.inputs[1].name
 
-    def check_types(self, rules: Rules) -> None:
+    def check_types(self, rules: Rules, params: W) -> None:
         first, second = self.operands
         source = rules.inputs[first]
         if not rules.dtype(first, self.dtypes):
@@ -68,11 +73,12 @@ class WeightedOperator(Operator[W]):
         if source.dtype in QUANTIZED:
             wide = source.dtype is DType.INT16
             rules.whole_tensor_quantization(source.quantization, f"inputs.{first}")
-            _require_dtype(rules, second, (DType.INT8, DType.INT16) if wide else EIGHT_BIT, source.dtype)
+            if rules.inputs[second].dtype not in NARROW_INTEGERS:
+                _require_dtype(rules, second, (DType.INT8, DType.INT16) if wide else EIGHT_BIT, source.dtype)
             _require_dtype(rules, "bias", (DType.INT32, DType.INT64)[: 1 + wide], source.dtype)
             return
         rules.same_dtype(second, first)
-        _require_dtype(rules, "bias", (source.dtype, *[DType.FLOAT32] * (source.dtype in _HALVES)), source.dtype)
+        _require_dtype(rules, "bias", (source.dtype, *[DType.FLOAT32] * (source.dtype in HALVES)), source.dtype)
         for port in self.operands:
             message = f"only 8-bit and int16 operands may be quantised, but {port} is {rules.inputs[port].dtype}"
             plain = not rules.inputs[port].quantization
@@ -83,10 +89,7 @@ class WeightedOperator(Operator[W]):
     ) -> tuple[W, TensorInfo]:
         """Checks what runs along the output channels, which are `channel_axis` of the weights, and types the output."""
         source, weights = (rules.inputs[port] for port in self.operands)
-        if bias := rules.inputs.get("bias"):
-            message = f"bias must have shape [{channels}], one for each output channel, not {list(bias.shape)}"
-            fits = bias.size == channels and bias.shape[-1:] == (channels,)
-            rules.require(fits, "bias_shape", "inputs.bias.shape", message, [channels], list(bias.shape))
+        check_bias(rules, channels)
         if weights.quantization and weights.quantization.per_channel:
             axis, port = (weights.quantization.axis or 0) % weights.rank, self.operands[1]
             message = f"the scales of {port} must run along its output channels, axis {channel_axis}, not axis {axis}"
@@ -102,7 +105,7 @@ class WeightedOperator(Operator[W]):
         rules.require(fits, "raw_sums_activation", "params.activation", message)
         _check_integer_scaling(rules, params, output, channels)
         check_accumulator(rules, params.accumulator, source.dtype)
-        if has_wide_sums(source, bias):
+        if has_wide_sums(source, rules.inputs.get("bias")):
             message = (
                 f"64-bit sums take double_rounding, float32 or float64; {params.requantization} needs an int32 bias"
             )
@@ -168,7 +171,8 @@ class WeightedOperator(Operator[W]):
         return self.work(node) // max(node.output.size, 1)
 
     def needs_reference(self, node: Node[W]) -> bool:
-        return is_narrow(node.params.accumulator) or node.params.overflow is Overflow.WRAP
+        narrow_operand = any(info.dtype.is_narrow for info in operands_of(node))
+        return narrow_operand or is_narrow(node.params.accumulator) or node.params.overflow is Overflow.WRAP
 
     def error_bound(self, node: Node[W], inputs: Arrays) -> Bands:
         return product_bound(node, inputs, self.terms(node))
@@ -185,6 +189,13 @@ class WeightedOperator(Operator[W]):
         return product_steps(node, inputs, index, 0 if is_vector else index[axis])
 
 
+def check_bias(rules: Rules, channels: int) -> None:
+    if bias := rules.inputs.get("bias"):
+        message = f"bias must have shape [{channels}], one for each output channel, not {list(bias.shape)}"
+        fits = bias.size == channels and bias.shape[-1:] == (channels,)
+        rules.require(fits, "bias_shape", "inputs.bias.shape", message, [channels], list(bias.shape))
+
+
 def _require_dtype(rules: Rules, port: str, allowed: tuple[DType, ...], beside: DType) -> None:
     if info := rules.inputs.get(port):
         wanted = " or ".join(allowed)
@@ -196,9 +207,9 @@ def _typed_output(rules: Rules, source: TensorInfo, shaped: TensorInfo, may_diff
     """A stated type that cannot be is not adopted, and so is reported with the other checks on outputs."""
     stated = rules.stated()
     if source.dtype not in QUANTIZED:
-        widened = source.dtype in (_HALVES if may_differ else (DType.BFLOAT16,)) and stated.dtype is DType.FLOAT32
+        widened = source.dtype in (HALVES if may_differ else (DType.BFLOAT16,)) and stated.dtype is DType.FLOAT32
         return shaped.replace(dtype=DType.FLOAT32 if widened else source.dtype, quantization=None)
-    if stated.dtype is DType.INT32:
+    if stated.dtype is DType.INT32 or source.dtype.is_narrow:
         return shaped.replace(dtype=DType.INT32, quantization=None)
     rules.whole_tensor_quantization(stated.quantization, "outputs.output")
     changes = may_differ and stated.quantization and source.dtype in EIGHT_BIT

@@ -14,6 +14,7 @@ from opwright.core.rules import Rules
 from opwright.core.schema import Choice, Int, Pairs, Schema, broken
 from opwright.core.status import Code
 from opwright.core.tensor import TensorInfo
+from opwright.numerics.numbers import constant
 from opwright.ops.contract.alternatives import moved_edges, setting, swapped_axes
 from opwright.ops.contract.operator import (
     INPUT,
@@ -228,7 +229,8 @@ class SpaceToBatch(Operator[SpaceToBatchParams]):
     def reference(self, node: Node[SpaceToBatchParams], inputs: Arrays) -> Arrays:
         block = node.params.block_shape
         x = _as_nhwc(inputs["input"], node.input)
-        x = np.pad(x, [(0, 0), *node.params.padding, (0, 0)], constant_values=node.input.zero_point)
+        zero, bits = constant(node.input.zero_point, node.input.dtype), f"u{x.itemsize}"
+        x = np.pad(x.view(bits), [(0, 0), *node.params.padding, (0, 0)], constant_values=zero.view(bits)).view(x.dtype)
         height, width = node.output.extent("H"), node.output.extent("W")
         x = x.reshape(x.shape[0], height, block.height, width, block.width, x.shape[3])
         return _from_nhwc(x.transpose(2, 4, 0, 1, 3, 5), node.output)

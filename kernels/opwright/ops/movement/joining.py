@@ -89,7 +89,7 @@ def _rescaled(node: Node[JoinParams], values: Array, source: TensorInfo) -> Arra
     output = node.output
     if same_quantization(source, output):
         return values
-    if not follows_tflite(node):
+    if output.dtype.is_narrow or not follows_tflite(node):
         return stored_values(real_values(values, source), output)
     ratio = np.float32(source.scale) * (np.float32(1) / np.float32(output.scale))
     scaled = values.astype(np.float32) * ratio + np.float32(-source.zero_point) * ratio

@@ -10,7 +10,7 @@ from opwright.core.rules import Rules
 from opwright.core.schema import Int, Ints, Pairs
 from opwright.core.tensor import MAX_RANK
 from opwright.numerics.bounds import Bands
-from opwright.numerics.numbers import NUMERIC, OneInt, check_real, real_values, stored_values
+from opwright.numerics.numbers import NUMERIC, OneInt, check_real, constant, real_values, stored_values
 from opwright.ops.contract.bounds import estimated
 from opwright.ops.contract.operator import INPUT, Arrays, Example, Infos, Node, Operator, value_port
 from opwright.ops.movement.base import check_sizes, movable
@@ -82,7 +82,7 @@ class Triangular(Operator[TriangularParams]):
         values, params = inputs["input"], node.params
         diagonals = np.arange(values.shape[-1]) - np.arange(values.shape[-2])[:, None]
         kept = diagonals >= params.diagonal if params.upper else diagonals <= params.diagonal
-        return {"output": np.where(kept, values, np.array(node.input.zero_point, values.dtype))}
+        return {"output": np.where(kept, values, constant(node.input.zero_point, node.input.dtype))}
 
 
 def _block_counts(params: Col2ImParams) -> list[int]:

@@ -1,25 +1,26 @@
-"""quantize, dequantize and dynamic_quantize."""
+"""quantize and dequantize."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from opwright.core.dtypes import FLOATS, INTEGERS, Array, DType
+from opwright.core.dtypes import FLOATS, INTEGERS, NARROW_FLOATS, NARROW_INTEGERS, Array, DType
 from opwright.core.params import Params, by_convention
 from opwright.core.rules import Rules
 from opwright.core.schema import Choice, Int, Ints
 from opwright.core.tensor import UNIT_QUANTIZATION, TensorInfo
+from opwright.numerics.block_scales import SCALE_TYPES, spread_blocks
 from opwright.numerics.bounds import Bands
 from opwright.numerics.fixed_point import split_multiplier
 from opwright.numerics.numbers import real_values
-from opwright.numerics.rounding import Overflow, Rounding, round_to_float, round_to_integer, saturate
+from opwright.numerics.rounding import Overflow, Rounding, round_to_float, round_to_integer, round_to_narrow, saturate
 from opwright.ops.contract.alternatives import editing, setting
 from opwright.ops.contract.bounds import float_bands
 from opwright.ops.contract.operator import (
     INPUT,
-    OUTPUT,
     Alternative,
     Arity,
     Arrays,
@@ -37,10 +38,15 @@ from opwright.ops.contract.parts import across
 from opwright.ops.linear.requantization import Requantization, make_requantizer
 from opwright.ops.registry import register
 
-_STORED = tuple(dtype for dtype in INTEGERS if dtype.itemsize <= 4)
+_INTEGERS = (*(dtype for dtype in INTEGERS if dtype.itemsize <= 4), *NARROW_INTEGERS)
+_STORED = (*_INTEGERS, *NARROW_FLOATS)
 _SCALE_PORTS = (
     Port("scale", "In place of a quantization: one scale, a list along axis, or one for each block.", Arity.OPTIONAL),
-    Port("zero_point", "Shaped like scale, and of the stored type; left out, 0.", Arity.OPTIONAL),
+    Port(
+        "zero_point",
+        "One, or shaped like scale; left out, 0. Of the stored type, or any beside a narrow one.",
+        Arity.OPTIONAL,
+    ),
 )
 
 
@@ -57,6 +63,8 @@ class ScaleParams(Params):
     block_size: Ints | None = None
     """For a `scale` input of the input's rank: the cells that share a scale, along `axis` or along each axis.
     The last block may be short. Left out, the shapes must divide."""
+    tensor_scale: float | None = None
+    """Multiplies every scale, as NVFP4's second level does."""
     dtype: DType | None = None
     """Of the output. Left out: as the output states, else the zero point's (quantize) or the scale's (dequantize)."""
 
@@ -76,14 +84,20 @@ class QuantizeParams(ScaleParams):
 def _block_sizes(rules: Rules, params: ScaleParams) -> tuple[int, ...] | None:
     """Checks the `scale` and `zero_point` inputs. Gives a block size for each axis, unless scale is one or a list."""
     source, scale, points = rules.inputs["input"], rules.inputs.get("scale"), rules.inputs.get("zero_point")
+    if (factor := params.tensor_scale) is not None:
+        message = f"tensor_scale must be a positive number, not {factor}"
+        rules.require(0 < factor < math.inf, "scale_positive", "params.tensor_scale", message)
+        rules.require(scale, "scale_needed", "inputs.scale", "tensor_scale needs the input scale")
     if scale is None:
         rules.require(points is None, "scale_needed", "inputs.scale", "the input zero_point needs the input scale")
         rules.require(not params.block_size, "scale_needed", "inputs.scale", "block_size needs the input scale")
         return None
-    rules.dtype("scale", FLOATS)
+    rules.dtype("scale", SCALE_TYPES)
     if points:
-        message = f"zero_point must have the shape of scale, {list(scale.shape)}, not {list(points.shape)}"
-        fits = points.shape == scale.shape or points.size == scale.size == 1
+        message = (
+            f"zero_point must be one value or have the shape of scale, {list(scale.shape)}, not {list(points.shape)}"
+        )
+        fits = points.shape == scale.shape or points.size == 1
         rules.require(fits, "zero_point_count", "inputs.zero_point.shape", message)
     if scale.size == 1 and not params.block_size:
         return None
@@ -116,10 +130,23 @@ def _scales_and_zero_points(node: Node[Any], inputs: Arrays, stored: TensorInfo)
             return values.reshape(())
         if not node.params.block_size:
             return values.reshape([-1 if axis == node.params.axis % stored.rank else 1 for axis in range(stored.rank)])
-        cells = (np.arange(size) // block for size, block in zip(stored.shape, node.params.block_size))
-        return np.asarray(values[np.ix_(*cells)])
+        return spread_blocks(values, stored.shape, node.params.block_size)
 
-    return spread(inputs["scale"]), spread(inputs.get("zero_point", np.zeros(())).astype(np.int64))
+    scales = inputs["scale"].astype(np.float64) * (node.params.tensor_scale or 1)
+    return spread(scales), spread(inputs.get("zero_point", np.zeros(())).astype(np.float64))
+
+
+def _check_zero_point(rules: Rules, stored: DType) -> None:
+    if points := rules.inputs.get("zero_point"):
+        message = f"zero_point is {points.dtype}, but the stored values are {stored}"
+        fits = points.dtype is stored or (stored.is_narrow and points.dtype is not DType.BOOL)
+        rules.require(fits, "same_dtype", "inputs.zero_point.dtype", message, stored, points.dtype)
+
+
+def _has_no_kernel(node: Node[Any]) -> bool:
+    scale, points = node.inputs.get("scale"), node.inputs.get("zero_point")
+    narrow = any(info.dtype.is_narrow for info in (*node.inputs.values(), node.output))
+    return narrow or bool(node.params.tensor_scale) or bool(scale and points and scale.size != points.size)
 
 
 def _require_dtype(rules: Rules, dtype: DType, allowed: tuple[DType, ...]) -> None:
@@ -131,7 +158,11 @@ def _quantize(values: Array, scales: Array, points: Array, params: QuantizeParam
     working = np.float64 if values.dtype in (np.float64, np.int32) else np.float32
     values, scales = values.astype(working), scales.astype(working)
     steps = values / scales if params.scaling is Scaling.DIVIDE else values * (1 / scales)
-    whole = round_to_integer(np.nan_to_num(steps).astype(np.float64), params.result_rounding) + points
+    if dtype.is_float:
+        # Adding a zero point of 0 would lose the sign of a zero.
+        return round_to_narrow(np.where(points, steps + points, steps).astype(np.float64), dtype, params.overflow)
+    steps, whole_points = np.nan_to_num(steps).astype(np.float64), np.floor(points)
+    whole = round_to_integer(steps + (points - whole_points), params.result_rounding) + whole_points
     return _stored(whole, params, dtype)
 
 
@@ -167,7 +198,8 @@ def _scaled_part(node: Node[Any], region: Region) -> Part | None:
 class Quantize(Operator[QuantizeParams]):
     """saturate(round(x / scale) + zero_point), by the output's quantization or by the inputs scale and zero_point.
 
-    An input that is quantised already is requantised. NaN becomes the zero point.
+    An input that is quantised already is requantised. NaN becomes the zero point of an integer. A narrow float is
+    rounded as by cast.
     """
 
     name = "quantize"
@@ -182,22 +214,22 @@ class Quantize(Operator[QuantizeParams]):
 
     def infer(self, rules: Rules, params: QuantizeParams) -> tuple[QuantizeParams, Infos]:
         source, stated, points = rules.inputs["input"], rules.stated(), rules.inputs.get("zero_point")
-        dtype = params.dtype or (points.dtype if points else stated.dtype) or DType.UINT8
+        narrow = stated.dtype and stated.dtype.is_narrow
+        dtype = params.dtype or (points.dtype if points and not narrow else stated.dtype) or DType.UINT8
         _require_dtype(rules, dtype, _STORED)
         if "scale" in rules.inputs:
             rules.dtype("input", (*FLOATS, DType.INT32))
             message = "with the input scale, neither input nor output has a quantization"
             rules.require(not (stated.quantization or source.quantization), "two_scales", "inputs.scale", message)
         else:
-            rules.dtype("input", (*FLOATS, *(dtype for dtype in _STORED if dtype is not DType.UINT32)))
+            requantized = (it for it in _INTEGERS if it is not DType.UINT32 and dtype.is_integer)
+            rules.dtype("input", (*FLOATS, *requantized))
             message = "state the output's quantization, or give the input scale"
             rules.require(stated.quantization, "quantization_needed", "outputs.output.quantization", message)
             if source.dtype.is_integer:
                 rules.whole_tensor_quantization(source.quantization, "inputs.input")
                 rules.whole_tensor_quantization(stated.quantization, "outputs.output")
-        if points:
-            message = f"zero_point is {points.dtype}, but the output is {dtype}"
-            rules.require(points.dtype is dtype, "same_dtype", "inputs.zero_point.dtype", message, dtype, points.dtype)
+        _check_zero_point(rules, dtype)
         blocks, mode = _block_sizes(rules, params), params.requantization.canonical
         explicit = params.replace(block_size=blocks, dtype=dtype, requantization=mode)
         return explicit, {"output": source.replace(dtype=dtype, quantization=stated.quantization)}
@@ -212,10 +244,10 @@ class Quantize(Operator[QuantizeParams]):
         if node.input.dtype.is_integer and "scale" not in node.inputs:
             odd = parameter == "round_with_zero_point" and node.output.zero_point % 2 == 1
             return node.input.scale != node.output.scale and (parameter == "requantization" or odd)
-        return parameter in ("result_rounding", "scaling")
+        return parameter == "scaling" or (parameter == "result_rounding" and node.output.dtype.is_integer)
 
     def needs_reference(self, node: Node[QuantizeParams]) -> bool:
-        return node.params.overflow is Overflow.WRAP
+        return node.params.overflow is Overflow.WRAP or _has_no_kernel(node)
 
     def alternatives(self, node: Node[QuantizeParams]) -> Iterator[Alternative]:
         yield setting(node, "results wrapped round instead of saturating", overflow="wrap")
@@ -266,21 +298,25 @@ class Dequantize(Operator[ScaleParams]):
 
     def infer(self, rules: Rules, params: ScaleParams) -> tuple[ScaleParams, Infos]:
         source, scale = rules.inputs["input"], rules.inputs.get("scale")
-        dtype = params.dtype or rules.stated().dtype or (scale.dtype if scale else DType.FLOAT32)
+        dtype = (
+            params.dtype or rules.stated().dtype or (scale.dtype if scale and scale.dtype in FLOATS else DType.FLOAT32)
+        )
         _require_dtype(rules, dtype, FLOATS)
         if rules.dtype("input", _STORED):
             message = "state the input's quantization or give the input scale, but not both"
             rule = "two_scales" if scale else "quantization_needed"
             rules.require(bool(source.quantization) != bool(scale), rule, "inputs.input.quantization", message)
-        if "zero_point" in rules.inputs:
-            rules.same_dtype("zero_point", "input")
+        _check_zero_point(rules, source.dtype)
         explicit = params.replace(block_size=_block_sizes(rules, params), dtype=dtype)
         return explicit, {"output": source.replace(dtype=dtype, quantization=None)}
 
     def reference(self, node: Node[ScaleParams], inputs: Arrays) -> Arrays:
         scales, points = _scales_and_zero_points(node, inputs, node.input)
-        real = (inputs["input"].astype(np.int64) - points) * scales.astype(np.float64)
+        real = (inputs["input"].astype(np.float64) - points) * scales.astype(np.float64)
         return {"output": round_to_float(real, node.output.dtype)}
+
+    def needs_reference(self, node: Node[ScaleParams]) -> bool:
+        return _has_no_kernel(node)
 
     def error_bound(self, node: Node[ScaleParams], inputs: Arrays) -> Bands:
         scales, points = _scales_and_zero_points(node, inputs, node.input)
@@ -297,38 +333,4 @@ class Dequantize(Operator[ScaleParams]):
         return _scaled_part(node, region)
 
 
-class DynamicQuantizeParams(Params):
-    """There are none."""
-
-
-class DynamicQuantize(Operator[DynamicQuantizeParams]):
-    """Quantises to uint8 with the scale and zero point that span the tensor's own range, and 0. It works in float32."""
-
-    name = "dynamic_quantize"
-    aliases = ("DynamicQuantizeLinear",)
-    params = DynamicQuantizeParams
-    outputs = (
-        OUTPUT,
-        Port("scale", "A float32 scalar; 1 for a tensor of zeros."),
-        Port("zero_point", "A uint8 scalar."),
-    )
-    example = Example({}, {"input": {"shape": [2, 8], "dtype": "float32"}})
-
-    def infer(self, rules: Rules, params: DynamicQuantizeParams) -> tuple[DynamicQuantizeParams, Infos]:
-        rules.dtype("input", (DType.FLOAT16, DType.BFLOAT16, DType.FLOAT32))
-        return params, {
-            "output": rules.inputs["input"].replace(dtype=DType.UINT8),
-            "scale": TensorInfo(shape=(), dtype=DType.FLOAT32),
-            "zero_point": TensorInfo(shape=(), dtype=DType.UINT8),
-        }
-
-    def reference(self, node: Node[DynamicQuantizeParams], inputs: Arrays) -> Arrays:
-        values = inputs["input"].astype(np.float32)
-        low, high = np.fmin.reduce(values, None, initial=0), np.fmax.reduce(values, None, initial=0)
-        scale = np.asarray((high - low) / 255 if high > low else 1, np.float32)
-        point = saturate(np.rint(np.nan_to_num(-low / scale)), DType.UINT8)
-        output = saturate(np.rint(np.nan_to_num(values / scale)) + point, DType.UINT8)
-        return {"output": output, "scale": scale, "zero_point": point}
-
-
-register("quantization", Quantize(), Dequantize(), DynamicQuantize())
+register("quantization", Quantize(), Dequantize())

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from opwright.core.call import Convention
-from opwright.core.dtypes import Array, DType
+from opwright.core.dtypes import WIDE_TYPES, Array, DType
 from opwright.core.params import Params, by_convention
 from opwright.core.rules import Rules
 from opwright.core.schema import Choice, Int, Ints
@@ -139,7 +139,7 @@ class Reduce(Operator[ReduceParams]):
             rules.dtype("input", MASKS)
             source = source.replace(quantization=None)
         else:
-            check_real(rules, "input", tuple(DType) if params.kind in (ReduceKind.MIN, ReduceKind.MAX) else NUMERIC)
+            check_real(rules, "input", WIDE_TYPES if params.kind in (ReduceKind.MIN, ReduceKind.MAX) else NUMERIC)
         everything = params.axes is None or (not params.axes and params.empty_axes_mean_all)
         given = range(source.rank) if everything else params.axes or ()
         axes = tuple(sorted({rules.axis(f"axes[{index}]", axis, source.rank) for index, axis in enumerate(given)}))
@@ -206,6 +206,7 @@ class ArgExtreme(Operator[ArgParams]):
 
     def infer(self, rules: Rules, params: ArgParams) -> tuple[ArgParams, Infos]:
         source = rules.inputs["input"]
+        rules.dtype("input", WIDE_TYPES)
         rules.whole_tensor_quantization(source.quantization, "inputs.input")
         flatten = params.flatten
         if flatten is None:

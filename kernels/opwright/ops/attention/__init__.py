@@ -1,0 +1,1 @@
+"""The operators of transformers: attention and rotary embedding."""

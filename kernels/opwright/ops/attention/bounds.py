@@ -1,0 +1,72 @@
+"""The error bound of attention, for any order of summation and for an online softmax."""
+
+import ml_dtypes
+import numpy as np
+
+from opwright.core.dtypes import Array, DType
+from opwright.numerics.bounds import FUNCTION_ROUNDINGS, LEAST_NORMAL, Band, Bands
+from opwright.ops.attention.params import AttentionParams, ScoreStage
+from opwright.ops.attention.reference import QueryBlock, block_outputs, query_blocks
+from opwright.ops.contract.bounds import unit_of
+from opwright.ops.contract.operator import Arrays, Node
+
+_SCALING_ROUNDINGS = 4
+"""The scale, or its root on both operands, and a change of base for exp2."""
+_KEYS_PER_RESCALING = 8
+"""An online softmax rescales its sums, with an exp and a product, at most once in this many keys."""
+
+
+def attention_bound(node: Node[AttentionParams], inputs: Arrays) -> Bands:
+    computed = {name: info.shape for name, info in node.outputs.items() if not name.startswith("present")}
+    bands = {name: Band(np.empty(shape), np.empty(shape)) for name, shape in computed.items()}
+    with np.errstate(all="ignore"):
+        for block in query_blocks(node, inputs):
+            slacks = _slacks(node, block)
+            for name, exact in block_outputs(node, block).items():
+                bands[name].exact[block.rows] = exact
+                bands[name].slack[block.rows] = np.where(np.isfinite(exact), slacks[name], 0)
+    return bands
+
+
+def _slacks(node: Node[AttentionParams], block: QueryBlock) -> Arrays:
+    """If each term exp(score) is off by a factor of 1 + e, the weights p move by p * e before they are normalised.
+
+    The output o then moves by at most sum(p * e * (|v| + |o|)) / (1 - sum(p * e)). As a mean of the values, it can
+    never move by more than twice the largest.
+    """
+    params, unit, (keys, depth) = node.params, unit_of(node), block.key.shape
+    masked, weights = block.scores[ScoreStage.MASKED], np.nan_to_num(block.scores[ScoreStage.PROBABILITIES])
+    products = np.abs(block.query) @ np.abs(block.key).T * abs(params.scale or 0)
+    score_error = unit * (depth + _SCALING_ROUNDINGS) * products
+    if params.softcap:
+        score_error += unit * FUNCTION_ROUNDINGS * params.softcap
+    seen = np.isfinite(masked)
+    highest = np.where(np.isfinite(block.log_sum_exp), block.log_sum_exp, 0)
+    # Adding the mask and subtracting the maximum round too, and the sum of the terms has its own error.
+    roundings = keys + FUNCTION_ROUNDINGS * (2 + keys // _KEYS_PER_RESCALING)
+    error = score_error + unit * (_SCALING_ROUNDINGS * (np.abs(masked) + np.abs(highest)) + roundings)
+    moved = np.where(seen, np.exp(np.minimum(masked - highest + error, 1)) * -np.expm1(-error) + LEAST_NORMAL, 0)
+    total, sizes = moved.sum(1, keepdims=True), np.where(np.isfinite(block.value), np.abs(block.value), 0)
+    kept = np.maximum(1 - total, 0)
+    rounded = _weight_rounding(node.inputs["value"].dtype, weights) * seen
+    slack = ((moved + rounded) @ sizes + (total + rounded.sum(1, keepdims=True)) * np.abs(block.output)) / kept
+    largest = sizes.max(0, initial=0)
+    slack = np.where(seen.any(1, keepdims=True), np.fmin(slack, 2 * largest), unit * roundings * (weights @ sizes))
+    by_stage = {
+        ScoreStage.MASKED: score_error + unit * np.abs(masked),
+        ScoreStage.PROBABILITIES: np.fmin((moved + weights * total) / kept + unit * weights, 1),
+    }
+    worst = np.where(seen, error, 0).max(1, initial=0)
+    return {
+        "output": slack,
+        "log_sum_exp": np.fmin(-np.log(kept[:, 0]), worst) + unit * FUNCTION_ROUNDINGS * (1 + np.abs(highest[:, 0])),
+        "scores": by_stage.get(params.scores or ScoreStage.SCALED, score_error),
+    }
+
+
+def _weight_rounding(dtype: DType, weights: Array) -> Array:
+    """Kernels for 16 bits and fewer round the weights to the values' type before they multiply the two."""
+    if dtype.bits > 16:
+        return np.zeros_like(weights)
+    info = ml_dtypes.finfo(dtype.numpy)  # type: ignore[no-untyped-call]
+    return np.asarray(np.minimum(weights, (weights * float(info.eps) + float(info.smallest_subnormal)) / 2))
