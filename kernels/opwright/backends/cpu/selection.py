@@ -12,6 +12,7 @@ from opwright.backends.cpu.planners import (
     permutation,
     pooling,
     quantization,
+    recurrent,
     reductions,
     softmax,
 )
@@ -26,6 +27,7 @@ KERNELS = [
     *matmul.KERNELS,
     *matmul_nbits.KERNELS,
     *quantization.KERNELS,
+    *recurrent.KERNELS,
     *reductions.KERNELS,
     *softmax.KERNELS,
     *permutation.KERNELS,

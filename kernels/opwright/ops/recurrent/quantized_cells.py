@@ -1,4 +1,4 @@
-"""One time step of the two integer LSTMs."""
+"""The two integer LSTMs."""
 
 import math
 from typing import Annotated, Any
@@ -20,6 +20,7 @@ from opwright.ops.recurrent.cells import GATES, PLAIN_SHAPES, ClipParams, LstmSt
 from opwright.ops.registry import register
 
 _GATE_SUM_SCALE, _GATE_SCALE, _CELL_SCALE, _STATE_SCALE = 2.0**-12, 2.0**-15, 2.0**-11, 2.0**-7
+GATE_INTEGER_BITS = 3
 Scale = Annotated[float, Field(gt=1e-30, lt=1e30)]
 
 
@@ -84,8 +85,8 @@ class LstmQuantized(LstmStep[LstmQuantizedParams]):
                 _check_type(rules, port, DType.INT32 if port.endswith("bias") else DType.UINT8, _STATE_SCALE, 128)
         return params, self.step_outputs(rules)
 
-    def reference(self, node: Node[LstmQuantizedParams], inputs: Arrays) -> Arrays:
-        given = _centred(node, inputs)
+    def step(self, node: Node[LstmQuantizedParams], given: Arrays) -> Arrays:
+        given = _centred(node, given)
         multiplier = node.inputs["input_to_input_weights"].scale * _STATE_SCALE / _GATE_SUM_SCALE
 
         def held(real: Array, scale: float) -> Array:
@@ -130,16 +131,37 @@ def _layer_norm(sums: Array, gains: Array, bias: Array, scale: float) -> Array:
     return _int16(scale_by(steps, scale / _GATE_SUM_SCALE))
 
 
-def _clipped(values: Array, limit: float, info: TensorInfo) -> Array:
+def clip_limits(limit: float, info: TensorInfo) -> tuple[int, int]:
+    """In stored values. A limit below one step is off."""
     steps = int(min(float(np.float32(limit) / np.float32(info.scale)), info.dtype.limits[1]))
-    return np.clip(values, -steps, steps) if steps else values
+    return (-steps, steps) if steps else (int(info.dtype.limits[0]), int(info.dtype.limits[1]))
+
+
+def cell_fraction_bits(node: Node[QlstmParams]) -> int:
+    return -round(math.log2(node.inputs["cell_state_in"].scale))
+
+
+def real_multipliers(node: Node[QlstmParams]) -> dict[str, np.float32]:
+    """What scales the products of each tensor of weights, by its port, and what scales the `hidden` state."""
+    scales = {port: np.float32(info.scale) for port, info in node.inputs.items()}
+    hidden = np.float32(node.params.hidden_state_scale)
+    multipliers = {"hidden": np.float32(2**-30) / hidden}
+    if "projection_weights" in scales:
+        multipliers["projection_weights"] = scales["projection_weights"] * hidden / scales["output_state_in"]
+    for gate in GATES:
+        is_normalized = f"{gate}_layer_norm_weights" in scales
+        sums = np.float32(getattr(node.params, f"{gate}_intermediate_scale") if is_normalized else _GATE_SUM_SCALE)
+        for source, port in (("input", "input"), ("recurrent", "output_state_in"), ("cell", "cell_state_in")):
+            if (weights := f"{source}_to_{gate}_weights") in scales:
+                multipliers[weights] = scales[weights] * scales[port] / sums
+    return multipliers
 
 
 class Qlstm(LstmStep[QlstmParams]):
     """One step of an int8 LSTM with lstm's options, by the integer steps of TFLite's kernel.
 
     Weights are symmetric int8; peephole and layer norm weights and the cell state are symmetric int16, and the cell's
-    scale is a power of two from 2^-15 to 2^-9.
+    scale is a power of two from 2^-15 to 2^-9. An input of [steps, batch, inputs] runs so many steps.
     """
 
     name = "qlstm"
@@ -162,41 +184,35 @@ class Qlstm(LstmStep[QlstmParams]):
         )
         return explicit, self.step_outputs(rules)
 
-    def reference(self, node: Node[QlstmParams], inputs: Arrays) -> Arrays:
-        params, given = node.params, _centred(node, inputs)
-        scales = {name: np.float32(info.scale) for name, info in node.inputs.items()}
+    def step(self, node: Node[QlstmParams], given: Arrays) -> Arrays:
+        params, given, multipliers = node.params, _centred(node, given), real_multipliers(node)
+
+        def product(values: Array, weights: str, bias: Array | int = 0) -> Array:
+            return scale_by(_sums(values, given[weights], bias), multipliers[weights])
 
         def gate(name: str, cell: Array) -> Array:
             gains, bias = f"{name}_layer_norm_weights", given[bias_of(name)]
-            scale = np.float32(getattr(params, f"{name}_intermediate_scale") if gains in given else _GATE_SUM_SCALE)
-
-            def product(source: str, weights: str, offset: Array | int = 0) -> Array:
-                return scale_by(_sums(given[source], given[weights], offset), scales[weights] * scales[source] / scale)
-
-            sums = _int16(product("input", f"input_to_{name}_weights", 0 if gains in given else bias))
-            sums = _int16(sums + product("output_state_in", f"recurrent_to_{name}_weights"))
+            sums = _int16(product(given["input"], f"input_to_{name}_weights", 0 if gains in given else bias))
+            sums = _int16(sums + product(given["output_state_in"], f"recurrent_to_{name}_weights"))
             if (peephole := f"cell_to_{name}_weights") in given:
-                sums = _int16(
-                    sums + scale_by(cell * given[peephole], scales["cell_state_in"] * scales[peephole] / scale)
-                )
+                sums = _int16(sums + scale_by(cell * given[peephole], multipliers[peephole]))
             if gains in given:
-                sums = _layer_norm(sums, given[gains], bias, float(scales[gains]))
-            return tanh16(sums, 3) if name == "cell" else logistic16(sums)
+                sums = _layer_norm(sums, given[gains], bias, node.inputs[gains].scale)
+            return tanh16(sums, GATE_INTEGER_BITS) if name == "cell" else logistic16(sums)
 
-        cell, fraction_bits = given["cell_state_in"], -round(math.log2(scales["cell_state_in"]))
+        cell, fraction_bits = given["cell_state_in"], cell_fraction_bits(node)
         forget = gate("forget", cell)
         admit = gate("input", cell) if "input_gate_bias" in given else 2**15 - 1 - forget
         added = rounding_shift_right(admit * gate("cell", cell), 30 - fraction_bits)
-        cell = _int16(rounding_shift_right(forget * cell, 15) + added)
-        cell = _clipped(cell, params.cell_clip, node.outputs["cell_state"])
-        scale, point = np.float32(params.hidden_state_scale), params.hidden_state_zero_point or 0
-        hidden = scale_by(gate("output", cell) * tanh16(cell, 15 - fraction_bits), np.float32(2**-30) / scale)
-        output = saturate(hidden + point, DType.INT8)
+        cell = rounding_shift_right(forget * cell, 15) + added
+        cell = np.clip(cell, *clip_limits(params.cell_clip, node.outputs["cell_state"]))
+        hidden = scale_by(gate("output", cell) * tanh16(cell, 15 - fraction_bits), multipliers["hidden"])
+        point = params.hidden_state_zero_point or 0
+        output = np.clip(hidden + point, *DType.INT8.limits)
         if "projection_weights" in given:
-            sums = _sums(output.astype(np.int64) - point, given["projection_weights"], given.get("projection_bias", 0))
-            steps = scale_by(sums, scales["projection_weights"] * scale / scales["output_state_in"])
-            output = _clipped(saturate(steps + node.output.zero_point, DType.INT8), params.projection_clip, node.output)
-        return {"output": output, "cell_state": saturate(cell, DType.INT16)}
+            steps = product(output - point, "projection_weights", given.get("projection_bias", 0))
+            output = np.clip(steps + node.output.zero_point, *clip_limits(params.projection_clip, node.output))
+        return {"output": output, "cell_state": cell}
 
 
 register("recurrent", LstmQuantized(), Qlstm())

@@ -18,6 +18,7 @@ from opwright.ops.contract.operator import Arrays, Example, Infos, Node, Operato
 from opwright.ops.recurrent.shapes import (
     LOGISTIC,
     TANH,
+    WORK_PER_STEP,
     check_floats,
     check_ranks,
     check_shapes,
@@ -26,8 +27,6 @@ from opwright.ops.recurrent.shapes import (
 )
 from opwright.ops.registry import register
 
-# A step is a dozen NumPy calls, however small its tensors are.
-_WORK_PER_STEP = 100_000
 GateOrder = Annotated[str, StringConstraints(to_lower=True, max_length=8)]
 
 
@@ -190,7 +189,7 @@ class _Sequence(Operator[S]):
 
     def work(self, node: Node[S]) -> int:
         shape = node.input.shape
-        return product_work(node.inputs, shape[0] * shape[1]) + shape[node.params.batch_first] * _WORK_PER_STEP
+        return product_work(node.inputs, shape[0] * shape[1]) + shape[node.params.batch_first] * WORK_PER_STEP
 
     def error_bound(self, node: Node[S], inputs: Arrays) -> Bands:
         return estimated(node, inputs, 128)

@@ -5,6 +5,8 @@ from opwright.core.rules import Rules
 from opwright.numerics.activations import Activation, ActivationFunction
 from opwright.ops.contract.operator import Arity, Infos, Port
 
+# A step is a dozen NumPy calls, however small its tensors are.
+WORK_PER_STEP = 100_000
 TANH = Activation.model_construct(function=ActivationFunction.TANH, a=1.0, b=1.0)
 LOGISTIC = Activation.model_construct(function=ActivationFunction.LOGISTIC, a=0.0, b=0.0)
 
