@@ -3,6 +3,7 @@ import os
 import threading
 
 import numpy as np
+import onnx
 import pytest
 from starlette.testclient import TestClient
 
@@ -99,6 +100,22 @@ def test_options_in_the_query_are_values_and_never_paths(http, tmp_path):
     )
     assert_error(http.put("/v1/models/query?resolutoin=3"), 422, "unknown_field", says="'resolution'")
     assert_error(http.put("/v1/models/..x", content=model_zip()), 400, "model_name")
+
+
+def test_a_model_reads_nothing_outside_its_upload(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (secret := tmp_path / "w.bin").write_bytes(SCALES.tobytes())
+    text = '<ir_version: 8, opset_import: ["": 17]> g (float[3] x) => (float[3] y) {y = Mul(x, w)}'
+    model = onnx.parser.parse_model(text)
+    weights = model.graph.initializer.add(name="w", dims=[3], data_type=1, data_location=onnx.TensorProto.EXTERNAL)
+    location = weights.external_data.add(key="location")
+    with service(tmp_path) as http:
+        for location.value in (str(secret), f"../{tmp_path.name}/w.bin", "w.bin"):
+            for upload in (model.SerializeToString(), zipped({"m.onnx": model.SerializeToString()})):
+                refused = http.put("/v1/models/net", content=upload)
+                assert refused.json()["violations"][0]["rule"].startswith("external_data")
+        whole = zipped({"m.onnx": model.SerializeToString(), "w.bin": SCALES.tobytes()})
+        assert http.put("/v1/models/net?backend=reference", content=whole).is_success
 
 
 def test_a_model_survives_a_restart_and_a_bad_replacement(tmp_path, monkeypatch):
