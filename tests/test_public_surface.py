@@ -52,6 +52,7 @@ CLIENT_VERBS = {
     "run": "model inputs outputs",
     "top": "model inputs count",
     "profile": "model inputs",
+    "compare": "model other inputs",
 }
 FIELDS = {
     opwright.Call: "convention backend params inputs outputs tolerance",
@@ -73,7 +74,7 @@ QUERIES = {
     "GET /v1/operators": "",
     "GET /v1/operators/{name}": "",
     "POST /v1/operators/{name}/validate": "",
-    "POST /v1/operators/{name}/compute": "call",
+    "POST /v1/operators/{name}/compute": "call format",
     "POST /v1/operators/{name}/compute/json": "",
     "POST /v1/operators/{name}/explain": "call budget",
     "POST /v1/models/{name}/explain": "call budget",
@@ -86,7 +87,8 @@ QUERIES = {
     "PUT /v1/models/{name}": "architecture resolution layout dtype signature backend rounding labels "
     "resize keep_aspect resample channel_order mean std",
     "DELETE /v1/models/{name}": "",
-    "POST /v1/models/{name}/compute": "call outputs top profile",
+    "POST /v1/models/{name}/compute": "call outputs top profile format",
+    "POST /v1/models/{name}/compare/{other}": "call",
     "POST /v1/models/{name}/compute/json": "outputs top profile",
 }
 STANDARD = {

@@ -19,7 +19,7 @@ def service(folder, **settings):
 def test_every_route_but_the_probes_needs_a_key(tmp_path):
     with service(tmp_path, api_keys="one, two") as http:
         asked = [route.split() for route in api_routes()]
-        answers = {path: http.request(method, path.format(name="a")) for method, path in asked}
+        answers = {path: http.request(method, path.format(name="a", other="b")) for method, path in asked}
         open_paths = {path for path, answer in answers.items() if answer.status_code != 401}
         assert open_paths == {"/healthz", "/readyz", "/v2/health/live", "/v2/health/ready"}
         assert_error(answers["/metrics"], 401, "api_key", code="UNAUTHENTICATED")

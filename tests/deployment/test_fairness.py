@@ -52,6 +52,7 @@ def test_a_small_body_with_a_large_output_waits_for_memory_on_every_route(tmp_pa
         "/v2/models/adding/infer": {"json": {"inputs": [x], "parameters": {"binary_data_output": True}}},
         "/v1/operators/abs/explain": {"files": {"input": npy(square), "actual": npy(square)}},
         "/v1/models/adding/explain": {"files": {"x": npy(column), "actual": npy(square * 2)}},
+        "/v1/models/adding/compare/adding": {"content": npy(column)},
         "/v1/operators/abs/cases?count=1": {},
         "/v1/tensors/inspect": {"content": npz(square, save=np.savez_compressed)},
         "/v1/models/large?backend=reference": {"method": "PUT", "content": adding_model(1, 1 << 19)},

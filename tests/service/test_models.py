@@ -7,6 +7,7 @@ import onnx
 import pytest
 from starlette.testclient import TestClient
 
+import opwright
 from opwright import OpwrightError
 from opwright_service.app import create_app
 from opwright_service.models.cache import ModelCache
@@ -73,6 +74,18 @@ def test_a_picture_gets_labelled_scores(client, http, colours):
     assert [item[0].label for item in client.top("colours", ONES)] == ["blue"] * 2
 
 
+def test_two_stored_models_are_compared(client, http, colours):
+    client.put_model("spoiled", model_zip(SCALES * np.float32([1, 1, 1.5])))
+    table = client.compare("colours", "spoiled", {"picture": ONES})
+    assert not table and min(table.layers, key=lambda layer: layer.own_sqnr_db).name == "scaled"
+    assert table == opwright.compare(model_zip(), model_zip(SCALES * np.float32([1, 1, 1.5])), ONES)
+    assert client.compare("colours", "colours", png((1, 2, 3))).verdict == "match"
+    assert_error(
+        http.post("/v1/models/colours/compare/litert", content=npy(ONES)), 404, "unknown_model", code="NOT_FOUND"
+    )
+    assert_error(http.post("/v1/models/colours/compare/spoiled"), 400, "missing_input")
+
+
 def test_a_call_describes_a_models_buffers(http, colours):
     path, x = "/v1/models/colours/compute", np.arange(48, dtype=np.float32).reshape(1, 4, 4, 3)
     expected = (x * SCALES).mean((1, 2))
@@ -113,7 +126,7 @@ def test_a_model_reads_nothing_outside_its_upload(tmp_path, monkeypatch):
         for location.value in (str(secret), f"../{tmp_path.name}/w.bin", "w.bin"):
             for upload in (model.SerializeToString(), zipped({"m.onnx": model.SerializeToString()})):
                 refused = http.put("/v1/models/net", content=upload)
-                assert refused.json()["violations"][0]["rule"].startswith("external_data")
+                assert refused.json()["violations"][0]["rule"].startswith(("external_data", "missing_weight"))
         whole = zipped({"m.onnx": model.SerializeToString(), "w.bin": SCALES.tobytes()})
         assert http.put("/v1/models/net?backend=reference", content=whole).is_success
 

@@ -105,6 +105,7 @@ class Client:
     run = _blocking(verbs.run)
     top = _blocking(verbs.top)
     profile = _blocking(verbs.profile)
+    compare = _blocking(verbs.compare)
 
 
 class AsyncClient:
@@ -148,3 +149,4 @@ class AsyncClient:
     run = _awaited(verbs.run)
     top = _awaited(verbs.top)
     profile = _awaited(verbs.profile)
+    compare = _awaited(verbs.compare)

@@ -27,6 +27,7 @@ from opwright.importers.document import GraphStatus
 from opwright.importers.sidecar import with_labels
 from opwright.ops.contract.operator import Arrays
 from opwright.testing.case import Case, case_from_files
+from opwright.testing.comparing.table import ModelComparison
 from opwright.testing.generation import DEFAULT_COUNT
 from opwright_service.answers import Computed, ModelEntry, ModelList
 from opwright_service.backends import BackendEntry, BackendList
@@ -211,9 +212,12 @@ def delete_model(name: str) -> Exchange[None]:
     return Exchange("DELETE", _path("models", name), lambda response: None)
 
 
+def _model_body(inputs: ModelInputs) -> Body:
+    return inputs_body(inputs, None) if isinstance(inputs, Mapping) else file_body(tensor_file(inputs))
+
+
 def _run(model: str, inputs: ModelInputs, read: Callable[[httpx.Response], Result], **query: Any) -> Exchange[Result]:
-    body = inputs_body(inputs, None) if isinstance(inputs, Mapping) else file_body(tensor_file(inputs))
-    return Exchange("POST", _path("models", model, "/compute"), read, body, query)
+    return Exchange("POST", _path("models", model, "/compute"), read, _model_body(inputs), query)
 
 
 def run(model: str, inputs: ModelInputs, outputs: str | Sequence[str] | None = None) -> Exchange[Arrays]:
@@ -234,3 +238,9 @@ def top(model: str, inputs: ModelInputs, count: int = 5) -> Exchange[list[list[S
 def profile(model: str, inputs: ModelInputs) -> Exchange[list[NodeTime]]:
     """Each node's kernel and time in one run."""
     return _run(model, inputs, lambda response: _reader(Computed)(response).profile or [], profile=True)
+
+
+def compare(model: str, other: str, inputs: ModelInputs) -> Exchange[ModelComparison]:
+    """How far each layer of the stored model `other` is from that of `model`, on these inputs."""
+    path = _path("models", model, f"/compare/{quote(other, safe='')}")
+    return Exchange("POST", path, _reader(ModelComparison), _model_body(inputs))

@@ -19,6 +19,7 @@ from opwright.graph.options import ModelOptions
 from opwright.importers.document import GraphDocument, GraphStatus
 from opwright.ops.contract.operator import Arity, Operator
 from opwright.ops.resolve import bound_ports
+from opwright.testing.comparing.table import ModelComparison
 from opwright_service.answers import Computed, ModelList
 from opwright_service.backends import BackendList
 from opwright_service.catalogue import OperatorList
@@ -28,7 +29,7 @@ _ACTUAL = {"actual": FILE | {"description": "The output to judge, unless the cal
 _DOCUMENTS: tuple[type[BaseModel], ...] = (
     *(Call, Status, Diagnosis, Computed, BackendList, OperatorList),
     *(TensorInfo, TensorFields, Description, Inspection),
-    *(GraphDocument, GraphStatus, ModelOptions, ModelList),
+    *(GraphDocument, GraphStatus, ModelOptions, ModelList, ModelComparison),
 )
 _VARIADIC_MEMBERS = 4
 """How many members of a variadic port get a field of their own. More may be sent."""

@@ -12,15 +12,18 @@ from opwright.files.documents import Document, json_bytes, plain, read_json
 from opwright.files.labels import labels_text
 from opwright.files.outputs import FileFormat, JsonForm, Outputs, file_chunks, json_outputs
 from opwright.files.payloads import Files
-from opwright.graph.model import Result
-from opwright.graph.model_payloads import ModelRun
+from opwright.graph.model import Model, Result
+from opwright.graph.model_payloads import ModelRun, model_inputs
 from opwright.graph.options import ModelOptions
 from opwright.importers.document import GraphStatus
 from opwright.importers.loading import check_graph
+from opwright.ops.contract.operator import Arrays
+from opwright.testing.comparing.api import compare
+from opwright.testing.comparing.table import ModelComparison
 from opwright_service.answers import Computed, ModelEntry, ModelList
 from opwright_service.models.store import NAME_PATTERN
 from opwright_service.openapi.bodies import FILES_ANSWER, form_body, json_body, upload_body
-from opwright_service.routes.parameters import ComputeQuery, ExplainQuery
+from opwright_service.routes.parameters import CallQuery, ComputeQuery, ExplainQuery
 from opwright_service.settings import LONG_RUN
 from opwright_service.web.context import Context, RequestContext
 from opwright_service.web.queries import QueryModel, bad_query
@@ -36,6 +39,9 @@ router = APIRouter(prefix="/v1", tags=["models"])
 
 # The store checks the name, and says what a name may be.
 ModelName = Annotated[str, Path(json_schema_extra={"pattern": f"^{NAME_PATTERN}$"})]
+
+_COMPARING_BYTES_A_VALUE = 24
+"""`compare` holds about six float32 copies of every tensor."""
 
 
 class RunQuery(QueryModel):
@@ -152,6 +158,37 @@ async def explain_model(name: ModelName, query: Annotated[ExplainQuery, Query()]
             return DocumentResponse(run.diagnose(query.budget))
 
     return await context.respond(answer, is_long=True)
+
+
+@router.post(
+    "/models/{name}/compare/{other}",
+    summary="Compare a model with another, layer by layer",
+    response_model=ModelComparison,
+    response_description="The table of layers, whatever its verdict.",
+    openapi_extra=upload_body("ComputeForm", "call"),
+)
+async def compare_models(
+    name: ModelName, other: ModelName, query: Annotated[CallQuery, Query()], context: Context
+) -> Response:
+    find_model, find_other = context.service.models.reserve(name), context.service.models.reserve(other)
+    upload = await context.upload("call", query.call, may_name_input=True)
+
+    def answer() -> Response:
+        models = find_model(), find_other()
+        _, inputs, unused = model_inputs(models[0], upload.document("call"), upload.files)
+        nbytes = _COMPARING_BYTES_A_VALUE * sum(_values_in_run(model, inputs) for model in models)
+        with context.service.working_memory.reserve(nbytes), context.settings.time_limit(LONG_RUN):
+            table = compare(*models, inputs)
+        return DocumentResponse(table.model_copy(update={"warnings": table.warnings + unused}))
+
+    return await context.respond(answer, is_long=True)
+
+
+def _values_in_run(model: Model, inputs: Arrays) -> int:
+    """Of all the tensors, taken to grow with the inputs."""
+    described = model.describe()
+    growth = sum(array.size for array in inputs.values()) / max(sum(info.size for info in described.inputs.values()), 1)
+    return int(max(growth, 1) * sum(info.size for node in described.nodes for info in node.outputs.values()))
 
 
 @router.get("/models", summary="List the models", response_model=ModelList, response_description="All.")

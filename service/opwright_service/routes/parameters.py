@@ -18,9 +18,12 @@ def _check_budget(seconds: float) -> float:
     return seconds
 
 
-class ComputeQuery(QueryModel):
+class CallQuery(QueryModel):
     call: str | None = None
     """The Call as JSON, when the body is one npy, npz or safetensors file."""
+
+
+class ComputeQuery(CallQuery):
     format: FileFormat | None = None
     """The kind of file in the answer. Left out, it is npy for one output and npz for several."""
 
