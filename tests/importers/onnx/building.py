@@ -48,4 +48,6 @@ def assert_agrees(nodes, opset=22, constants=None, tolerance=1e-5, **inputs):
     expected = session_of(model, optimise=False).run(None, inputs)
     for ours, theirs in zip(opwright.onnx_backend.run_model(model, inputs), expected, strict=True):
         assert ours.dtype == theirs.dtype
-        np.testing.assert_allclose(ours.astype(float), theirs.astype(float), tolerance, tolerance, strict=True)
+        np.testing.assert_allclose(
+            ours.astype(float), theirs.astype(float), tolerance, tolerance, strict=True, err_msg=nodes
+        )

@@ -1,3 +1,4 @@
+import ml_dtypes
 import numpy as np
 import onnx
 import pytest
@@ -5,7 +6,7 @@ import pytest
 import opwright
 from opwright.graph.trace import Trace
 from support.prerequisites import oracle
-from tests.importers.onnx.building import model_of, session_of
+from tests.importers.onnx.building import assert_agrees, integers, model_of, model_over, normal, session_of
 
 PRODUCTS = {"conv2d", "depthwise_conv2d", "fully_connected", "matmul"}
 
@@ -122,3 +123,37 @@ def test_a_product_is_fused_only_where_integers_give_the_same(layer, operands, e
     model = dense_layer(*layer)
     assert operand_types(model) == [operands]
     assert model.run(np.full(model.inputs["x"].shape, 127, np.int8))["y"].tolist() == [expected]
+
+
+@pytest.mark.parametrize("dtype", [ml_dtypes.int4, ml_dtypes.uint4, np.int8, np.uint8])
+@pytest.mark.parametrize("point", ["", ", z"])
+def test_weights_in_blocks_are_multiplied_packed(dtype, point):
+    low, high = ml_dtypes.iinfo(dtype).min, ml_dtypes.iinfo(dtype).max + 1
+    constants = {"w": integers(low, high, 41, 5, dtype=dtype), "z": integers(low, high, 3, 5, dtype=dtype)}
+    constants["s"], inputs = normal(3, 5) / high, {"x": normal(2, 3, 41)}
+    nodes = f"r = DequantizeLinear <axis = 0, block_size = 16> (w, s{point})  y = MatMul(x, r)"
+    assert_agrees(nodes, 21, constants, **inputs)
+    model = opwright.load_model(model_over(nodes, inputs, 21, constants).SerializeToString())
+    assert [operation.name for operation in model.operations()] == ["matmul_nbits"]
+
+
+def test_four_bit_tensors_are_read_from_external_data(tmp_path):
+    weights = np.array([[-8, 7, 0], [1, -1, 3], [2, -3, 5]], ml_dtypes.int4)
+    nodes = """a = DequantizeLinear(x, s)  b = DequantizeLinear(w, s)  c = MatMul(a, b)
+        y = QuantizeLinear <output_dtype = 3> (c, s)"""
+    x = np.eye(3, dtype=np.int8)
+    model = model_over(nodes, {"x": x}, 21, {"w": weights, "s": np.array(1, np.float32)})
+    onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, size_threshold=0)
+    loaded = opwright.load_model(tmp_path / "m.onnx")
+    assert operand_types(loaded) == ["int8"]
+    np.testing.assert_array_equal(loaded.run(x)["y"], weights.astype(np.int8))
+
+
+@pytest.mark.parametrize(("gathered", "blocked"), [(0, 1), (1, 0), (0, 0), (1, 1)])
+def test_lookups_in_four_bit_tables(gathered, blocked):
+    blocks = [3 if axis == blocked else 40 for axis in range(2)]
+    constants = {"w": integers(-8, 8, 40, 40, dtype=ml_dtypes.int4), "s": normal(*blocks)}
+    constants["z"] = integers(-8, 8, *blocks, dtype=ml_dtypes.int4)
+    attributes = f"gather_axis = {gathered}, quantize_axis = {blocked}, block_size = 16"
+    node = f"y = com.microsoft.GatherBlockQuantized <{attributes}> (w, i, s, z)"
+    assert_agrees(node, 21, constants, i=np.array([[39, 0, -2], [16, 15, 40]]))

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 from onnx import SparseTensorProto, TensorProto, helper, numpy_helper
 
-from opwright.core.dtypes import WIDE_TYPES, Array, DType
+from opwright.core.dtypes import Array, DType
 from opwright.core.schema import quote
 from opwright.core.settings import settings
 from opwright.core.status import Code, OpwrightError, refusal
@@ -17,17 +17,7 @@ from opwright.importers.onnx.protos import unknown_fields
 ReadExternal = Callable[[str], memoryview | None]
 """The bytes of a file, by its path from the model's folder; None if there is no such file."""
 
-DTYPES: dict[int, DType] = {
-    TensorProto.FLOAT: DType.FLOAT32,
-    TensorProto.DOUBLE: DType.FLOAT64,
-    **{
-        TensorProto.DataType.Value(dtype.upper()): dtype
-        for dtype in WIDE_TYPES
-        if dtype not in (DType.FLOAT32, DType.FLOAT64)
-    },
-}
-
-
+DTYPES: dict[int, DType] = {helper.np_dtype_to_tensor_dtype(dtype.numpy): dtype for dtype in DType}
 _VALUE_FIELDS = [field.name for field in TensorProto.DESCRIPTOR.fields if field.name.endswith("_data")]
 _EXTERNAL_KEYS = ("location", "offset", "length", "checksum", "basepath")
 
@@ -48,9 +38,10 @@ class TensorReader:
         if unread := _unread_fields(tensor):
             message = f"the tensor {quote(tensor.name)} has {' and '.join(unread)}, which is not supported"
             raise refusal("onnx_supported", "model", message, code=Code.UNSUPPORTED)
-        dtype = DTYPES[tensor.data_type].numpy
+        dtype = DTYPES[tensor.data_type]
+        wanted = -(-math.prod(shape) * (dtype.bits if dtype.is_narrow else 8 * dtype.itemsize) // 8)
         if tensor.data_location == TensorProto.EXTERNAL:
-            stored = self._external(tensor, math.prod(shape) * dtype.itemsize)
+            stored = self._external(tensor, wanted)
         elif tensor.HasField("raw_data"):
             stored = memoryview(tensor.raw_data)
         else:
@@ -58,12 +49,15 @@ class TensorReader:
                 return numpy_helper.to_array(tensor)
             except (ValueError, TypeError, OverflowError) as error:
                 raise _damaged(tensor, f"does not hold the values of shape {list(shape)}: {error}") from None
-        if len(stored) != (wanted := math.prod(shape) * dtype.itemsize):
+        if len(stored) != wanted:
             raise _damaged(tensor, f"has {len(stored)} bytes, but {dtype} {list(shape)} needs {wanted}")
         # Any number of tensors may name the same bytes of one file.
-        self._count(wanted)
-        array = np.frombuffer(stored, np.uint8 if dtype == np.bool_ else dtype).reshape(shape)
-        return array.astype(dtype)
+        self._count(math.prod(shape) * dtype.itemsize)
+        if dtype.is_narrow:
+            return numpy_helper.to_array(TensorProto(dims=shape, data_type=tensor.data_type, raw_data=bytes(stored)))
+        return (
+            np.frombuffer(stored, np.uint8 if dtype is DType.BOOL else dtype.numpy).reshape(shape).astype(dtype.numpy)
+        )
 
     def sparse(self, tensor: SparseTensorProto) -> Array:
         shape = self._shape(tensor.values, tuple(tensor.dims))

@@ -22,8 +22,8 @@ class BitCast(Operator[BitCastParams]):
 
     def infer(self, rules: Rules, params: BitCastParams) -> tuple[BitCastParams, Infos]:
         source = rules.inputs["input"]
-        message = f"{source.dtype} has {source.dtype.itemsize} bytes, but {params.dtype} has {params.dtype.itemsize}"
-        rules.require(source.dtype.itemsize == params.dtype.itemsize, "same_width", "params.dtype", message)
+        message = f"{source.dtype} has {source.dtype.bits} bits, but {params.dtype} has {params.dtype.bits}"
+        rules.require(source.dtype.bits == params.dtype.bits, "same_width", "params.dtype", message)
         return params, {"output": source.replace(dtype=params.dtype, quantization=None)}
 
     def reference(self, node: Node[BitCastParams], inputs: Arrays) -> Arrays:

@@ -100,10 +100,18 @@ def where(node: NodeContext) -> Tensor:
     return node.op("select", condition=node[0], x=node[1], y=node[2])
 
 
-# saturate and round_mode speak only of 8-bit floats, which are refused by their type.
-@translates("Cast CastLike", to=ANY, saturate=NO_EFFECT, round_mode=("up", "down", "nearest"))
+@translates("Cast CastLike", to=ANY, saturate=FLAG, round_mode=("up", "down", "nearest"))
 def cast(node: NodeContext) -> Tensor:
-    return node.cast(node[0], DTYPES[node.get("to")] if node.op_type == "Cast" else node[1].dtype)
+    dtype = DTYPES[node.get("to")] if node.op_type == "Cast" else node[1].dtype
+    if not (dtype.is_narrow and dtype.is_float):
+        return node.cast(node[0], dtype)
+    params = {"dtype": dtype, "overflow": overflow_of(node, dtype), "exponent_rounding": node.get("round_mode")}
+    return node.op("cast", params, input=node[0])
+
+
+def overflow_of(node: NodeContext, dtype: DType) -> str:
+    """The attribute saturate speaks only of 8-bit floats."""
+    return "wrap" if dtype.is_float and dtype.bits == 8 and not node.get("saturate", 1) else "saturate"
 
 
 @translates("BitCast", to=ANY)

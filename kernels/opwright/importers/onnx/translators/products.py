@@ -3,6 +3,7 @@
 from typing import Any
 
 from opwright.graph.form import Tensor
+from opwright.importers.onnx.block_weights import packed_product
 from opwright.importers.onnx.context import NodeContext, require, require_rank, unsupported
 from opwright.importers.onnx.registry import ANY, FLAG, translates
 
@@ -34,7 +35,7 @@ _SEQUENCE_INPUTS = (
 
 @translates("MatMul")
 def matmul(node: NodeContext) -> Tensor:
-    return node.op("matmul", a=node[0], b=node[1])
+    return packed_product(node, node[0], node[1]) or node.op("matmul", a=node[0], b=node[1])
 
 
 @translates("Det")

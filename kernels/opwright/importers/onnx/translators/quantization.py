@@ -8,14 +8,15 @@ from collections.abc import Callable, Mapping
 import numpy as np
 from onnx import TensorProto
 
-from opwright.core.dtypes import EIGHT_BIT, DType
+from opwright.core.dtypes import EIGHT_BIT, FLOATS, INTEGERS, NARROW_INTEGERS, DType
 from opwright.core.tensor import Quantization
 from opwright.graph.builder import Stated
 from opwright.graph.form import Tensor
 from opwright.importers.onnx.context import NodeContext, axis_of, require
 from opwright.importers.onnx.qdq import fuse_qdq
-from opwright.importers.onnx.registry import ANY, NO_EFFECT, translates
+from opwright.importers.onnx.registry import ANY, FLAG, translates
 from opwright.importers.onnx.tensors import DTYPES
+from opwright.importers.onnx.translators.elementwise import overflow_of
 from opwright.importers.onnx.translators.windows import GEOMETRY, convolve
 
 _SUMS = {"dtype": DType.INT32}
@@ -25,7 +26,7 @@ def fixed_quantization(
     node: NodeContext, shape: tuple[int, ...], dtype: DType, scale: Tensor, point: Tensor | None, axis: int | None
 ) -> Quantization | None:
     """None unless a Quantization can say it: constant, positive scales, for the whole tensor or along `axis`."""
-    if not (scale.is_constant and scale.dtype.is_float and dtype.is_integer and scale.rank <= 1):
+    if not (scale.is_constant and scale.dtype in FLOATS and dtype in INTEGERS and scale.rank <= 1):
         return None
     if point and not (point.is_constant and point.dtype is dtype and point.info.size in (1, scale.info.size)):
         return None
@@ -68,6 +69,9 @@ def dequantized(
     dtype: DType | None = None,
 ) -> Tensor:
     dtype = dtype or scale.dtype
+    if not block and stored.is_constant and stored.dtype in NARROW_INTEGERS:
+        # As 8-bit weights they can join an integer product.
+        stored, point = node.cast(stored, DType.INT8), point and node.cast(point, DType.INT8)
     if not block:
         stored, scale = _without_zero_scales(node, stored, scale, point, axis)
     if not block and (fixed := fixed_quantization(node, stored.shape, stored.dtype, scale, point, axis)):
@@ -81,7 +85,7 @@ def quantized(
 ) -> Tensor:
     fixed = not block and real.dtype.is_float and fixed_quantization(node, real.shape, dtype, scale, point, axis)
     if not fixed:
-        params = {"dtype": dtype, "axis": axis, "block_size": block or None}
+        params = {"dtype": dtype, "axis": axis, "block_size": block or None, "overflow": overflow_of(node, dtype)}
         return node.op("quantize", params, input=real, scale=scale, zero_point=point)
     output = {"dtype": dtype, "quantization": fixed}
     return fuse_qdq(node, real, dtype, fixed) or node.emit("quantize", None, {"input": real}, output)["output"]
@@ -93,9 +97,8 @@ def dequantize_linear(node: NodeContext) -> Tensor:
     return dequantized(node, node[0], node[1], node.optional(2), node.get("axis", 1), node.get("block_size", 0), dtype)
 
 
-# saturate speaks only of 8-bit floats, which are refused by their type.
 @translates(
-    "QuantizeLinear", axis=ANY, block_size=ANY, output_dtype=ANY, saturate=NO_EFFECT, precision=(0, TensorProto.FLOAT)
+    "QuantizeLinear", axis=ANY, block_size=ANY, output_dtype=ANY, saturate=FLAG, precision=(0, TensorProto.FLOAT)
 )
 def quantize_linear(node: NodeContext) -> Tensor:
     point = node.optional(2)
