@@ -2,25 +2,27 @@
 
 import math
 from collections.abc import Collection, Iterable
-from typing import Any
 
 from opwright.core.settings import settings
 from opwright.core.status import Code, refusal
 from opwright.files.archive import Chunks, zip_chunks
 from opwright.files.documents import Document
 from opwright.files.payloads import stated_tensors
-from opwright.testing.case import Case
+from opwright.testing.case import Case, CaseFormat
 from opwright_service.web.admission import WorkingMemory
 
 _FIRST_ALLOWANCE = 32 << 20
-# Drawing widens to 64 bits, and the reference and the text formats hold several such copies.
-_DRAWING_BYTES_A_VALUE = 64
+# The reference holds several copies in 64 bits, and the text formats make a string of each value.
+_BYTES_A_VALUE, _BYTES_A_VALUE_AS_TEXT = 64, 320
 
 
-def zip_of_cases(cases: Iterable[Case], formats: Collection[Any], call: Document, memory: WorkingMemory) -> Chunks:
+def zip_of_cases(
+    cases: Iterable[Case], formats: Collection[CaseFormat], call: Document, memory: WorkingMemory
+) -> Chunks:
     """The size is known only as the cases come, so the reservation doubles whenever they outgrow it."""
     files: dict[str, Chunks] = {}
-    remaining, drawing = iter(cases), _DRAWING_BYTES_A_VALUE * _stated_values(call)
+    as_text = CaseFormat.HEX in formats or CaseFormat.C in formats
+    remaining, drawing = iter(cases), _stated_values(call) * (_BYTES_A_VALUE_AS_TEXT if as_text else _BYTES_A_VALUE)
     size, limit = 0, settings().max_output_bytes
     while True:
         allowance = max(2 * size, _FIRST_ALLOWANCE)

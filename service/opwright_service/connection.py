@@ -18,6 +18,8 @@ from opwright_service.settings import ServiceSettings
 from opwright_service.web.error_handlers import error_response
 
 _UPGRADE = re.compile(rb"(?i)\r\nupgrade:[^\r]*")
+_LONGEST_URL = 0xFFFF
+"""The most that Uvicorn can parse."""
 
 
 class GuardedConnection(asyncio.Protocol):
@@ -27,9 +29,14 @@ class GuardedConnection(asyncio.Protocol):
     def __init__(self, **arguments: Any) -> None:
         self._inner: asyncio.Protocol = import_from_string(HTTP_PROTOCOLS["httptools"])(**arguments)
         self.pause_writing, self.resume_writing = self._inner.pause_writing, self._inner.resume_writing  # type: ignore[method-assign]
-        self._parser: Any = httptools.HttpRequestParser(self)
-        self._held, self._is_in_headers = b"", True
+        self._parser: Any = self._new_parser()
+        self._held, self._is_in_headers, self._url_bytes = b"", True, 0
         self._deadline: asyncio.TimerHandle | None = None
+
+    def _new_parser(self) -> Any:
+        parser = httptools.HttpRequestParser(self)
+        parser.set_dangerous_leniencies(lenient_data_after_close=True)  # As Uvicorn's own does.
+        return parser
 
     def connection_made(self, transport: Any) -> None:
         self._transport = transport
@@ -42,7 +49,10 @@ class GuardedConnection(asyncio.Protocol):
         self._inner.connection_lost(error)
 
     def on_message_begin(self) -> None:
-        self._is_in_headers = True
+        self._is_in_headers, self._url_bytes = True, 0
+
+    def on_url(self, piece: bytes) -> None:
+        self._url_bytes += len(piece)
 
     def on_headers_complete(self) -> None:
         self._is_in_headers = False
@@ -59,6 +69,9 @@ class GuardedConnection(asyncio.Protocol):
         received, self._held = self._held + data, b""
         try:
             self._parser.feed_data(data)
+            if self._url_bytes > _LONGEST_URL:
+                message = f"the path and query have over {_LONGEST_URL} bytes; send a long call as a part of a form"
+                raise refusal("http_syntax", "", message)
             if self._is_in_headers:
                 self.settings.require_within("max_header_bytes", len(received), "", "the headers have {} bytes")
         except httptools.HttpParserUpgrade as upgrade:
@@ -79,7 +92,7 @@ class GuardedConnection(asyncio.Protocol):
         if not count:
             self._refuse(refusal("method", "method", "this is no proxy, so it takes no CONNECT"))
             return
-        self._parser = httptools.HttpRequestParser(self)
+        self._parser = self._new_parser()
         self.data_received(headers + received[end_of_headers:])
 
     def _refuse(self, error: OpwrightError) -> None:

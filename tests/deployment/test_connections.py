@@ -72,8 +72,9 @@ def test_headers_that_never_end_lose_the_connection_but_an_idle_one_is_kept(impa
         (HEAD + b"cookie: " + b"a" * 5000, 413, "max_header_bytes"),
         (HEAD + b"no colon\r\n\r\n", 400, "http_syntax"),
         (b"GET /a\0b HTTP/1.1\r\n\r\n", 400, "http_syntax"),
+        (b"CONNECT localhost:1 HTTP/1.1\r\n\r\n", 400, "method"),
     ],
-    ids=["long", "header", "path"],
+    ids=["long", "header", "path", "tunnel"],
 )
 def test_what_is_no_request_gets_a_status(impatient, sent, status, rule):
     with connect(impatient) as connection:
@@ -100,6 +101,19 @@ def test_a_body_that_was_asked_for_keeps_the_connection(server):
             assert b"100 Continue" in connection.recv(100)
             connection.sendall(BODY)
             assert answer(connection)[0] == 200
+
+
+def test_a_query_that_is_too_long_gets_a_status(server):
+    with connect(server) as connection:
+        connection.sendall(b"POST /v1/operators/abs/compute?call=%s HTTP/1.1\r\n\r\n" % (b"a" * 70_000))
+        assert "part of a form" in answer(connection)[1]["description"]
+
+
+def test_requests_may_follow_one_another_unanswered(server):
+    request, last = HEAD + b"\r\n" + BODY, HEAD + b"connection: close\r\n\r\n" + BODY
+    with connect(server) as connection:
+        connection.sendall(request + request + last + request)
+        assert connection.makefile("rb").read().count(b"HTTP/1.1 200") == 3
 
 
 def test_a_body_does_not_count_as_headers(impatient):

@@ -28,7 +28,9 @@ class RouteAliases:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http":
-            path = _ONLY_VERSION.sub(r"\1", scope["path"]).removesuffix("/") or "/"
+            path = _ONLY_VERSION.sub(r"\1", scope["path"])
+            # A page's own address decides where its relative links lead, so FastAPI redirects there instead.
+            path = path if path == "/" or path.startswith(("/docs", "/page")) else path.removesuffix("/")
             scope = {**scope, "path": path, "method": "GET" if scope["method"] == "HEAD" else scope["method"]}
         await self.app(scope, receive, send)
 
