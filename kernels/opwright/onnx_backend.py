@@ -7,6 +7,7 @@ import numpy as np
 from onnx import ModelProto, NodeProto, helper
 from onnx.backend.base import Backend, BackendRep, namedtupledict
 
+from opwright.core.arrays import as_array
 from opwright.core.status import Code, OpwrightError, parse, refusal
 from opwright.graph.model import Model
 from opwright.graph.options import ModelOptions
@@ -67,7 +68,7 @@ class OpwrightBackend(Backend):
     ) -> tuple[Any, ...]:
         names = [name for name in node.input if name]
         given = inputs if isinstance(inputs, Mapping) else dict(zip(names, inputs))
-        arrays = {name: np.asarray(value) for name, value in given.items()}
+        arrays = {name: as_array(value, f"inputs.{name}") for name, value in given.items()}
         described = [
             helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
             for name, array in arrays.items()

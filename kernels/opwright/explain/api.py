@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
+from opwright.core.arrays import TensorLike, as_array
 from opwright.core.call import Call, Convention
 from opwright.core.rules import channels_last_by_default
 from opwright.core.schema import quote, suggest
@@ -28,8 +28,7 @@ from opwright.runtime.api import CallLike, parse_call
 from opwright.runtime.checked_call import CheckedCall, inline_payloads
 
 DEFAULT_BUDGET = 5.0
-Payload = ArrayLike | bytes
-Actual = Payload | Mapping[str, Payload]
+Actual = TensorLike | Mapping[str, TensorLike]
 
 
 def explain(
@@ -39,18 +38,14 @@ def explain(
     *,
     actual: Actual,
     budget: float = DEFAULT_BUDGET,
-    **inputs: Payload | None,
+    **inputs: TensorLike | None,
 ) -> Diagnosis:
     """Whether `actual` is what an operator or a model gives for these inputs, and if not, why.
 
     `actual` is one output, or several by name; a masked array marks values that were never written. `budget` is the
     seconds that the search for a cause may take. With 0 the outputs are only compared. Raises OpwrightError.
     """
-    payloads = {
-        name: np.frombuffer(value, np.uint8) if isinstance(value, bytes | bytearray) else np.asarray(value)
-        for name, value in inputs.items()
-        if value is not None
-    }
+    payloads = {name: as_array(value, f"inputs.{name}") for name, value in inputs.items() if value is not None}
     return explain_payloads(target, call, payloads, actual, budget)
 
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from opwright.core.arrays import as_array
 from opwright.core.call import TensorSpec
 from opwright.core.dtypes import Array, DType
 from opwright.core.layouts import Layout
@@ -58,7 +59,9 @@ class Dump:
         if isinstance(given, bytes | bytearray | memoryview):
             return cls(np.frombuffer(given, np.uint8), spec, channels_last, name)
         mask = np.ma.getmaskarray(given) if np.ma.is_masked(given) else None
-        payload = np.asarray(given)
+        payload = as_array(given, name)
+        if storage.is_anonymous(payload.dtype) and payload.itemsize == 1:
+            payload = payload.view(np.uint8)
         if not payload.dtype.isnative:
             payload = payload.astype(payload.dtype.newbyteorder("="))
         return cls(
@@ -84,8 +87,10 @@ class Dump:
 
     def _read(self, info: TensorInfo) -> Held:
         if not self.buffer_fields:
-            as_bits = info.dtype is DType.BFLOAT16 and self.payload.dtype == np.uint16
-            return Held(self.payload.view(info.dtype.numpy) if as_bits else self.payload, self.mask)
+            if not storage.holds_bits(self.payload.dtype, info.dtype):
+                return Held(self.payload, self.mask)
+            bits = TensorInfo(shape=self.payload.shape, dtype=info.dtype)
+            return Held(storage.tensor_in(self.payload, bits, self.name), self.mask)
         stored = self.stored(info)
         values, unwritten = storage.read_dump(self.payload, stored, self.name)
         if self.mask is not None:

@@ -11,18 +11,18 @@ from opwright.core.status import parse, refusal
 from opwright.explain.api import explain_payloads
 from opwright.explain.diagnosis import Diagnosis
 from opwright.explain.models import EVERY_DUMP
-from opwright.files.archive import is_zip
 from opwright.files.documents import Document
-from opwright.files.npy import is_npy, read_npy
-from opwright.files.npz import npz_members, npz_of_files
-from opwright.files.payloads import Files, is_raw, stated_tensors, take_base64, unused_files_warning
+from opwright.files.npy import is_npy
+from opwright.files.npz import npz_of_files
+from opwright.files.payloads import ACTUAL, Files, is_raw, stated_tensors, take_base64
+from opwright.files.tensor_files import TENSOR_SUFFIXES, Content, TensorArchive, is_tensor_archive, read_tensor
 from opwright.graph.model import Model
 from opwright.graph.model_payloads import model_inputs
 from opwright.ops.contract.operator import Arrays
 from opwright.ops.registry import find_operator
 from opwright.runtime.operator_payloads import operator_payloads
 
-_DUMP_SUFFIXES = (".npy", ".bin", ".raw", ".hex", ".mem")
+_DUMP_SUFFIXES = (*TENSOR_SUFFIXES, ".bin", ".raw", ".hex", ".mem")
 _BYTES_PER_TENSOR_BYTE = 15
 
 
@@ -66,6 +66,9 @@ def _without_actual(files: Files, carried: dict[str, memoryview]) -> tuple[Files
     if carried:
         content = memoryview(b"".join(npz_of_files({name: [file] for name, file in carried.items()})))
     if content is None:
+        archives = filter(is_tensor_archive, files.bare)
+        content = next((archive for archive in archives if ACTUAL in TensorArchive(archive, "inputs")), None)
+    if content is None:
         message = "explain needs the output to judge, as a multipart part called 'actual' beside the inputs"
         raise refusal("missing_actual", "actual", message)
     return Files(inputs, files.bare, [name for name in files.blank if name != "actual"]), content
@@ -74,15 +77,19 @@ def _without_actual(files: Files, carried: dict[str, memoryview]) -> tuple[Files
 def _read_actual(content: memoryview, call: Document, knows: Callable[[str], bool]) -> tuple[Array | Arrays, list[str]]:
     """The dumps, and a warning if there are other files beside them."""
     specs = stated_tensors(call, "outputs")
-    if not is_zip(content):
+    if not is_tensor_archive(content):
         return _read_dump(content, any(is_raw(specs, name) for name in specs), "actual"), []
-    suffixes = _DUMP_SUFFIXES if any(is_raw(specs, name) for name in specs) else (".npy",)
-    actual, members = {}, npz_members(content, "actual", knows, suffixes)
+    suffixes = _DUMP_SUFFIXES if any(is_raw(specs, name) for name in specs) else TENSOR_SUFFIXES
+    actual, members = {}, TensorArchive(content, "actual", knows, suffixes)
+    if ACTUAL in members and not knows(ACTUAL):
+        # The other members are then the inputs.
+        return _read_dump(members[ACTUAL], any(is_raw(specs, name) for name in specs), "actual"), []
     for name, member in members.items():
         as_bytes = is_raw(specs, name if name in specs else EVERY_DUMP)
-        actual[name] = _read_dump(member.read(), as_bytes, f"actual.{name[:200]}")
-    return actual, unused_files_warning(content, members.values(), "actual")
+        actual[name] = _read_dump(member, as_bytes, f"actual.{name[:200]}")
+    return actual, members.unused_warning(members, "actual")
 
 
-def _read_dump(content: memoryview, as_bytes: bool, field: str) -> Array:
-    return np.frombuffer(content, np.uint8) if as_bytes and not is_npy(content) else read_npy(content, field)
+def _read_dump(content: Content, as_bytes: bool, field: str) -> Array:
+    is_bare = as_bytes and isinstance(content, memoryview) and not is_npy(content)
+    return np.frombuffer(content, np.uint8) if is_bare else read_tensor(content, field)

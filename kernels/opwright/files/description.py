@@ -49,13 +49,13 @@ def describe(given: Any, axis: int | None = None) -> Description:
     outer_ones = next((index for index, size in enumerate(info.shape) if size != 1), info.rank)
     return Description(
         **info.dense().stated(),
-        element_size=info.dtype.itemsize,
+        element_size=info.words.dtype.itemsize,
         size=info.size,
-        strides_in_bytes=info.strides,
-        offset_in_bytes=info.offset,
+        strides_in_bytes=info.words.strides,
+        offset_in_bytes=info.words.offset,
         total_size=info.total_size,
-        has_holes=info.has_holes(axis),
-        dense_axes=info.dense_axes,
+        has_holes=info.words.has_holes(axis),
+        dense_axes=info.words.dense_axes,
         axes=info.axes,
         dimensions=[letters.get(index) for index in range(info.rank)],
         acl_axes=info.layout.acl_axes(info.rank) if info.layout else {},

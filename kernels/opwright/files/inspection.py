@@ -12,9 +12,9 @@ from opwright.core.settings import settings
 from opwright.core.status import Answer, Code, OpwrightError, Status, parse, refusal
 from opwright.core.tensor import ByteOrder, Encoding, TensorFields, TensorInfo
 from opwright.files import storage
-from opwright.files.archive import Bytes, inflated_bytes, is_zip
-from opwright.files.npy import read_header, read_npy
-from opwright.files.npz import npz_members
+from opwright.files.archive import Bytes, byte_view, inflated_bytes, is_zip
+from opwright.files.npy import is_npy, read_header, read_npy
+from opwright.files.tensor_files import Content, TensorArchive, is_tensor_archive, read_tensor
 
 _BLOCK = 1 << 16
 """Statistics widen this many values at a time, never the whole tensor."""
@@ -52,26 +52,30 @@ class Inspection(Findings):
     """What a file holds, and whether that is what it should."""
 
     members: dict[str, Findings] | None = None
-    """Each array of an npz. If there is only one, the fields above describe it too."""
+    """Each array of an npz or a safetensors file. If there is only one, the fields above describe it too."""
 
 
 def inspect(content: Bytes, expected: Any = None) -> Inspection:
     """A file that cannot be read is refused. One that is not what was expected gets a Status that says how."""
     spec = TensorSpec(**parse(TensorFields, expected or {}, "info").stated())
-    if spec.is_bytes or not is_zip(content):
-        return Inspection(**dict(_findings(content, spec, "file")))
-    members = {}
-    for name, member in npz_members(content).items():
+    if spec.is_bytes or not is_tensor_archive(content):
+        return Inspection(**dict(_findings(byte_view(content), spec, "file")))
+    members, archive = {}, TensorArchive(content, "file")
+    for name in archive:
         try:
-            members[name] = _findings(member.read(), spec, f"file.{name[:200]}")
+            members[name] = _findings(archive[name], spec, f"file.{name[:200]}")
         except OpwrightError as error:
             members[name] = Findings(status=error.status)
     problems = [violation for member in members.values() for violation in member.status.violations]
     if not any(member.info for member in members.values()):
-        raise OpwrightError.of(problems) if problems else refusal("npz_member", "file", "the npz holds no arrays")
+        raise OpwrightError.of(problems) if problems else refusal("npz_member", "file", "the archive holds no arrays")
     if len(members) == 1:
         return Inspection(**dict(*members.values()), members=members)
-    fine = Status(ok=True, code=Code.OK, description=f"an npz with {len(members)} arrays")
+    fine = Status(
+        ok=True,
+        code=Code.OK,
+        description=f"{'an npz' if is_zip(content) else 'a safetensors file'} with {len(members)} arrays",
+    )
     return Inspection(status=OpwrightError.of(problems).status if problems else fine, members=members)
 
 
@@ -83,10 +87,12 @@ def inspecting_bytes(content: Bytes, expected: Any = None) -> int:
     return inflated + copies * (inflated + len(content))
 
 
-def _findings(content: Bytes, spec: TensorSpec, field: str) -> Findings:
+def _findings(content: Content, spec: TensorSpec, field: str) -> Findings:
     npy, warnings = None, []
     if spec.is_bytes:
         payload = np.frombuffer(content, np.uint8)
+    elif isinstance(content, np.ndarray) or not is_npy(content):
+        payload = read_tensor(content, field)
     else:
         header, payload = read_header(content, field), read_npy(content, field)
         order = ByteOrder.BIG if header.dtype.str[0] == ">" else ByteOrder.LITTLE
@@ -102,7 +108,7 @@ def _findings(content: Bytes, spec: TensorSpec, field: str) -> Findings:
         status = Status(ok=True, code=Code.OK, description=f"{info.dtype} {list(info.shape)}", warnings=warnings)
     except OpwrightError as error:
         # Anonymous bytes have no type of their own.
-        tensor = payload.view(np.uint8) if payload.dtype.name == "void8" else payload
+        tensor = payload.view(np.uint8) if storage.is_anonymous(payload.dtype) else payload
         info, status = TensorInfo.of(tensor), error.status
     return Findings(info=info, statistics=statistics(tensor), npy=npy, status=status)
 

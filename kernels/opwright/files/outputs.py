@@ -17,6 +17,7 @@ from opwright.files.documents import Document, json_bytes, plain
 from opwright.files.npy import array_bytes, npy_chunks, read_npy
 from opwright.files.npz import npz_chunks, read_comments, read_npz
 from opwright.files.payloads import stated_tensors
+from opwright.files.safetensors import safetensors_chunks
 
 _LISTED_AT_ONCE = 1 << 14
 
@@ -30,6 +31,7 @@ class Outputs(NamedTuple):
 
 class FileFormat(Choice):
     NPZ = "npz"
+    SAFETENSORS = "safetensors"
 
 
 def file_chunks(outputs: Outputs, file_format: FileFormat | None = None) -> Chunks:
@@ -37,18 +39,16 @@ def file_chunks(outputs: Outputs, file_format: FileFormat | None = None) -> Chun
     if file_format is None and len(outputs.arrays) == 1:
         [(name, array)] = outputs.arrays.items()
         return _tensor_file(array, outputs.infos[name])
-    return npz_file(outputs)
+    infos = outputs.infos
+    arrays = {name: x.ravel().view(np.uint8) if infos[name].is_bytes else x for name, x in outputs.arrays.items()}
+    # The TensorInfos go into the metadata or the zip's comments, so that other readers see nothing but the arrays.
+    if file_format is FileFormat.SAFETENSORS:
+        return safetensors_chunks(arrays, {name: json_bytes(infos[name]).decode() for name in arrays})
+    return npz_chunks(arrays, {name: json_bytes(infos[name]) for name in arrays})
 
 
 def _tensor_file(array: Array, info: TensorInfo) -> Chunks:
     return [array_bytes(array)] if info.is_bytes else npy_chunks(array)
-
-
-def npz_file(outputs: Outputs) -> Chunks:
-    """Each member's zip comment is its TensorInfo, so that NumPy sees nothing but the arrays."""
-    infos = outputs.infos
-    arrays = {name: x.ravel().view(np.uint8) if infos[name].is_bytes else x for name, x in outputs.arrays.items()}
-    return npz_chunks(arrays, {name: json_bytes(infos[name]) for name in arrays})
 
 
 def read_outputs(content: Bytes, described: Mapping[str, Any]) -> Outputs:

@@ -1,7 +1,7 @@
 """From what was sent (files and a Call) to payloads: arrays by input name, as their files hold them."""
 
 import base64
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -10,14 +10,15 @@ import numpy as np
 from opwright.core.dtypes import Array
 from opwright.core.schema import quote, suggest
 from opwright.core.status import Code, OpwrightError, Violation, refusal
-from opwright.files.archive import Bytes, Member, clean_path, is_zip, zip_members
 from opwright.files.documents import Document
-from opwright.files.npy import is_npy, read_npy
-from opwright.files.npz import NAMES_MEMBER, npz_members
+from opwright.files.npy import is_npy
+from opwright.files.onnx_tensor import read_onnx_tensor
 from opwright.files.pictures import is_picture
+from opwright.files.tensor_files import Content, TensorArchive, is_tensor_archive, read_tensor
 
 Arrays = dict[str, Array]
 
+ACTUAL = "actual"
 ALL_INPUTS = "*"
 """A file given under this name is an npz of inputs, each under its own name, whatever characters that has."""
 _GZIP_MAGIC = b"\x1f\x8b\x08"
@@ -58,7 +59,7 @@ class Inputs(NamedTuple):
     """In order."""
     knows: Callable[[str], bool]
     convert: Callable[[memoryview, str], Array | None] = lambda content, name: None
-    """Reads a kind of file other than npy and npz, or gives None."""
+    """Reads a kind of file that is no tensor's, or gives None."""
 
 
 def stated_tensors(call: Mapping[str, Any], side: str = "inputs") -> dict[str, Document]:
@@ -82,20 +83,8 @@ def take_base64(call: Document, side: str = "inputs") -> tuple[Document, dict[st
     return ({**call, side: call[side] | emptied} if specs else call), files
 
 
-def is_tensor_file(content: Bytes) -> bool:
-    return is_npy(content) or is_zip(content)
-
-
 def is_raw(specs: Mapping[str, Document], name: str) -> bool:
     return name in specs and str(specs[name].get("encoding")).lower() in ("raw", "hex")
-
-
-def unused_files_warning(archive: memoryview, used: Iterable[Member], field: str) -> list[str]:
-    """Names the files of a zip that were not read. Those that Opwright writes beside its arrays do not count."""
-    paths = {member.path for member in used}
-    paths |= {NAMES_MEMBER, *(f"{path.removesuffix('.npy')}.json" for path in paths)}
-    unused = [it.path for it in zip_members(archive, field) if it.path not in paths and clean_path(it.path)]
-    return [f"{field} also holds {len(unused)} files that were not used: {quote(unused)}"] if unused else []
 
 
 def read_payloads(inputs: Inputs, call: Document, files: Files) -> Payloads:
@@ -125,11 +114,11 @@ class _Reader:
         self.warnings: list[str] = []
 
     def add_named(self, name: str, content: memoryview) -> None:
-        if name == ALL_INPUTS and is_zip(content):
+        if name == ALL_INPUTS and is_tensor_archive(content):
             self._add_archive(content, [])
         elif is_raw(self._specs, name):
             self._add(name, np.frombuffer(content, np.uint8))
-        elif is_zip(content) and self._inputs.knows(name):
+        elif is_tensor_archive(content) and self._inputs.knows(name):
             self._add_file(name, self._member_for(name, content))
         else:
             self._add_file(name, content)
@@ -146,8 +135,10 @@ class _Reader:
         given = self.arrays.keys() | {name for name, spec in self._specs.items() if spec.get("data") is not None}
         if not (free := [name for name in self._inputs.names if name not in given]):
             raise refusal("extra_file", "inputs", "there is a file without a name, but every input already has data")
-        if is_zip(content) and not is_raw(self._specs, free[0]):
+        if is_tensor_archive(content) and not is_raw(self._specs, free[0]):
             self._add_archive(content, free)
+        elif not is_raw(self._specs, free[0]) and (found := read_onnx_tensor(content, f"inputs.{free[0][:200]}")):
+            self._add(found.name if found.name in free else free[0], found.array)
         else:
             self.add_named(free[0], content)
 
@@ -155,10 +146,10 @@ class _Reader:
         if self.arrays.setdefault(name, array) is not array:
             raise refusal("repeated_input", f"inputs.{name[:200]}", f"the input {quote(name)} was given twice")
 
-    def _add_file(self, name: str, content: memoryview) -> None:
+    def _add_file(self, name: str, content: Content) -> None:
         at = f"inputs.{name[:200]}"
-        if is_npy(content):
-            self._add(name, read_npy(content, at))
+        if isinstance(content, np.ndarray) or is_npy(content):
+            self._add(name, read_tensor(content, at))
         elif not self._inputs.knows(name):
             hint = suggest(name, [*self._inputs.names, "call"])
             raise refusal("unknown_input", at, f"there is no input {quote(name)}{hint}")
@@ -173,28 +164,31 @@ class _Reader:
             message = f"{at} is a picture, which only a model takes; save its pixels as an npy file"
             raise refusal("picture_input", at, message)
         else:
-            self._add(name, read_npy(content, at))
+            self._add(name, read_tensor(content, at))
 
-    def _member_for(self, name: str, content: memoryview) -> memoryview:
+    def _member_for(self, name: str, content: memoryview) -> Content:
         """One archive may be given for several inputs, so a member that is named like one of them counts as used."""
         at = f"inputs.{name[:200]}"
-        members = npz_members(content, at, lambda found: found == name or found in self._given_names)
+        members = TensorArchive(content, at, lambda found: found == name or found in self._given_names)
         if len(members) != 1 and name not in members:
-            message = f"{at} is an npz with {len(members)} arrays, {quote(list(members))}, and none is called {name!r}"
+            message = (
+                f"{at} is an archive of {len(members)} arrays, {quote(list(members))}, and none is called {name!r}"
+            )
             raise refusal("npz_member", at, message)
-        chosen = members.get(name, next(iter(members.values())))
-        used = [chosen, *(member for other, member in members.items() if other in self._given_names)]
-        self.warnings += unused_files_warning(content, used, at)
-        return chosen.read()
+        chosen = name if name in members else next(iter(members))
+        self.warnings += members.unused_warning([chosen, *(self._given_names & members.keys())], at)
+        return members[chosen]
 
     def _add_archive(self, content: memoryview, free: list[str]) -> None:
         """Arrays without names of their own go to the `free` inputs."""
-        members = npz_members(content, "inputs", self._inputs.knows)
+        archive = TensorArchive(content, "inputs", self._inputs.knows)
+        # One file may hold a whole call: its inputs, and the output that explain is to judge.
+        members = [name for name in archive if name != ACTUAL or self._inputs.knows(name) or len(archive) == 1]
         names = list(members)
         # numpy.savez calls the arrays that it is given without names arr_0, arr_1 and so on.
         unnamed = len(names) == 1 or all(name.rpartition("/")[2] == f"arr_{index}" for index, name in enumerate(names))
         if unnamed and len(names) <= len(free) and not any(map(self._inputs.knows, names)):
             names = free[: len(names)]
-        for name, member in zip(names, members.values()):
-            self._add_file(name, member.read())
-        self.warnings += unused_files_warning(content, members.values(), "the npz of inputs")
+        for name, member in zip(names, members):
+            self._add_file(name, archive[member])
+        self.warnings += archive.unused_warning(archive, "the archive of inputs")

@@ -16,14 +16,23 @@ from opwright.core.tensor import ByteOrder, Encoding, TensorFields, TensorInfo, 
 from opwright.files.hex import hex_length, read_hex, write_hex
 
 
+def is_anonymous(payload: np.dtype[Any]) -> bool:
+    """Whether these are items without a type, as which NumPy saves bfloat16 and the narrow types."""
+    return payload.name in ("void8", "void16") and not payload.names
+
+
+def holds_bits(payload: np.dtype[Any], dtype: DType) -> bool:
+    """Whether a payload stands for a type that NumPy lacks: as anonymous items, or as integers of its width."""
+    if not (dtype.is_narrow or dtype is DType.BFLOAT16) or payload.itemsize != dtype.itemsize:
+        return False
+    return is_anonymous(payload) or payload.kind == "u" or (payload.kind == "i" and dtype.is_integer)
+
+
 def payload_dtype(payload: np.dtype[Any], stated: DType | None, field: str) -> DType:
     """The element type of a payload, checked against the stated one. Nothing is ever cast."""
-    # NumPy saves the types of ml_dtypes as anonymous items, and writers that lack them use unsigned integers.
-    anonymous = payload.name in ("void8", "void16") and not payload.names
-    if stated and (stated.is_narrow or stated is DType.BFLOAT16) and payload.itemsize == stated.itemsize:
-        sign_extended = payload.name == "int8" and stated.is_integer
-        if anonymous or sign_extended or payload.kind == "u":
-            return stated
+    if stated and holds_bits(payload, stated):
+        return stated
+    anonymous = is_anonymous(payload)
     if anonymous and payload.itemsize == 1:
         message = f"{field} holds anonymous bytes, as NumPy saves float8, int4 and their like; state which as its dtype"
         raise refusal("dtype_needed", f"{field}.dtype", message, "a narrow type", stated)

@@ -52,7 +52,7 @@ def _fitted(declared: GraphInput, shape: tuple[int, ...]) -> tuple[int, ...] | N
 
 def _feed(name: str, declared: GraphInput, array: Array) -> MatchedInput:
     field, wanted = f"inputs.{name}", declared.info
-    bits = wanted.dtype is DType.BFLOAT16 and array.dtype.name == "uint16"
+    bits = storage.holds_bits(array.dtype, wanted.dtype)
     dtype = storage.payload_dtype(array.dtype, wanted.dtype if bits else None, field)
     if dtype is not wanted.dtype and dtype not in declared.rounds:
         message = f"{quote(name)} must be {wanted.dtype}, but its data is {dtype}"

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from opwright.backends.interface import VIEW
+from opwright.core.arrays import SupportsDLPack, TensorLike, as_array
 from opwright.core.call import Backend
 from opwright.core.dtypes import Array
 from opwright.core.forking import cached_property
@@ -38,7 +38,7 @@ from opwright.runtime.plan_cache import PlanCache
 
 _MOST_PLANS = 32
 
-Inputs = Mapping[str, ArrayLike] | Array
+Inputs = Mapping[str, TensorLike] | Array | SupportsDLPack
 Selection = str | Sequence[str] | None
 
 
@@ -116,7 +116,7 @@ class Model:
     ) -> Result:
         """`run`, with the outputs' descriptions, the kernels, and optionally each node's time."""
         if self._batcher and not (outputs or out or profile) and isinstance(inputs, Mapping):
-            arrays = {name: np.asarray(value) for name, value in inputs.items()}
+            arrays = _arrays(inputs)
             key = tuple((name, it.shape, it.dtype) for name, it in arrays.items())
             if self._batchable.get(key, lambda: self._can_batch(arrays)):
                 return self._batcher.submit(arrays, self._compute_batch)
@@ -163,9 +163,9 @@ class Model:
         return partition, {name: convert(array) for (name, convert), array in zip(feeds, arrays.values())}
 
     def _planned(self, inputs: Inputs, outputs: Selection) -> tuple[_Plan, Arrays]:
-        if isinstance(inputs, np.ndarray):
+        if not isinstance(inputs, Mapping):
             inputs = {self._only_input(): inputs}
-        arrays = {name: np.asarray(value) for name, value in inputs.items()}
+        arrays = _arrays(inputs)
         selection = outputs if outputs is None or isinstance(outputs, str) else tuple(outputs)
         key: Hashable = (selection, *[(name, it.shape, it.dtype, it.flags.fnc) for name, it in arrays.items()])
         return self._plans.get(key, lambda: self._plan(arrays, selection)), arrays
@@ -260,3 +260,7 @@ class Model:
         declared, info = self.graph.inputs[name], pictures.picture_info(name, self.inputs[name], self.options)
         pictures.check_preprocessing(declared, info, self.options)
         return pictures.preprocess(data, name, declared, info, self.options)
+
+
+def _arrays(inputs: Mapping[str, TensorLike]) -> Arrays:
+    return {name: it if type(it) is np.ndarray else as_array(it, f"inputs.{name}") for name, it in inputs.items()}

@@ -99,7 +99,7 @@ def _tensor(model: Model, name: str, spec: TensorSpec, payload: Array | None) ->
     declared, field = model.inputs.get(name) or model.graph.inputs[name].info, f"inputs.{name}"
     _check_agrees(spec, declared, field)
     known: dict[str, Any] = {"layout": spec.layout or declared.layout}
-    if spec.is_bytes or spec.is_strided or spec.lanes:
+    if spec.is_bytes or spec.is_strided or spec.lanes or spec.packing:
         known |= {"dtype": declared.dtype, "shape": declared.shape if spec.shape is None else spec.shape}
     spec = spec.replace(**known)
     if spec.data is not None:

@@ -5,9 +5,9 @@ from functools import cache, partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 from pydantic_core import PydanticSerializationError, to_json
 
+from opwright.core.arrays import TensorLike, as_array
 from opwright.core.call import Call
 from opwright.core.dtypes import Array
 from opwright.core.forking import delay_fork
@@ -105,13 +105,11 @@ def cached_call(operator: str, call: CallLike, payloads: Arrays) -> tuple[CallPl
     return found and (found[0], found[1] | payloads)
 
 
-def _arrays(given: Mapping[str, ArrayLike | bytes | None]) -> Arrays:
+def _arrays(given: Mapping[str, TensorLike | None]) -> Arrays:
     arrays = {}
     for name, value in given.items():
-        if type(value) is np.ndarray:
-            arrays[name] = value
-        elif value is not None:
-            arrays[name] = np.frombuffer(value, np.uint8) if isinstance(value, bytes | bytearray) else np.asarray(value)
+        if value is not None:
+            arrays[name] = value if type(value) is np.ndarray else as_array(value, f"inputs.{name}")
     return arrays
 
 
@@ -119,7 +117,7 @@ def _single(results: Arrays) -> Any:
     return results.popitem()[1] if len(results) == 1 else results
 
 
-def compute(operator: str, /, call: CallLike = None, **inputs: ArrayLike | bytes | None) -> Any:
+def compute(operator: str, /, call: CallLike = None, **inputs: TensorLike | None) -> Any:
     """Runs an operator on inputs given by name. Gives an array, or a dict of several; raises OpwrightError."""
     plan, payloads = plan_call(operator, call, _arrays(inputs))
     return _single(plan.run(payloads))
@@ -135,7 +133,7 @@ class Prepared:
         self._packed: PackedWeights = {}
         self._plans: PlanCache[CallPlan] = PlanCache(_SHAPES_PER_PREPARED)
 
-    def __call__(self, *, out: Array | Arrays | None = None, **inputs: ArrayLike | bytes | None) -> Any:
+    def __call__(self, *, out: Array | Arrays | None = None, **inputs: TensorLike | None) -> Any:
         """Like `compute`. `out` is an array to fill, or a dict of them for several outputs."""
         payloads = _arrays(inputs)
         key = signature(self._bound, payloads)
@@ -150,6 +148,6 @@ class Prepared:
 
 
 @delay_fork()
-def prepare(operator: str, call: CallLike = None, constants: Mapping[str, ArrayLike | bytes] | None = None) -> Prepared:
+def prepare(operator: str, call: CallLike = None, constants: Mapping[str, TensorLike] | None = None) -> Prepared:
     """A function that runs this call on the inputs that are not among the `constants`."""
     return Prepared(find_operator(operator), parse_call(call, operator), _arrays(constants or {}))

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from opwright.explain.api import DEFAULT_BUDGET, Actual, Payload, explain
+from opwright.core.arrays import TensorLike
+from opwright.explain.api import DEFAULT_BUDGET, Actual, explain
 from opwright.graph.model import Model
 from opwright.runtime.api import CallLike
 from opwright.testing.checking import Kernel, check
@@ -18,7 +19,7 @@ def assert_matches(
     *,
     actual: Actual,
     budget: float = DEFAULT_BUDGET,
-    **inputs: Payload | None,
+    **inputs: TensorLike | None,
 ) -> None:
     """Takes what `opwright.explain` takes, and raises an AssertionError with the diagnosis unless it is a match."""
     __tracebackhide__ = True

@@ -8,9 +8,9 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
-import numpy as np
 from pydantic_core import to_jsonable_python
 
+from opwright.core.arrays import as_array
 from opwright.core.status import OpwrightError, refusal
 from opwright.ops.contract.operator import Arrays
 from opwright.runtime.api import CallLike, parse_call
@@ -113,6 +113,6 @@ def _answer(kernel: Kernel, case: Case) -> Arrays:
     if missing := [port for port in case.outputs if port not in answer]:
         raise NoAnswer(f"the kernel did not return {' and '.join(missing)}")
     try:
-        return {port: copy.copy(np.asarray(answer[port])) for port in case.outputs}
+        return {port: copy.copy(as_array(answer[port], port)) for port in case.outputs}
     except OpwrightError as error:
         raise NoAnswer("the kernel returned no tensor", str(error)) from None

@@ -33,7 +33,7 @@ def compare_files(
 
 def _input_sets(model: Model, files: Sequence[str]) -> list[Arrays]:
     """Each file is a whole set of inputs if the model has one input, or if the files are archives of named tensors."""
-    are_archives = all(Path(file).suffix.lower() in (".npz", ".safetensors") for file in files)
+    are_archives = all(Path(file).suffix.lower() in (".npz", ".safetensors", ".pt", ".pth") for file in files)
     each_alone = files and not any(map(is_named, files)) and (len(model.inputs) == 1 or are_archives)
     sets = []
     for group in [[file] for file in files] if each_alone else [files]:

@@ -9,6 +9,7 @@ from opwright.explain.diagnosis import Diagnosis
 from opwright.explain.payloads import ExplainRun
 from opwright.files.archive import Archive, Chunks, zip_chunks
 from opwright.files.documents import Document
+from opwright.files.npy import npy_chunks
 from opwright.files.payloads import Files
 from opwright.ops.registry import operators
 from opwright.runtime.operator_payloads import operator_payloads
@@ -16,6 +17,7 @@ from opwright_service import client
 from opwright_service.answers import ModelEntry
 from opwright_service.cli.engines import local_model
 from opwright_service.cli.sources import read_argument
+from opwright_service.cli.torch_files import is_torch_file, read_torch_file
 
 
 def read_actual(path: str) -> memoryview:
@@ -23,7 +25,14 @@ def read_actual(path: str) -> memoryview:
     if not os.path.isdir(path):
         return read_argument(path)
     files = Archive.of_folder(Path(path))
-    members: dict[str, Chunks] = {files.folder + name: [content] for name, content in files.items()}
+    members: dict[str, Chunks] = {}
+    for name in files:
+        file = Path(path, files.folder, name)
+        tensors = read_torch_file(file) if is_torch_file(file) else {}
+        if len(tensors) == 1:
+            members[f"{files.folder}{name.removesuffix(file.suffix)}.npy"] = npy_chunks(*tensors.values())
+        else:
+            members[files.folder + name] = [files[name]]
     return memoryview(b"".join(zip_chunks(members)))
 
 

@@ -13,7 +13,7 @@ from rich.progress import MofNCompleteColumn, Progress
 from opwright.core.status import Code, OpwrightError, refusal
 from opwright.files.archive import Chunks
 from opwright.files.documents import Document, plain
-from opwright.files.outputs import file_chunks, npz_file
+from opwright.files.outputs import FileFormat, file_chunks
 from opwright.ops.registry import operators
 from opwright_service.cli import reports
 from opwright_service.cli.engines import Local, Outcome, Remote, Runnable, Wanted
@@ -21,6 +21,7 @@ from opwright_service.cli.sources import is_named, read_files
 
 _STDOUT = Path("-")
 _DEFAULT_TOP = 5
+_FORMATS = {f".{it}": it for it in FileFormat}
 
 
 def run_target(
@@ -62,7 +63,7 @@ def _file_in(folder: Path, source: str, outcome: Outcome) -> Path:
 def _run_each(runnable: Runnable, files: Sequence[str], wanted: Wanted, folder: Path | None, as_json: bool) -> int:
     """A file that fails is reported, and the others still run."""
     [(stem, count)] = Counter(Path(file).stem for file in files).most_common(1)
-    if folder and (count > 1 or folder == _STDOUT or folder.suffix in (".npy", ".npz")):
+    if folder and (count > 1 or folder == _STDOUT or folder.suffix in (".npy", *_FORMATS)):
         why = f"{count} files are called {stem}" if count > 1 else f"-o must name a folder, not {folder}"
         raise refusal("output_file", "output", f"each of the {len(files)} files gets an output of its own, but {why}")
     worst, console = 0, Console(stderr=True)
@@ -97,8 +98,10 @@ def _deliver(outcome: Outcome, wanted: Wanted, output: Path | None, as_json: boo
     infos = outcome.outputs.infos if wanted.tensors else {}
     if output:
         if len(infos) > 1 and output.suffix.lower() == ".npy":
-            raise refusal("output_file", "output", f"there are {len(infos)} outputs, so {output} must end in .npz")
-        _write(output, (npz_file if output.suffix.lower() == ".npz" else file_chunks)(outcome.outputs))
+            raise refusal(
+                "output_file", "output", f"there are {len(infos)} outputs, so {output} must end in .npz or .safetensors"
+            )
+        _write(output, file_chunks(outcome.outputs, _FORMATS.get(output.suffix.lower())))
     aside = output == _STDOUT
     if as_json:
         scores = [[plain(score) for score in item] for item in outcome.scores]

@@ -9,9 +9,13 @@ from opwright.core.status import refusal
 from opwright.files.archive import read_file
 from opwright.files.documents import Document, read_json
 from opwright.files.payloads import Files
+from opwright.files.safetensors import safetensors_chunks
+from opwright_service.cli.torch_files import is_torch_file, read_torch_file
 
 
 def read_argument(path: str) -> memoryview:
+    if is_torch_file(Path(path)):
+        return memoryview(b"".join(safetensors_chunks(read_torch_file(Path(path)))))
     return memoryview(sys.stdin.buffer.read()) if path == "-" else read_file(Path(path))
 
 

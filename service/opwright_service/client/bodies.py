@@ -4,35 +4,31 @@ import json
 import os
 import re
 import secrets
-import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 from pydantic_core import to_json
 
+from opwright.core.arrays import TensorLike, as_array
 from opwright.core.call import Call
-from opwright.core.dtypes import Array, DType
+from opwright.core.dtypes import DType
 from opwright.core.status import refusal
 from opwright.files.archive import Chunks, byte_view, read_file
 from opwright.files.npy import array_bytes, npy_chunks, npy_header
 from opwright.files.npz import npz_of_files
 from opwright.files.payloads import ALL_INPUTS, is_raw, stated_tensors
 
-
-class SupportsDLPack(Protocol):
-    def __dlpack__(self, *arguments: Any, **options: Any) -> Any: ...
-
-
-Tensor = ArrayLike | SupportsDLPack | bytes | os.PathLike[str]
-"""Anything with `__array__` or DLPack, or a file (npy, npz, raw, a picture) as its bytes or its path."""
+Tensor = TensorLike | os.PathLike[str]
+"""Anything with `__array__` or DLPack, or a file (npy, npz, safetensors, raw, a picture) as its bytes or its path."""
 CallLike = Call | Mapping[str, Any] | None
 ModelInputs = Mapping[str, Tensor] | Tensor
 Body = dict[str, Any]
 """httpx's arguments for a request's content."""
 
+_FILES = os.PathLike | bytes | bytearray | memoryview
+_NARROW_NAMES = {dtype.value for dtype in DType if dtype.is_narrow}
 _PIECE = 1 << 20
 _PART_NAME = re.compile(r"[\w /:;.,#@()\[\]+=-]{1,200}")
 _RESERVED_PARTS = ("call", "actual")
@@ -49,27 +45,12 @@ def json_text(document: Any) -> bytes:
     return to_json({} if document is None else document, exclude_none=True, fallback=_listed)
 
 
-def _array_of(tensor: Any) -> Array:
-    torch = sys.modules.get("torch")
-    if torch and isinstance(tensor, torch.Tensor):
-        # PyTorch exports neither gradients, nor device memory, nor bfloat16.
-        tensor = tensor.detach().cpu()
-        if tensor.dtype is torch.bfloat16:
-            return np.asarray(tensor.view(torch.int16)).view(DType.BFLOAT16.numpy)
-    try:
-        if hasattr(tensor, "__dlpack__") and not hasattr(tensor, "__array__"):
-            return np.from_dlpack(tensor)
-        return np.asarray(tensor)
-    except (BufferError, RuntimeError, TypeError, ValueError) as error:
-        raise refusal("dtype_real", "inputs", f"a {type(tensor).__name__} gives no array: {error}") from error
-
-
 def tensor_file(tensor: Tensor, raw: bool = False) -> Chunks:
     if isinstance(tensor, os.PathLike):
         return [read_file(Path(tensor))]
     if isinstance(tensor, bytes | bytearray | memoryview):
         return [byte_view(tensor)]
-    array = _array_of(tensor)
+    array = as_array(tensor, "inputs")
     if array.dtype.hasobject:
         raise refusal("dtype_real", "inputs", "an input holds Python objects, not numbers")
     if raw:
@@ -122,5 +103,14 @@ def input_parts(files: Mapping[str, Chunks]) -> dict[str, Chunks]:
 def inputs_body(inputs: Mapping[str, Tensor | None], call: CallLike, **more_parts: Chunks) -> Body:
     text = json_text(call)
     specs = stated_tensors(json.loads(text)) if isinstance(call, Call | Mapping) else {}
-    files = {name: tensor_file(tensor, is_raw(specs, name)) for name, tensor in inputs.items() if tensor is not None}
+    files = {}
+    for name, tensor in inputs.items():
+        if tensor is not None and not isinstance(tensor, _FILES):
+            tensor = as_array(tensor, f"inputs.{name}")
+            if tensor.dtype.name in _NARROW_NAMES and not specs.get(name, {}).get("dtype"):
+                # An npy file cannot say which of the narrow types it holds.
+                specs[name] = specs.get(name, {}) | {"dtype": tensor.dtype.name}
+                text = json_text(json.loads(text) | {"inputs": specs})
+        if tensor is not None:
+            files[name] = tensor_file(tensor, is_raw(specs, name))
     return form_body({"call": [text], **input_parts(files), **more_parts})

@@ -13,7 +13,8 @@ from starlette.requests import ClientDisconnect
 from opwright.core.schema import quote
 from opwright.core.status import Code, refusal
 from opwright.files.documents import Document, read_json
-from opwright.files.payloads import Files, is_tensor_file
+from opwright.files.payloads import Files
+from opwright.files.tensor_files import is_tensor_file
 from opwright.runtime.device_times import times_since
 from opwright.runtime.selection import kernel_names
 from opwright_service.models.cache import ModelCache

@@ -84,6 +84,9 @@ def verdict(case):
         expected = array_of(case["expected"][name])
         if (actual.dtype, actual.shape) != (expected.dtype, expected.shape):
             return f"{name} is {actual.dtype} {actual.shape}, not {expected.dtype} {expected.shape}"
+        if expected.dtype.name.endswith("int4"):
+            # One case expects 16 of a uint4, which the saturated 15 meets within its tolerance.
+            actual, expected = actual.astype(int), np.reshape(case["expected"][name]["data"], actual.shape)
         if (apart := distance(actual, expected, tolerance["metric"])) > tolerance["value"]:
             return f"{name} is {apart} {tolerance['metric']} away, and {tolerance['value']} is allowed"
     return None

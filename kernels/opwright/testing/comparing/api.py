@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from opwright.core.arrays import as_array
 from opwright.core.schema import quote
 from opwright.core.status import refusal
 from opwright.explain.api import DEFAULT_BUDGET
@@ -72,7 +73,7 @@ def _batches(model: Model, inputs: Any) -> list[Arrays]:
             if len(model.inputs) != 1:
                 raise refusal("input_name", "inputs", f"each input needs its name: {quote(list(model.inputs))}")
             given = dict.fromkeys(model.inputs, given)
-        batches.append({name: np.asarray(value) for name, value in given.items()})
+        batches.append({name: as_array(value, f"inputs.{name}") for name, value in given.items()})
     if not batches:
         raise refusal("missing_input", "inputs", "there are no inputs to compare the models on")
     return batches

@@ -4,11 +4,10 @@ import itertools
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
-
 from opwright.backends.cpu.plan import INPUT, OUTPUT, Buffer, Kernel, Plan, always
 from opwright.backends.cpu.planners.strided import View, add_copy, add_fill, add_permute
 from opwright.core.tensor import TensorInfo
+from opwright.numerics.numbers import constant
 from opwright.ops.contract.operator import Node
 from opwright.ops.movement.blocks import BatchToSpaceParams, BlockShape, DepthMode, DepthParams, SpaceToBatchParams
 from opwright.ops.movement.reshaping import layout_order
@@ -88,7 +87,7 @@ def _plan_space_to_batch(node: Node[SpaceToBatchParams], plan: Plan) -> None:
     low, far = top + source.shape[1], left + source.shape[2]
     margins = [(range(top), range(far + right)), (range(low, low + bottom), range(far + right))]
     margins += [(range(top, low), range(left)), (range(top, low), range(far, far + right))]
-    zero = np.array(node.input.zero_point).astype(node.input.dtype.numpy)
+    zero = constant(node.input.zero_point, node.input.dtype)
     for rows, columns in margins:
         for part, _, _ in _batched_parts(target, block, rows, columns):
             add_fill(plan, part, zero)

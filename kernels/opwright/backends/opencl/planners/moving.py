@@ -3,8 +3,6 @@
 import math
 from typing import Any
 
-import numpy as np
-
 from opwright.backends.opencl.plan import Kernel, Plan, Traits, always
 from opwright.backends.opencl.planners.elementwise import add_lookup
 from opwright.backends.opencl.planners.strided import Axis, Copy, add_copy
@@ -97,7 +95,7 @@ def _plan_batch(node: Node[Any], plan: Plan) -> None:
     if to_space:
         add_copy(plan, Copy("input", "output", itemsize, axes, 0, start, window))
     else:
-        zero = _bits(np.array(node.input.zero_point).astype(node.input.dtype.numpy))
+        zero = _bits(constant(node.input.zero_point, node.input.dtype))
         add_copy(plan, Copy("input", "output", itemsize, _swapped(axes), start, 0, window, zero))
 
 

@@ -1,0 +1,70 @@
+"""torch and DLPack tensors as inputs."""
+
+import json
+
+import numpy as np
+import pytest
+
+import opwright
+from opwright.core.arrays import as_array
+from support.prerequisites import oracle
+
+torch = oracle("torch")
+TYPES = ["float32", "bfloat16", "float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz", "float8_e8m0fnu"]
+VALUES = [[1.0, 2.0, 4.0], [0.5, 0.25, 8.0]]
+
+
+class Old:
+    """Has nothing but the first version of DLPack."""
+
+    def __init__(self, tensor):
+        self.tensor = tensor
+
+    def __dlpack__(self, stream=None):
+        return self.tensor.__dlpack__()
+
+
+class OnDevice(Old):
+    def __dlpack_device__(self):
+        return 2, 0
+
+    def __dlpack__(self, *, dl_device=None, max_version=None, **_):
+        assert dl_device == (1, 0)
+        return self.tensor.__dlpack__(max_version=max_version)
+
+
+@pytest.mark.parametrize("dtype", TYPES)
+def test_any_type_and_any_strides(dtype):
+    tensor = torch.tensor(VALUES).to(getattr(torch, dtype)).T
+    for given in (tensor, Old(tensor), OnDevice(tensor), tensor.clone().requires_grad_()):
+        result = opwright.compute("copy", input=given)
+        assert (result.dtype.name, result.T.tolist()) == (dtype, VALUES)
+
+
+def test_pairs_of_float4_are_unpacked_along_the_dense_axis():
+    pairs = torch.tensor([[0x21, 0xF7], [0, 0x43]], dtype=torch.uint8).view(torch.float4_e2m1fn_x2)
+    assert as_array(pairs, "x").tolist() == as_array(pairs.T, "x").T.tolist() == [[0.5, 1, 6, -6], [0, 0, 1.5, 2]]
+
+
+def test_prepare_explain_and_models_take_them_too():
+    x = torch.tensor(VALUES, dtype=torch.bfloat16, requires_grad=True)
+    assert opwright.prepare("add", {"backend": "reference"}, constants={"b": x})(a=x).tolist() == (x + x).tolist()
+    assert opwright.explain("add", actual=x + x, a=x, b=x).verdict == "match"
+    assert opwright.explain("add", actual={"output": x + x}, a=x, b=x.to_sparse()).verdict == "match"
+    nodes = [{"name": "y", "operator": "copy", "inputs": {"input": "x"}}]
+    for dtype in ("bfloat16", "float8_e4m3fn"):
+        graph = {"inputs": {"x": {"shape": [2, 3], "dtype": dtype}}, "nodes": nodes, "outputs": ["y"]}
+        model, given = opwright.load_model(json.dumps(graph).encode()), x.to(getattr(torch, dtype))
+        assert model.run(given)["y"].tolist() == model.run({"x": given})["y"].tolist() == VALUES
+        assert opwright.explain(model, actual={"y": given}, x=given).verdict == "match"
+
+
+@pytest.mark.parametrize("given", [torch.empty(2, device="meta"), [[1], [2, 3]], torch.ones(2, dtype=torch.complex64)])
+def test_what_holds_no_real_numbers_is_refused(given):
+    with pytest.raises(opwright.OpwrightError, match=r"inputs\.input"):
+        opwright.compute("copy", input=given)
+
+
+def test_a_tensor_on_the_cpu_is_not_copied():
+    tensor = torch.zeros(3)
+    assert np.shares_memory(as_array(tensor, "x"), tensor.numpy())
