@@ -89,8 +89,8 @@ class Dump:
         if not self.buffer_fields:
             if not storage.holds_bits(self.payload.dtype, info.dtype):
                 return Held(self.payload, self.mask)
-            bits = TensorInfo(shape=self.payload.shape, dtype=info.dtype)
-            return Held(storage.tensor_in(self.payload, bits, self.name), self.mask)
+            typed = TensorInfo(shape=self.payload.shape, dtype=info.dtype)
+            return Held(storage.tensor_in(self.payload, typed, self.name), self.mask)
         stored = self.stored(info)
         values, unwritten = storage.read_dump(self.payload, stored, self.name)
         if self.mask is not None:

@@ -24,7 +24,7 @@ def read_onnx_tensor(buffer: Bytes, field: str = "file") -> OnnxTensor | None:
         return None
     with delay_fork():
         # Importing onnx is slow, and most programs never need it.
-        from google.protobuf.message import DecodeError
+        from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
         from onnx import TensorProto, numpy_helper
     try:
         tensor = TensorProto.FromString(bytes(view))

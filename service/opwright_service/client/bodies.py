@@ -27,7 +27,7 @@ ModelInputs = Mapping[str, Tensor] | Tensor
 Body = dict[str, Any]
 """httpx's arguments for a request's content."""
 
-_FILES = os.PathLike | bytes | bytearray | memoryview
+_FILES = (os.PathLike, bytes, bytearray, memoryview)
 _NARROW_NAMES = {dtype.value for dtype in DType if dtype.is_narrow}
 _PIECE = 1 << 20
 _PART_NAME = re.compile(r"[\w /:;.,#@()\[\]+=-]{1,200}")
