@@ -28,9 +28,11 @@ def kernels_for(operator: str) -> list[Kernel]:
 
 
 def choose_kernel(node: Node[Any]) -> Kernel | None:
-    if has_empty_tensor(node) or node.operator.needs_reference(node):
+    if node.operator.needs_reference(node):
         return None
-    return next((kernel for kernel in kernels_for(node.operator.name) if kernel.supports(node)), None)
+    empty = {port for port, info in (node.inputs | node.outputs).items() if not info.size}
+    kernels = (kernel for kernel in kernels_for(node.operator.name) if empty.issubset(kernel.may_be_empty))
+    return next((kernel for kernel in kernels if kernel.supports(node)), None)
 
 
 class CpuBackend(Backend):

@@ -113,9 +113,10 @@ class Kernel(NamedTuple):
     operators: tuple[str, ...]
     supports: Callable[[Node[Any]], bool]
     plan: Callable[[Node[Any], Plan], None]
-    """Adds the steps to an empty Plan. No tensor of the node is empty."""
+    """Adds the steps to an empty Plan. No tensor of the node is empty, but for those of `may_be_empty`."""
     takes_addend: Callable[[Node[Any]], bool] = lambda node: False
     """Whether it can also add this Layer's ADDEND."""
+    may_be_empty: tuple[str, ...] = ()
 
 
 def always(node: Node[Any]) -> bool:

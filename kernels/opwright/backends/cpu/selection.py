@@ -1,8 +1,10 @@
 """Every CPU kernel, in order of preference: the first that supports a node runs it."""
 
 from opwright.backends.cpu.planners import (
+    attention,
     convolution,
     elementwise,
+    gated,
     gather,
     lookup_tables,
     matmul,
@@ -18,8 +20,10 @@ from opwright.backends.cpu.planners import (
 )
 
 KERNELS = [
+    *attention.KERNELS,
     *convolution.KERNELS,
     *elementwise.KERNELS,
+    *gated.KERNELS,
     *gather.KERNELS,
     *movement.KERNELS,
     *normalization.KERNELS,

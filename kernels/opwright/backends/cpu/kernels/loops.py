@@ -28,6 +28,11 @@ def for_range(begin: Any, end: Any, step: Callable[[Any], None]) -> None:
     vec.fold(end - begin, None, lambda index, _: step(index + begin))
 
 
+def for_steps(begin: Any, end: Any, size: int, step: Callable[[Any], None]) -> None:
+    """As over `range(begin, end, size)`."""
+    vec.fold((end - begin + (size - 1)) // size, None, lambda index, _: step(index * size + begin))
+
+
 def when(condition: Any, action: Callable[[], None]) -> None:
     vec.choose(condition, action, lambda: None)
 
