@@ -71,7 +71,8 @@ def ulp(values: Array) -> Array:
 
 
 def expect(node: Node[Any], inputs: Arrays) -> dict[str, Expectation]:
-    has_values = all(info.size for info in (*node.inputs.values(), *node.outputs.values()))
+    # Attention's past is empty at a decoder's first step.
+    has_values = all(info.size for port, info in (node.inputs | node.outputs).items() if not port.startswith("past_"))
     bands = node.operator.error_bound(node, inputs) if has_values else {}
     results = {} if bands.keys() == node.outputs.keys() else run_reference(node, inputs)
     expectations = {port: Expectation(values) for port, values in results.items()}

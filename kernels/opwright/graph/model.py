@@ -28,7 +28,7 @@ from opwright.graph.inputs import match_inputs
 from opwright.graph.labels import Score, class_count, top_scores
 from opwright.graph.options import ModelOptions
 from opwright.graph.partition import KernelRun, ModelState, Partition, RunRecord, plan_operations
-from opwright.graph.passes import PASSES, optimise
+from opwright.graph.passes import PASSES, optimise, passes_for
 from opwright.graph.passes.rewriter import Rewriter, Rule
 from opwright.graph.rounding import check_used
 from opwright.graph.selection import numbered_tensors, select
@@ -69,7 +69,7 @@ class Model:
         rounding = {operator.lower(): mode for operator, mode in (self.options.rounding or {}).items()}
         self.graph = graph = replace(graph, rounding=rounding)
         self.labels: tuple[str, ...] = self.options.labels or ()
-        self._shared = ModelState(self.options.backend, () if self.options.backend is Backend.REFERENCE else passes)
+        self._shared = ModelState(self.options.backend, passes_for(self.options.backend, passes))
         self._plans: PlanCache[_Plan] = PlanCache(_MOST_PLANS, self._shared.planning)
         self.trace = checked_trace(graph, self._shared.folded)
         """Every node's own operations, unfused, at the shapes of `inputs`."""
