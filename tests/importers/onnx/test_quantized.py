@@ -2,9 +2,11 @@ import ml_dtypes
 import numpy as np
 import onnx
 import pytest
+from onnx.reference import ReferenceEvaluator
 
 import opwright
 from opwright.graph.trace import Trace
+from opwright.numerics.gguf_blocks import BLOCK_FORMATS
 from support.prerequisites import oracle
 from tests.importers.onnx.building import assert_agrees, integers, model_of, model_over, normal, session_of
 
@@ -157,3 +159,13 @@ def test_lookups_in_four_bit_tables(gathered, blocked):
     attributes = f"gather_axis = {gathered}, quantize_axis = {blocked}, block_size = 16"
     node = f"y = com.microsoft.GatherBlockQuantized <{attributes}> (w, i, s, z)"
     assert_agrees(node, 21, constants, i=np.array([[39, 0, -2], [16, 15, 40]]))
+
+
+@pytest.mark.parametrize("name", BLOCK_FORMATS)
+def test_gguf_blocks_decode_as_in_onnxs_reference(name):
+    block = BLOCK_FORMATS[name]
+    inputs = {"x": integers(0, 256, 6 * block.nbytes, dtype=np.uint8)}
+    model = model_over(f'y = DequantizePacked <format = "gguf:{name}", shape = [3,{2 * block.values}]> (x)', inputs, 29)
+    with np.errstate(all="ignore"):
+        expected = ReferenceEvaluator(model).run(None, inputs)[0]
+    np.testing.assert_array_equal(opwright.onnx_backend.run_model(model, inputs)[0], expected, strict=True)

@@ -18,6 +18,7 @@ from opwright.importers.onnx.registry import ANY, FLAG, translates
 from opwright.importers.onnx.tensors import DTYPES
 from opwright.importers.onnx.translators.elementwise import overflow_of
 from opwright.importers.onnx.translators.windows import GEOMETRY, convolve
+from opwright.numerics.gguf_blocks import BLOCK_FORMATS
 
 _SUMS = {"dtype": DType.INT32}
 
@@ -104,6 +105,15 @@ def quantize_linear(node: NodeContext) -> Tensor:
     point = node.optional(2)
     dtype = DTYPES.get(node.get("output_dtype", 0)) or (point.dtype if point else DType.UINT8)
     return quantized(node, node[0], node[1], point, dtype, node.get("axis", 1), node.get("block_size", 0))
+
+
+@translates("DequantizePacked", format=[f"gguf:{name}" for name in BLOCK_FORMATS], shape=ANY, output_dtype=ANY)
+def dequantize_packed(node: NodeContext) -> Tensor:
+    name, shape = node.get("format").removeprefix("gguf:"), node.get("shape")
+    whole = shape and min(shape) >= 0 and shape[-1] % BLOCK_FORMATS[name].values == 0
+    require(whole, f"the rows of shape {list(shape)[:8]} are not whole blocks of {BLOCK_FORMATS[name].values} values")
+    params = {"format": name, "dtype": DTYPES.get(node.get("output_dtype"))}
+    return node.reshape(node.op("dequantize_gguf", params, input=node[0]), shape)
 
 
 @translates("DynamicQuantizeLinear")
