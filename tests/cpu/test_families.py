@@ -43,7 +43,7 @@ def changed(rng, call, choices):
                     info |= (
                         {"dtype": "int32", "quantization": None} if port == "bias" and kind["quantization"] else kind
                     )
-        case 2:
+        case 2 if call["inputs"]:
             rng.choice(list(call["inputs"].values())).update(kind)
         case 3:
             call["outputs"] = {"output": kind}

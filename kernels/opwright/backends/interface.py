@@ -4,14 +4,22 @@ Back ends own no threads and no memory. `opwright.runtime` picks among them, and
 """
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
-from opwright.ops.contract.operator import Node
+from opwright.ops.contract.operator import Arrays, Infos, Node
 
 REFERENCE = "reference"
 VIEW, EMPTY = "view", "empty"
 """In place of a kernel's name, where nothing runs: the output is the input's bytes, or has no elements."""
+
+
+class PaddedOutputs(NamedTuple):
+    """What a kernel writes where the data decides the outputs' shapes, and how the outputs follow from that."""
+
+    infos: Infos
+    trim: Callable[[Arrays], Arrays]
 
 
 @dataclass
@@ -19,6 +27,7 @@ class NodePlan:
     """How one node will run. It depends on metadata alone. Each back end's subclass adds the work itself."""
 
     kernel: str
+    padded_outputs: PaddedOutputs | None = field(default=None, kw_only=True)
 
 
 class Backend(ABC):

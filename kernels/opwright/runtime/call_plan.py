@@ -1,12 +1,11 @@
 """One call, planned for payloads of given shapes and types."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
 import numpy as np
 
 from opwright.backends.interface import REFERENCE, VIEW
-from opwright.backends.reference import run_reference
 from opwright.core.call import Backend, Call
 from opwright.core.deadline import check_deadline
 from opwright.core.dtypes import Array
@@ -19,6 +18,7 @@ from opwright.ops.contract.operator import Arrays, Infos, Operator
 from opwright.runtime.checked_call import CheckedCall
 from opwright.runtime.copying import check_out, contiguous, copy_into, is_dense
 from opwright.runtime.device_copy import DEVICE_COPY, gathered_on_device
+from opwright.runtime.node_function import node_function
 from opwright.runtime.program import PackedWeights, Program, Task
 from opwright.runtime.selection import make_program, plan_nodes
 
@@ -86,7 +86,7 @@ class CallPlan(CheckedCall):
         """Once it has, running again compiles nothing."""
         readable = all(info is None and is_dense(payloads[name]) for name, info in self._inputs.items())
         self._needs_copies = not readable or bool(self._rearranged)
-        self._has_program = self._plan.kernel not in (VIEW, REFERENCE)
+        self._has_program = self._plan.kernel not in (VIEW, REFERENCE) and not operator.bounded_outputs
 
     @cached_property
     def working_bytes(self) -> int:
@@ -99,6 +99,10 @@ class CallPlan(CheckedCall):
     def _program(self) -> Program:
         task, outputs = Task.alone(self._node), list(self._node.outputs)
         return make_program([task], list(self._inputs), outputs, self._constants, self._packed, [self._plan])
+
+    @cached_property
+    def _function(self) -> Callable[[Arrays], Arrays]:
+        return node_function(self._node, self._plan)
 
     def run(self, payloads: Arrays, out: Arrays | None = None) -> Arrays:
         """Each output's payload: the tensor itself, unless the call describes another buffer or axis order."""
@@ -126,7 +130,7 @@ class CallPlan(CheckedCall):
             return {"output": self._view(tensors, direct.get("output"))}
         check_deadline()
         tensors |= self._constants
-        return {name: _owned(array, tensors) for name, array in run_reference(self._node, tensors).items()}
+        return {name: _owned(array, tensors) for name, array in self._function(tensors).items()}
 
     def _view(self, tensors: Arrays, out: Array | None) -> Array:
         source = (self._constants | tensors)["input"]

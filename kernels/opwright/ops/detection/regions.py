@@ -1,6 +1,5 @@
 """Operators that pool each region of interest to one size."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -86,7 +85,7 @@ def _pooled(rules: Rules, params: RoiParams) -> tuple[tuple[int, ...], Infos]:
     return size, {"output": requantized(rules, regions_of(image, rules.inputs["rois"].shape[0], size))}
 
 
-def _regions(node: Node[Any], inputs: Arrays) -> tuple[Array, Array]:
+def checked_regions(node: Node[Any], inputs: Arrays) -> tuple[Array, Array]:
     """Each region's batch item, which is a stored value even where rois is quantised, and its corners."""
     port = "batch_indices" if "batch_indices" in inputs else "rois"
     items = inputs[port][:, 0].astype(np.float64) if port == "rois" else inputs[port]
@@ -95,15 +94,20 @@ def _regions(node: Node[Any], inputs: Arrays) -> tuple[Array, Array]:
     return batch_items(items, node.input, port), corners
 
 
+def bin_geometry(start: Any, end: Any, bins: int, params: RoiAlignParams) -> tuple[Any, Any]:
+    """Along one axis of some regions: the side of a bin, and how many samples it has."""
+    side = (end - start if params.half_pixel else np.maximum(end - start, 1)) / bins
+    # Frameworks work in float32, where a whole size that float64 sees as a little more stays whole.
+    samples = np.where(params.sampling_ratio, params.sampling_ratio, np.ceil(np.float32(side))).astype(np.int64)
+    if (most := int(samples.max())) > _MOST_SAMPLES:
+        message = f"a bin spans {most} cells, above the limit of {_MOST_SAMPLES}; state a sampling_ratio"
+        raise refusal("sample_count", "inputs.rois", message, _MOST_SAMPLES, most, code=Code.LIMIT_EXCEEDED)
+    return side, samples
+
+
 def _aligned(values: Array, start: float, end: float, bins: int, params: RoiAlignParams) -> Array:
     """Pools the first axis of [cells, other, C], and gives [other, bins, C]. Both kinds are separable."""
-    size = len(values)
-    side = (end - start if params.half_pixel else max(end - start, 1)) / bins
-    # Frameworks work in float32, where a whole size that float64 sees as a little more stays whole.
-    samples = params.sampling_ratio or math.ceil(np.float32(side))
-    if samples > _MOST_SAMPLES:
-        message = f"a bin spans {samples} cells, above the limit of {_MOST_SAMPLES}; state a sampling_ratio"
-        raise refusal("sample_count", "inputs.rois", message, _MOST_SAMPLES, samples, code=Code.LIMIT_EXCEEDED)
+    size, (side, samples) = len(values), bin_geometry(start, end, bins, params)
     starts, filled = start + np.arange(bins) * side, np.full(bins, True)
     if params.clamp_bins:
         starts, filled = np.clip(starts, 0, size), np.clip(starts + side, 0, size) > np.clip(starts, 0, size)
@@ -138,7 +142,7 @@ class RoiAlign(Operator[RoiAlignParams]):
         return params.replace(pooled_size=size), outputs
 
     def reference(self, node: Node[RoiAlignParams], inputs: Arrays) -> Arrays:
-        params, (items, corners) = node.params, _regions(node, inputs)
+        params, (items, corners) = node.params, checked_regions(node, inputs)
         maps = as_nhwc(real_values(inputs["input"], node.input), node.input)
         height, width = params.pooled_size
         pooled = np.empty((len(items), height, width, maps.shape[-1]))
@@ -185,7 +189,7 @@ class RoiPool(Operator[RoiPoolParams]):
         return params.replace(pooled_size=size), outputs
 
     def reference(self, node: Node[RoiPoolParams], inputs: Arrays) -> Arrays:
-        params, (items, corners) = node.params, _regions(node, inputs)
+        params, (items, corners) = node.params, checked_regions(node, inputs)
         maps = as_nhwc(real_values(inputs["input"], node.input), node.input)
         spans = np.hstack([corners[:, :2], corners[:, 2:] - corners[:, :2]]) * params.spatial_scale
         if params.inclusive:

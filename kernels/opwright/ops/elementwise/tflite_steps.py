@@ -94,8 +94,12 @@ def rsqrt(values: Array, scale: float, output_scale: float) -> Array:
     return np.select([values > 0, values == 0], [scale_rounding_twice(root, multiplier, output_shift - 20), HIGHEST], 0)
 
 
-def mean(sums: Array, count: int, ratio: float) -> Array:
+def mean_multiplier(count: int, ratio: float) -> tuple[int, int]:
     """The division by the count is folded into the multiplier, which truncates."""
     multiplier, shift = map(int, split_multiplier(ratio))
     extra = min(count.bit_length() - 1, 32, 31 + shift)
-    return scale_rounding_twice(sums, (multiplier << extra) // count, shift - extra)
+    return (multiplier << extra) // count, shift - extra
+
+
+def mean(sums: Array, count: int, ratio: float) -> Array:
+    return scale_rounding_twice(sums, *mean_multiplier(count, ratio))

@@ -118,7 +118,7 @@ class LocalResponseParams(ChannelParams):
     """Whether a window of even size has its extra cell before the centre, rather than after it."""
 
 
-def _window_axes(node: Node[LocalResponseParams]) -> list[int]:
+def window_axes(node: Node[LocalResponseParams]) -> list[int]:
     if node.params.kind is Neighbourhood.CROSS_MAP:
         return [channel_axis(node)]
     return [node.input.axes[letter] for letter in ("W" if node.params.kind is Neighbourhood.IN_MAP_1D else "HW")]
@@ -150,7 +150,7 @@ class LocalResponseNorm(Operator[LocalResponseParams]):
         return params.replace(axis=find_channels(rules, params.axis)[0]), {"output": rules.inputs["input"]}
 
     def reference(self, node: Node[LocalResponseParams], inputs: Arrays) -> Arrays:
-        params, values, axes = node.params, inputs["input"].astype(np.float64), _window_axes(node)
+        params, values, axes = node.params, inputs["input"].astype(np.float64), window_axes(node)
         before, sums = (params.size - 1 + params.extra_cell_before) // 2, values * values
         for axis in axes:
             sums = _window_sums(sums, axis, before, params.size - 1 - before)
@@ -161,13 +161,13 @@ class LocalResponseNorm(Operator[LocalResponseParams]):
         return {"extra_cell_before": node.params.size % 2 == 0, "is_scaled": node.params.size > 1}.get(parameter, True)
 
     def work(self, node: Node[LocalResponseParams]) -> int:
-        return node.input.size * math.prod(min(node.params.size, node.input.shape[axis]) for axis in _window_axes(node))
+        return node.input.size * math.prod(min(node.params.size, node.input.shape[axis]) for axis in window_axes(node))
 
     def error_bound(self, node: Node[LocalResponseParams], inputs: Arrays) -> Bands:
         return estimated(node, inputs, 32)
 
     def part(self, node: Node[LocalResponseParams], region: Region) -> Part | None:
-        return apart_from(node, region, _window_axes(node))
+        return apart_from(node, region, window_axes(node))
 
 
 register("normalization", L2Normalize(), LocalResponseNorm())

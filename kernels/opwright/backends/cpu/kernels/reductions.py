@@ -8,11 +8,14 @@ from typing import Any, NamedTuple
 from opwright.backends.cpu import vector as vec
 from opwright.backends.cpu.compiler import Address, KernelFunction, unpacker
 from opwright.backends.cpu.families import EITHER, family
+from opwright.backends.cpu.kernels.heap import rank_of
 from opwright.backends.cpu.kernels.lines import Cursor, Geometry, Row, Tile, over_lines
 from opwright.backends.cpu.kernels.loops import WIDENED, inline_kernel, to_float64
-from opwright.core.dtypes import INTEGERS, DType
+from opwright.core.dtypes import EIGHT_BIT, INTEGERS, DType
 
 F32, F64 = DType.FLOAT32, DType.FLOAT64
+NARROW_SCORES = (*EIGHT_BIT, DType.INT16)
+"""Integers that float32 holds exactly."""
 
 _FOLDS: dict[str, tuple[float, Callable[..., Any], Callable[[Any], Any]]] = {
     "sum": (0.0, operator.add, to_float64),
@@ -63,16 +66,18 @@ class ExtremeArgs(NamedTuple):
     """32 ones if the first of equals wins, and 0 if the last does."""
 
 
-@family(WIDENED, INTEGERS, EITHER)
+@family(
+    (*WIDENED, *NARROW_SCORES),
+    INTEGERS,
+    EITHER,
+    where=lambda source, target, _: source.is_float or target.itemsize >= 4,
+)
 def find_extremes(source: DType, target: DType, contiguous: bool) -> KernelFunction:
     """The largest of int64 keys, whose high half orders the values and whose low half holds the position."""
 
     def algorithm(args: ExtremeArgs, line: Row | Tile) -> None:
         def key(at: Cursor) -> Any:
-            # Adding 0 makes both zeros alike.
-            x = at.load(args.source) * args.sign + 0.0
-            bits = vec.bitcast(x, DType.INT32)
-            rank = vec.where(x != x, 2**31 - 1, bits ^ ((bits >> 31) & (2**31 - 1)))
+            rank = rank_of(vec.to_float32(at.load(args.source)) * args.sign)
             return (vec.convert(rank, DType.INT64) << 32) | (at.positions() ^ args.position_flip)
 
         (best,) = line.fold(DType.INT64, -(2**63), vec.at_least, key)

@@ -18,7 +18,7 @@ from opwright.ops.resize.params import Border, Coordinates, Interpolation
 from opwright.ops.resize.tables import AxisTable, axis_tables
 
 
-def _take(source: Buffer, target: Buffer, info: TensorInfo, axis: int, indices: Buffer, count: int) -> Step:
+def take_step(source: Buffer, target: Buffer, info: TensorInfo, axis: int, indices: Buffer, count: int) -> Step:
     run, rows = math.prod(info.shape[axis + 1 :]) * info.dtype.itemsize, math.prod(info.shape[:axis]) * count
     arguments = TakeArgs(source, target, indices, info.shape[axis], count, run, NOWHERE, 1)
     return Step(take_rows(min(VECTOR_BYTES, 1 << (run.bit_length() - 1))), arguments, rows, rows * (2 + run // 32))
@@ -35,7 +35,7 @@ def _plan_gather(node: Node[Any], plan: Plan) -> None:
 
     info, form = TensorInfo(shape=(count,), dtype=DType.INT64), (size, params.negative_indices, params.out_of_range)
     rows = plan.packing("rows", Packing(info, ("indices",), [HostStep(check, ("indices",))], form))
-    plan.steps.append(_take(INPUT, OUTPUT, node.input, params.axis, rows, count))
+    plan.steps.append(take_step(INPUT, OUTPUT, node.input, params.axis, rows, count))
 
 
 def _passes(node: Node[Any], plan: Plan, between: DType) -> Iterator[tuple[AxisTable, Buffer, TensorInfo, Buffer]]:
@@ -71,7 +71,7 @@ def _supports_nearest(node: Node[Any]) -> bool:
 def _plan_nearest(node: Node[Any], plan: Plan) -> None:
     for table, source, info, target in _passes(node, plan, node.input.dtype):
         indices = plan.table(np.ascontiguousarray(table.indices[:, 0], np.int64))
-        plan.steps.append(_take(source, target, info, table.axis, indices, len(table.indices)))
+        plan.steps.append(take_step(source, target, info, table.axis, indices, len(table.indices)))
 
 
 def _supports_linear(node: Node[Any]) -> bool:

@@ -1,7 +1,8 @@
 """What the planners of kernels that walk along one axis share."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
+from itertools import groupby
 from typing import Any, NamedTuple
 
 from opwright.backends.cpu.kernels.lines import WIDEST_TILE, Geometry
@@ -33,6 +34,14 @@ class Lines(NamedTuple):
 
     def step(self, code: Any, arguments: Any, cost: int) -> Step:
         return Step(code, arguments, self.outer * arguments.geometry.tiles, math.prod(self) * cost // LANES)
+
+
+def reduction_passes(shape: Sequence[int], axes: Collection[int]) -> Iterator[Lines]:
+    """One for each run of neighbouring axes, the longest first. Each sees what the one before it leaves."""
+    runs = [list(run) for is_reduced, run in groupby(range(len(shape)), axes.__contains__) if is_reduced]
+    for run in sorted(runs, key=lambda run: -Lines.of(shape, run).length):
+        yield Lines.of(shape, run)
+        shape = [1 if axis in run else size for axis, size in enumerate(shape)]
 
 
 def on_floats(node: Node[Any]) -> bool:

@@ -1,11 +1,10 @@
 """Plans reductions, argmax and argmin."""
 
-from itertools import groupby
 from typing import Any
 
-from opwright.backends.cpu.kernels.reductions import ExtremeArgs, ReduceArgs, find_extremes, reduce_lines
+from opwright.backends.cpu.kernels.reductions import NARROW_SCORES, ExtremeArgs, ReduceArgs, find_extremes, reduce_lines
 from opwright.backends.cpu.plan import INPUT, OUTPUT, Kernel, Plan
-from opwright.backends.cpu.planners.lines import Lines, on_floats
+from opwright.backends.cpu.planners.lines import Lines, on_floats, reduction_passes
 from opwright.core.dtypes import DType
 from opwright.core.tensor import TensorInfo
 from opwright.ops.contract.operator import Node
@@ -18,16 +17,13 @@ def _supports_reduce(node: Node[Any]) -> bool:
 
 
 def _plan_reduce(node: Node[Any], plan: Plan) -> None:
-    """One pass for each run of neighbouring axes, with float64 between passes."""
-    kind, shape = node.params.kind.value, list(node.input.shape)
-    runs = [list(run) for reduced, run in groupby(range(len(shape)), node.params.axes.__contains__) if reduced]
-    runs.sort(key=lambda run: -Lines.of(shape, run).length)
+    """The values are float64 between passes."""
+    kind, passes = node.params.kind.value, list(reduction_passes(node.input.shape, node.params.axes))
     fold, source, dtype = _FOLDS[kind], INPUT, node.input.dtype
-    for run in runs:
-        lines, last = Lines.of(shape, run), run is runs[-1]
-        shape = [1 if axis in run else size for axis, size in enumerate(shape)]
-        result = node.output if last else TensorInfo(shape=tuple(shape), dtype=DType.FLOAT64)
-        target = OUTPUT if last else plan.temporary(f"without {run}", result)
+    for index, lines in enumerate(passes, 1):
+        last = index == len(passes)
+        result = node.output if last else TensorInfo(shape=(lines.outer, lines.inner), dtype=DType.FLOAT64)
+        target = OUTPUT if last else plan.temporary(f"totals {index}", result)
         factor = node.output.size / node.input.size if last and kind == "mean" else 1.0
         arguments = ReduceArgs(source, target, lines.geometry(False), factor, last and kind == "l2")
         plan.steps.append(lines.step(reduce_lines(fold, dtype, result.dtype, lines.inner == 1), arguments, 5))
@@ -35,7 +31,8 @@ def _plan_reduce(node: Node[Any], plan: Plan) -> None:
 
 
 def _supports_extremes(node: Node[Any]) -> bool:
-    return on_floats(node) and node.input.shape[node.params.axis] <= 2**32
+    on_integers = node.input.dtype in NARROW_SCORES and node.output.dtype.itemsize >= 4
+    return (on_floats(node) or on_integers) and node.input.shape[node.params.axis] <= 2**32
 
 
 def _plan_extremes(node: Node[Any], plan: Plan) -> None:

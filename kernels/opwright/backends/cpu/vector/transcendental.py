@@ -46,7 +46,7 @@ _ROUNDER, _ROUNDER_BITS = 12582912.0, 0x4B400000
 _ROOT_OF_HALF_BITS = 0x3F3504F3
 
 
-def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     total = full_like(x, coefficients[-1])
     for coefficient in coefficients[-2::-1]:
         total = fma(total, x, coefficient)
@@ -60,7 +60,7 @@ def _reduced(x: Value, correction: Value | None = None) -> tuple[Value, Value]:
     r = fma(n, -_LN2_LOW, fma(n, -_LN2_HIGH, x))
     if correction is not None:
         r += correction
-    return rounded, fma(r * r, _polynomial(r, _EXP), r)
+    return rounded, fma(r * r, polynomial(r, _EXP), r)
 
 
 def _power_of_two(exponent: Value) -> Value:
@@ -120,7 +120,7 @@ def _log_of_normal(x: Value, exponent_offset: Any = None) -> Value:
     if exponent_offset is not None:
         exponent += exponent_offset
     f = bitcast((bits & 0x7FFFFF) + _ROOT_OF_HALF_BITS, F32) - 1.0
-    return fma(exponent, _LN2_HIGH, fma(f * f, _polynomial(f, _LOG), exponent * _LN2_LOW) + f)
+    return fma(exponent, _LN2_HIGH, fma(f * f, polynomial(f, _LOG), exponent * _LN2_LOW) + f)
 
 
 @inline
@@ -160,8 +160,8 @@ def tanh(x: Value) -> Value:
 @inline
 def erf(x: Value) -> Value:
     size = at_most(absolute(x), 4.0)
-    near = fma(size, _polynomial(size * size, _ERF_NEAR), size)
-    far = -expm1_to_88(_polynomial(size - 1.0, _ERF_FAR))
+    near = fma(size, polynomial(size * size, _ERF_NEAR), size)
+    far = -expm1_to_88(polynomial(size - 1.0, _ERF_FAR))
     return copysign(where(size > 1.0, far, near), x)
 
 
@@ -173,4 +173,4 @@ def gelu(x: Value) -> Value:
     half = t * -0.5
     exponent = half * t
     bell = _exp_to_89(exponent, fma(half, t, -exponent))
-    return fma(-(t * u * _polynomial(u, _TAIL)), bell, at_least(x, 0.0))
+    return fma(-(t * u * polynomial(u, _TAIL)), bell, at_least(x, 0.0))

@@ -23,10 +23,10 @@ from opwright.backends.opencl.plan import (
 from opwright.backends.opencl.planners.strided import axis_sizes, merged
 from opwright.core.dtypes import DType
 from opwright.core.tensor import dense_strides
-from opwright.numerics.fixed_point import split_multiplier
 from opwright.numerics.quantized import Arithmetic
 from opwright.ops.contract.operator import Node
 from opwright.ops.elementwise.base import follows_tflite
+from opwright.ops.elementwise.tflite_steps import mean_multiplier
 from opwright.ops.normalization.channels import channel_axis
 from opwright.ops.normalization.norms import Neighbourhood
 from opwright.ops.normalization.own_statistics import affine_shape
@@ -88,11 +88,9 @@ def _plan_reduce(node: Node[Any], plan: Plan) -> None:
     kind = node.params.kind
     sizes: Sizes = {"kind": list(ReduceKind).index(kind), "fixed_point": False, "multiplier": 0, "shift": 0}
     if follows_tflite(node) and node.operator.matters(node, "quantized_arithmetic"):
-        # TFLite folds the division by the count into the multiplier.
         count = node.input.size // node.output.size if kind is ReduceKind.MEAN else 1
-        multiplier, shift = map(int, split_multiplier(node.input.scale / node.output.scale))
-        extra = min(count.bit_length() - 1, 31 + shift)
-        sizes |= {"fixed_point": True, "multiplier": (multiplier << extra) // count, "shift": shift - extra}
+        multiplier, shift = mean_multiplier(count, node.input.scale / node.output.scale)
+        sizes |= {"fixed_point": True, "multiplier": multiplier, "shift": shift}
     # A product can leave float32's range on the way, and no common scale prevents that.
     _add_rows(node, plan, "reduce", node.params.axes, sizes, prefers_wide=kind is ReduceKind.PROD)
 

@@ -1,0 +1,106 @@
+"""Turns a tensor of indices into row numbers, and writes rows at such numbers."""
+
+import operator
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from opwright.backends.cpu import vector as vec
+from opwright.backends.cpu.compiler import Address, KernelFunction, unpacker
+from opwright.backends.cpu.families import family
+from opwright.backends.cpu.kernels.loops import divided, for_range, for_vectors, inline_kernel, when
+from opwright.backends.cpu.target import VECTOR_BYTES
+from opwright.core.dtypes import UNSIGNED, DType
+
+I64 = DType.INT64
+INDEX_TYPES = (DType.INT32, DType.UINT32, I64)
+COMBINED = (DType.FLOAT64, DType.INT32, I64)
+REDUCTIONS: dict[str, Callable[..., Any]] = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "max": vec.maximum,
+    "min": vec.minimum,
+}
+
+
+class LocateArgs(NamedTuple):
+    """The indices are [outer, length, inner, depth], and address rows [outer, *sizes, inner]. An item is one row."""
+
+    indices: Address
+    rows: Address
+    sizes: Address
+    depth: int
+    length: int
+    inner: int
+    wraps: bool
+    """Whether a negative index counts from the end."""
+    clamps: bool
+    """Otherwise an index outside its axis gives the row -1."""
+
+
+@family(INDEX_TYPES)
+def locate_rows(dtype: DType) -> KernelFunction:
+    def body(args: LocateArgs, begin: Any, end: Any) -> None:
+        def locate(item: Any, outer: Any, column: Any) -> None:
+            def add_axis(axis: Any, row: Any) -> Any:
+                index, size = vec.convert(args.indices[item * args.depth + axis], I64), args.sizes[axis]
+                index = vec.where(args.wraps & (index < 0), index + size, index)
+                inside = vec.clamp(index, 0, size - 1)
+                return vec.where((row >= 0) & (args.clamps | (inside == index)), row * size + inside, -1)
+
+            row = vec.fold(args.depth, outer, add_axis)
+            args.rows[item] = vec.where(row < 0, row, row * args.inner + column)
+
+        # Counting the position up spares two divisions an index.
+        def advance(offset: Any, position: tuple[Any, ...]) -> tuple[Any, ...]:
+            outer, within, column = position
+            locate(begin + offset, outer, column)
+            ends_line, ends_outer = column + 1 == args.inner, within + 1 == args.length * args.inner
+            outer, within = vec.where(ends_outer, outer + 1, outer), vec.where(ends_outer, 0, within + 1)
+            return outer, within, vec.where(ends_line, 0, column + 1)
+
+        vec.fold(end - begin, (*divided(begin, args.length * args.inner), divided(begin, args.inner)[1]), advance)
+
+    return inline_kernel(unpacker(LocateArgs, indices=dtype, rows=I64, sizes=I64), body)
+
+
+class PutArgs(NamedTuple):
+    """An item is a stretch of columns. Its rows are written in order, since several may have one number."""
+
+    updates: Address
+    target: Address
+    rows: Address
+    row_count: int
+    width: int
+    stretch: int
+
+
+def _is_put(reduction: str, dtype: DType) -> bool:
+    return dtype in (UNSIGNED if reduction == "update" else COMBINED)
+
+
+@family(("update", *REDUCTIONS), (*UNSIGNED, *COMBINED), where=_is_put)
+def put_rows(reduction: str, dtype: DType) -> KernelFunction:
+    """The row -1 is skipped."""
+
+    def body(args: PutArgs, begin: Any, end: Any) -> None:
+        first, stop = begin * args.stretch, vec.at_most(end * args.stretch, args.width)
+
+        def put(index: Any, at: Any, lanes: int, part: Any) -> None:
+            target = args.target + args.rows[index] * args.width + first + at
+            update = vec.load(args.updates + index * args.width + first + at, lanes, part)
+            if reduction != "update":
+                update = REDUCTIONS[reduction](vec.load(target, lanes, part), update)
+            vec.store(target, update, part)
+
+        def put_row(index: Any) -> None:
+            lanes = VECTOR_BYTES // dtype.itemsize
+            vec.choose(
+                args.width == 1,
+                lambda: put(index, 0, 1, None),
+                lambda: for_vectors(stop - first, lanes, lambda at, part: put(index, at, lanes, part)),
+            )
+
+        for_range(0, args.row_count, lambda index: when(args.rows[index] >= 0, lambda: put_row(index)))
+
+    return inline_kernel(unpacker(PutArgs, updates=dtype, target=dtype, rows=I64), body)
