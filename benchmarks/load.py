@@ -5,46 +5,15 @@ The service has its default settings for a memory quota of 2 GB. Nothing enforce
 
 import argparse
 import asyncio
-import json
-import random
 import tempfile
-from collections import Counter
-from collections.abc import Callable, Sequence
 from pathlib import Path
 from time import perf_counter
 
-import aiohttp
 import numpy as np
 
 from benchmarks.measuring import print_row
 from support.servers import service
-from support.trials.load import CALL, QUOTA, SHARES, Case, make_cases
-
-
-async def _pieces(body: bytes):
-    """A large body in one write would be copied whole into the socket's buffer."""
-    for start in range(0, len(body), 1 << 20):
-        yield body[start : start + (1 << 20)]
-
-
-async def trial(
-    url: str, cases: Sequence[Case], clients: int, requests: int, watch: Callable[[int], None] = lambda sent: None
-) -> Counter[str]:
-    turns = enumerate(random.Random(0).choices(cases, [case.share for case in cases], k=requests))
-    counts, query = Counter[str](), {"call": json.dumps(CALL)}
-
-    async def ask(session: aiohttp.ClientSession) -> None:
-        for sent, case in turns:
-            watch(sent)
-            body = case.body if len(case.body) < 1 << 20 else _pieces(case.body)
-            arguments = {"params": query, "data": body, "headers": {"content-length": str(len(case.body))}}
-            async with session.post(f"{url}/v1/operators/pool2d/compute", **arguments) as response:
-                verdict = "right" if await response.read() == case.answer else "wrong"
-                counts[verdict if response.status == 200 else str(response.status)] += 1
-
-    async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as session:
-        await asyncio.gather(*(ask(session) for _ in range(clients)))
-    return counts
+from support.trials.load import QUOTA, SHARES, make_cases, trial
 
 
 def main() -> None:

@@ -188,7 +188,7 @@ def start_rows(case: Case) -> Iterator[list[str]]:
             yield [f"start: {name}", times, "", "", target]
 
 
-def rows(tiny: bool) -> Iterator[list[str]]:
+def rows(tiny: bool, times_only: bool) -> Iterator[list[str]]:
     small = Case(SMALL)
     large, huge = (SMALL, SMALL) if tiny else (LARGE, HUGE)
     few, many = (3, 3) if tiny else (41, 3001)
@@ -197,6 +197,8 @@ def rows(tiny: bool) -> Iterator[list[str]]:
         yield time_row(Case(SMALL, multipart=True), service, bare, many, "", with_kernel=False)
         yield time_row(Case(large), service, bare, few, "1.2 x", with_kernel=True)
         yield time_row(Case(large, multipart=True), service, bare, few, "", with_kernel=True)
+    if times_only:
+        return
     for shape in dict.fromkeys((large, huge)):
         for multipart in (False, True):
             yield memory_row(Case(shape, multipart), small)
@@ -206,9 +208,10 @@ def rows(tiny: bool) -> Iterator[list[str]]:
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tiny", action="store_true", help="only see that it runs; the figures mean nothing")
-    tiny = parser.parse_args(arguments).tiny
+    parser.add_argument("--times-only", action="store_true", help="leave out memory and the start")
+    flags = parser.parse_args(arguments)
     print("| work | Opwright | against | ratio | target |\n|---|---|---|---|---|")
-    for row in rows(tiny):
+    for row in rows(flags.tiny, flags.times_only):
         print(f"| {' | '.join(row)} |", flush=True)
 
 

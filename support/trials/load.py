@@ -1,7 +1,13 @@
 """Many clients send requests of mixed sizes, and every answer is checked."""
 
+import asyncio
+import json
+import random
+from collections import Counter
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+import aiohttp
 import numpy as np
 
 import opwright
@@ -34,3 +40,29 @@ def make_cases(shares: dict[tuple[int, ...], float]) -> list[Case]:
             )
             cases.append(Case(npy_bytes(x), npy_bytes(y), share))
     return cases
+
+
+async def _pieces(body: bytes):
+    """A large body in one write would be copied whole into the socket's buffer."""
+    for start in range(0, len(body), 1 << 20):
+        yield body[start : start + (1 << 20)]
+
+
+async def trial(
+    url: str, cases: Sequence[Case], clients: int, requests: int, watch: Callable[[int], None] = lambda sent: None
+) -> Counter[str]:
+    turns = enumerate(random.Random(0).choices(cases, [case.share for case in cases], k=requests))
+    counts, query = Counter[str](), {"call": json.dumps(CALL)}
+
+    async def ask(session: aiohttp.ClientSession) -> None:
+        for sent, case in turns:
+            watch(sent)
+            body = case.body if len(case.body) < 1 << 20 else _pieces(case.body)
+            arguments = {"params": query, "data": body, "headers": {"content-length": str(len(case.body))}}
+            async with session.post(f"{url}/v1/operators/pool2d/compute", **arguments) as response:
+                verdict = "right" if await response.read() == case.answer else "wrong"
+                counts[verdict if response.status == 200 else str(response.status)] += 1
+
+    async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as session:
+        await asyncio.gather(*(ask(session) for _ in range(clients)))
+    return counts
