@@ -129,6 +129,7 @@ WIDE_TYPES = tuple(dtype for dtype in DType if not dtype.is_narrow)
 """The types that arithmetic takes. FLOATS and INTEGERS, too, leave the narrow ones out."""
 FLOATS = tuple(dtype for dtype in WIDE_TYPES if dtype.is_float)
 INTEGERS = tuple(dtype for dtype in WIDE_TYPES if dtype.is_integer)
+NUMERIC = FLOATS + INTEGERS
 HALVES = (DType.FLOAT16, DType.BFLOAT16)
 UNSIGNED = (DType.UINT8, DType.UINT16, DType.UINT32, DType.UINT64)
 EIGHT_BIT = (DType.UINT8, DType.INT8)

@@ -1,12 +1,22 @@
 """The base of every JSON document that users write, and the field types they share."""
 
 import difflib
+import math
 from collections.abc import Iterable
 from enum import StrEnum
 from typing import Annotated, Any, Self
 
 import numpy as np
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Discriminator, Field, WithJsonSchema, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Discriminator,
+    Field,
+    WithJsonSchema,
+    model_validator,
+)
 from pydantic_core import PydanticCustomError
 
 _LONGEST_QUOTE = 80
@@ -96,6 +106,28 @@ def _one_or_many(item: dict[str, Any]) -> WithJsonSchema:
     return WithJsonSchema({"anyOf": [single, {"type": "array", "items": item}]})
 
 
+def _single(value: Any) -> Any:
+    """Frameworks pass one number as a tensor of shape [] or [1]."""
+    value = value.tolist() if isinstance(value, np.ndarray) else value
+    return value[0] if isinstance(value, list | tuple) and len(value) == 1 else value
+
+
+def _number(value: Any) -> int | float:
+    value = _single(value)
+    if isinstance(value, int) and abs(value) < 2**64:
+        return int(value)
+    try:
+        return float(value)
+    except (TypeError, ValueError, OverflowError):
+        raise broken("number_type", "Input should be one number") from None
+
+
+def _not_nan(value: float) -> float:
+    if math.isnan(value):
+        raise broken("not_nan", "it must be a number, not NaN")
+    return value
+
+
 Int = Annotated[int, Field(ge=-(2**63), lt=2**63), BeforeValidator(_not_boolean), WithJsonSchema({"type": "integer"})]
 Ints = Annotated[tuple[Int, ...], BeforeValidator(_listed), _one_or_many({"type": "integer"})]
 """A list of integers; a single one stands for a list of one, which `Rules.per_axis` repeats for every axis."""
@@ -106,6 +138,11 @@ Pairs = Annotated[
     _one_or_many({"type": "array", "items": {"type": "integer"}}),
 ]
 """(before, after) for each axis; an integer stands for both sides."""
+Number = Annotated[int | float, BeforeValidator(_number), WithJsonSchema({"type": "number"})]
+"""Integers stay integers, since float64 cannot hold every 64-bit one."""
+OneInt = Annotated[Int, BeforeValidator(_single)]
+Real = Annotated[float, AfterValidator(_not_nan)]
+"""Any float but NaN."""
 
 NUMBERS, KEYWORD = "<numbers>", "<keyword>"
 BY_FORM = Discriminator(lambda value: KEYWORD if isinstance(value, str) else NUMBERS)

@@ -94,8 +94,8 @@ class Padding(Schema):
 
 def _check_file_layout(given: str) -> str:
     """Gives the one spelling that the rest of the code knows: NC/16HW16 and NCHWB16 are NCHW16c."""
-    spelt = re.sub(r"^([A-Z]*C)/?([0-9]+)([A-Z]+)\2$", r"\1\3\2C", given)
-    parts = re.fullmatch(r"([NCDHW]+)(?:([0-9]+)C|B([0-9]+))?", spelt)
+    canonical = re.sub(r"^([A-Z]*C)/?([0-9]+)([A-Z]+)\2$", r"\1\3\2C", given)
+    parts = re.fullmatch(r"([NCDHW]+)(?:([0-9]+)C|B([0-9]+))?", canonical)
     if not parts or "".join(sorted(parts[1])) not in ("CHNW", "CDHNW", "CHW", "CDHW"):
         message = "it must name each of N, C, H and W (and D in 3-D) once, in any order, then any block, as in NCHW16c"
         raise broken("file_layout", message)

@@ -64,7 +64,7 @@ class Factors(NamedTuple):
     second: Array
 
 
-def is_narrow(accumulator: DType | None) -> bool:
+def is_half(accumulator: DType | None) -> bool:
     return accumulator in _FORMS
 
 

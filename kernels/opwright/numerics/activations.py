@@ -5,13 +5,13 @@ from collections.abc import Callable
 from typing import Annotated, Any, Self
 
 import numpy as np
-from pydantic import AfterValidator, BeforeValidator, model_validator
+from pydantic import BeforeValidator, model_validator
 
 from opwright.core.call import Convention
 from opwright.core.dtypes import Array
 from opwright.core.params import Params
 from opwright.core.rules import Rules
-from opwright.core.schema import Choice, broken, quote, suggest
+from opwright.core.schema import Choice, Real, broken, quote, suggest
 from opwright.core.tensor import TensorInfo
 from opwright.numerics.error_function import erfc
 from opwright.numerics.rounding import Rounding, round_to_integer, saturate
@@ -115,22 +115,13 @@ _FORMULAS: dict[ActivationFunction, Callable[[Array, float, float], Any]] = {
 }
 
 
-def _not_nan(value: float) -> float:
-    if math.isnan(value):
-        raise broken("not_nan", "it must be a number, not NaN")
-    return value
-
-
-Number = Annotated[float, AfterValidator(_not_nan)]
-
-
 class Activation(Params):
     """A function and its two constants."""
 
     function: ActivationFunction
-    a: Number | None = None
+    a: Real | None = None
     """Left out: 0 for ACL's functions under acl, and otherwise the function's usual value."""
-    b: Number | None = None
+    b: Real | None = None
     """Left out: as for a."""
 
     @model_validator(mode="before")

@@ -1,11 +1,11 @@
-"""What operators with quantised forms share: their arithmetic, their tables and their outputs."""
+"""What operators with quantised forms share: their arithmetic, and the rules for their inputs and outputs."""
 
-import numpy as np
-
-from opwright.core.dtypes import Array, DType
+from opwright.core.dtypes import FLOATS, DType
 from opwright.core.rules import Rules
 from opwright.core.schema import Choice
 from opwright.core.tensor import Quantization, TensorInfo
+
+QUANTIZED = (DType.UINT8, DType.INT8, DType.UINT16, DType.INT16)
 
 
 class Arithmetic(Choice):
@@ -16,9 +16,20 @@ class Arithmetic(Choice):
     TFLITE = "tflite"
 
 
-def every_stored_value(dtype: DType) -> Array:
-    """All values of an 8- or 16-bit type, ordered by their bits: the inputs of a lookup table."""
-    return np.arange(256**dtype.itemsize, dtype=f"u{dtype.itemsize}").view(dtype.numpy)
+def check_real(rules: Rules, port: str, plain: tuple[DType, ...] = FLOATS) -> bool:
+    """An input is of one of the `plain` types, or has 8 or 16 bits and one scale."""
+    quantization = rules.inputs[port].quantization
+    one_scale = rules.whole_tensor_quantization(quantization, f"inputs.{port}")
+    quantized = (*QUANTIZED, *(dtype for dtype in plain if dtype.is_narrow))
+    return rules.dtype(port, quantized if quantization else plain) and one_scale
+
+
+def requantized(rules: Rules, output: TensorInfo, port: str = "output") -> TensorInfo:
+    """A quantised output with the scale and zero point that the caller stated, if any."""
+    stated = rules.stated(port).quantization
+    if output.quantization and stated and rules.whole_tensor_quantization(stated, f"outputs.{port}"):
+        return output.replace(quantization=stated)
+    return output
 
 
 def quantized_output(

@@ -62,7 +62,8 @@ def resolve(
     _check_limits(rules, node, inputs, stored)
     rules.stop_if_broken()
     warnings = rules.warnings + ([] if convention else _convention_warnings(node, given, rules))
-    if rules.convention is Convention.ACL:
+    # Nobody who uses the narrow types takes them for ACL's.
+    if rules.convention is Convention.ACL and not any(info.dtype.is_narrow for info in inputs.values()):
         warnings += [f"ACL refuses {what}, so it has no answer to compare." for what in operator.acl_refusals(node)]
     return Resolution(node, inputs, stored, warnings)
 

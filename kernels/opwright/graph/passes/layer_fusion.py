@@ -13,12 +13,12 @@ from opwright.graph.builder import Operation
 from opwright.graph.passes.rewriter import Rewriter, is_plain
 from opwright.graph.tensor import Tensor
 from opwright.numerics.activations import NO_ACTIVATION, Activation, ActivationFunction
-from opwright.numerics.quantized import every_stored_value
+from opwright.numerics.conversion import every_stored_value
 from opwright.numerics.rounding import round_to_float
 from opwright.ops.contract.operator import Node
 from opwright.ops.elementwise.activation import activation_table
+from opwright.ops.normalization.batch_norm import batch_norm_terms
 from opwright.ops.normalization.channels import channel_axis
-from opwright.ops.normalization.given_statistics import batch_norm_terms
 
 CONVOLUTIONS = ("conv2d", "depthwise_conv2d", "conv3d")
 DECONVOLUTIONS = ("conv_transpose2d", "conv_transpose3d")

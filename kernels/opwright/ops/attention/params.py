@@ -6,8 +6,7 @@ import numpy as np
 
 from opwright.core.dtypes import Array
 from opwright.core.params import Params
-from opwright.core.schema import Choice, Int
-from opwright.numerics.activations import Number
+from opwright.core.schema import Choice, Int, Real
 from opwright.ops.contract.operator import Node
 
 
@@ -48,9 +47,9 @@ class AttentionParams(Params):
     """How many keys before its own position a query sees. Left out, all. A window of n keys has n - 1 here."""
     window_right: Int | None = None
     """How many keys after its own position a query sees. Left out, all."""
-    scale: Number | None = None
+    scale: Real | None = None
     """Multiplies the products of queries and keys. Left out, 1 / sqrt(depth)."""
-    softcap: Number = 0.0
+    softcap: Real = 0.0
     """Unless it is 0, each score becomes softcap * tanh(score / softcap) before any mask."""
     masked_rows: MaskedRows = MaskedRows.ZERO
     log_sum_exp: bool = False

@@ -45,13 +45,17 @@ class Change(StrEnum):
 def setting(node: Node[Any], phrase: str = "", kind: CauseKind | None = None, /, **params: Any) -> Alternative:
     """Other parameters. The description spells them out, and says whose default they are."""
     name = next(iter(params))
-    spelt = ", ".join(f"{key}={_spelt(value)}" for key, value in params.items())
+    assignments = ", ".join(f"{key}={_as_text(value)}" for key, value in params.items())
     defaults = convention_defaults(node.operator.params).get(name, {}) if len(params) == 1 else {}
     if owners := [_FRAMEWORKS[owner] for owner, value in defaults.items() if value == params[name]]:
-        spelt += f", the default of {listed(owners)}"
+        assignments += f", the default of {listed(owners)}"
     phrase = phrase or f"another {name} was used"
     return Alternative(
-        kind or _KINDS.get(name, CauseKind.PARAMETER), phrase, f"{phrase} ({spelt})", params, conventional=bool(owners)
+        kind or _KINDS.get(name, CauseKind.PARAMETER),
+        phrase,
+        f"{phrase} ({assignments})",
+        params,
+        conventional=bool(owners),
     )
 
 
@@ -59,7 +63,7 @@ def listed(words: list[str]) -> str:
     return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
 
 
-def _spelt(value: Any) -> str:
+def _as_text(value: Any) -> str:
     return str(value) if isinstance(value, str) else json.dumps(to_jsonable_python(value))
 
 

@@ -9,7 +9,7 @@ from opwright.core.dtypes import ACL_LAYER_TYPES, DType
 from opwright.core.layouts import Layout
 from opwright.core.rules import Rules
 from opwright.core.tensor import TensorInfo
-from opwright.numerics.accumulation import Accumulation, SumOrder, is_narrow
+from opwright.numerics.accumulation import Accumulation, SumOrder, is_half
 from opwright.numerics.formula import Formula
 from opwright.numerics.windows import AutoPadding, SizeRounding, Slide, explicit_geometry, slide_windows
 from opwright.ops.contract.operator import (
@@ -92,7 +92,7 @@ class _Convolution(WeightedOperator[C]):
     def reference(self, node: Node[C], inputs: Arrays) -> Arrays:
         image = to_channels_last(self.centred(node, inputs, "input"), node.input)
         weights = ordered_weights(node, self.centred(node, inputs, "weights", weights_axes(node)[0]))
-        if is_narrow(node.params.accumulator):
+        if is_half(node.params.accumulator):
             slides: tuple[Slide, ...] = slides_of(node)
             order = (node.params.accumulation or Accumulation()).order
             factors = convolution_factors(image, weights, slides, groups_of(node), order)

@@ -11,7 +11,7 @@ from opwright.core.layouts import Layout
 from opwright.core.rules import Rules
 from opwright.core.schema import Int, Ints
 from opwright.core.status import Code
-from opwright.numerics.accumulation import Accumulation, is_narrow
+from opwright.numerics.accumulation import Accumulation, is_half
 from opwright.numerics.formula import Formula
 from opwright.numerics.windows import AutoPadding, Slide, explicit_geometry, resolved_slides
 from opwright.ops.contract.operator import INPUT, Alternative, Arrays, Example, Infos, Node, Part, Region
@@ -119,7 +119,7 @@ class _Transposed(WeightedOperator[TransposedParams]):
     def reference(self, node: Node[TransposedParams], inputs: Arrays) -> Arrays:
         image = to_channels_last(self.centred(node, inputs, "input"), node.input)
         weights = transposed_weights(node, self.centred(node, inputs, "weights"))
-        if is_narrow(node.params.accumulator):
+        if is_half(node.params.accumulator):
             slides, order = transposed_slides(node), (node.params.accumulation or Accumulation()).order
             factors = convolution_factors(image, weights, slides, node.params.groups, order, transposed=True)
             shape = (len(image), *(slide.size for slide in slides), len(weights))

@@ -4,13 +4,13 @@ import math
 
 import numpy as np
 
-from opwright.core.dtypes import DType
+from opwright.core.dtypes import NUMERIC, DType
 from opwright.core.params import Params, by_convention
 from opwright.core.rules import Rules
-from opwright.core.schema import Int, Ints
+from opwright.core.schema import Int, Ints, Number, OneInt
 from opwright.core.tensor import TensorInfo
 from opwright.numerics.bounds import Bands
-from opwright.numerics.numbers import NUMERIC, Number, OneInt, check_fits, constant, converted, stored_values
+from opwright.numerics.conversion import check_fits, constant, converted, stored_values
 from opwright.ops.contract.bounds import estimated
 from opwright.ops.contract.operator import Arity, Arrays, Example, Infos, Node, Operator, Port, value_port
 from opwright.ops.movement.base import check_rank, check_sizes

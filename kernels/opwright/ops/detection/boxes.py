@@ -9,7 +9,8 @@ from opwright.core.params import Params
 from opwright.core.rules import Rules
 from opwright.core.schema import Floats, Ints
 from opwright.numerics.bounds import Bands
-from opwright.numerics.numbers import check_real, converted, real_values, requantized, stored_values
+from opwright.numerics.conversion import converted, real_values, stored_values
+from opwright.numerics.quantized import check_real, requantized
 from opwright.ops.contract.bounds import estimated
 from opwright.ops.contract.operator import Arity, Arrays, Example, Infos, Node, Operator, Port
 from opwright.ops.detection.common import check_positive, check_shape, plain_info

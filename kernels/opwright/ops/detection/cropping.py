@@ -5,14 +5,15 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import BeforeValidator
 
-from opwright.core.dtypes import FLOATS, INTEGERS, Array, DType
+from opwright.core.dtypes import FLOATS, INTEGERS, NUMERIC, Array, DType
 from opwright.core.layouts import Layout
 from opwright.core.params import Params
 from opwright.core.rules import Rules
 from opwright.core.schema import Choice, Int, Ints, Schema, broken
 from opwright.core.tensor import TensorInfo
 from opwright.numerics.bounds import Bands
-from opwright.numerics.numbers import NUMERIC, check_real, converted, real_values
+from opwright.numerics.conversion import converted, real_values
+from opwright.numerics.quantized import check_real
 from opwright.ops.contract.bounds import estimated
 from opwright.ops.contract.operator import INPUT, Arrays, Example, Infos, Node, Operator, Port
 from opwright.ops.detection.common import as_nhwc, batch_items, check_coordinates, check_shape, from_nhwc, regions_of

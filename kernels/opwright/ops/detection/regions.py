@@ -4,13 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from opwright.core.dtypes import INTEGERS, Array
+from opwright.core.dtypes import INTEGERS, NUMERIC, Array
 from opwright.core.params import Params, by_convention
 from opwright.core.rules import Rules
 from opwright.core.schema import Choice, Int, Ints
 from opwright.core.status import Code, refusal
 from opwright.numerics.bounds import Bands
-from opwright.numerics.numbers import NUMERIC, check_real, real_values, requantized, stored_values
+from opwright.numerics.conversion import real_values, stored_values
+from opwright.numerics.quantized import check_real, requantized
 from opwright.numerics.rounding import Rounding, round_to_integer
 from opwright.ops.contract.bounds import estimated
 from opwright.ops.contract.operator import INPUT, Arity, Arrays, Example, Infos, Node, Operator, Port

@@ -5,10 +5,11 @@ import numpy as np
 from opwright.core.dtypes import FLOATS, Array, DType
 from opwright.core.params import Params
 from opwright.core.rules import Rules
-from opwright.core.schema import Floats, Int
+from opwright.core.schema import Floats, Int, Number, OneInt
 from opwright.core.tensor import Quantization
 from opwright.numerics.bounds import Bands
-from opwright.numerics.numbers import Number, OneInt, check_real, real_values, requantized, stored_values
+from opwright.numerics.conversion import real_values, stored_values
+from opwright.numerics.quantized import check_real, requantized
 from opwright.ops.contract.bounds import estimated
 from opwright.ops.contract.operator import Arrays, Example, Infos, Node, Operator, Port, value_port
 from opwright.ops.detection.boxes import BoxTransformParams, moved_boxes

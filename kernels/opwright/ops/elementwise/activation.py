@@ -13,9 +13,9 @@ from opwright.core.status import Code
 from opwright.core.tensor import Quantization, TensorInfo
 from opwright.numerics.activations import Activation, ActivationFunction
 from opwright.numerics.bounds import Band, Bands
+from opwright.numerics.conversion import every_stored_value, nearest_values, real_values
 from opwright.numerics.formula import Formula
-from opwright.numerics.numbers import nearest_values, real_values
-from opwright.numerics.quantized import Arithmetic, every_stored_value, quantized_output
+from opwright.numerics.quantized import Arithmetic, quantized_output
 from opwright.numerics.tflite_activations import tflite_activation
 from opwright.ops.contract.alternatives import setting
 from opwright.ops.contract.bounds import activated

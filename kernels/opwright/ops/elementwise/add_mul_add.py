@@ -4,7 +4,8 @@ from opwright.core.params import Params
 from opwright.core.rules import Rules
 from opwright.numerics.activations import NO_ACTIVATION, FusedActivation
 from opwright.numerics.bounds import Bands
-from opwright.numerics.numbers import check_real, real_values, requantized, stored_values
+from opwright.numerics.conversion import real_values, stored_values
+from opwright.numerics.quantized import check_real, requantized
 from opwright.ops.contract.bounds import estimated
 from opwright.ops.contract.operator import OUTPUT, Arity, Arrays, Example, Infos, Node, Operator, Port
 from opwright.ops.elementwise.base import check_alike

@@ -6,14 +6,15 @@ from typing import Any
 import numpy as np
 
 from opwright.core.call import Convention
-from opwright.core.dtypes import EIGHT_BIT, Array, DType
+from opwright.core.dtypes import EIGHT_BIT, NUMERIC, Array, DType
 from opwright.core.params import Params, by_convention
 from opwright.core.rules import Rules
 from opwright.core.status import Code
 from opwright.core.tensor import TensorInfo
 from opwright.numerics.activations import NO_ACTIVATION, FusedActivation
 from opwright.numerics.bounds import FUNCTION_ROUNDINGS, Band, Bands
-from opwright.numerics.numbers import NUMERIC, check_real, converted, real_values, requantized
+from opwright.numerics.conversion import converted, real_values
+from opwright.numerics.quantized import check_real, requantized
 from opwright.ops.contract import bounds
 from opwright.ops.contract.bounds import unit_of
 from opwright.ops.contract.operator import Arrays, Infos, Node, P
@@ -54,7 +55,7 @@ class ModParams(Params):
     """Whether the result has the sign of a, as in C, rather than that of b, as in Python."""
 
 
-class Arithmetic(Binary[P]):
+class ArithmeticOperator(Binary[P]):
     """The output has the type of `a`. Quantised tensors are worked on by their real values."""
 
     tflite: Callable[[Array, Array, tuple[float, ...], int], Array] | None = None
@@ -128,7 +129,7 @@ def _saturating_if_quantized(rules: Rules, params: Any, output: TensorInfo) -> A
     return params.replace(overflow=Overflow.SATURATE)
 
 
-class _Sum(Arithmetic[AddParams]):
+class _Sum(ArithmeticOperator[AddParams]):
     params = AddParams
     function: np.ufunc
 
@@ -161,7 +162,7 @@ class Sub(_Sum):
     tflite = staticmethod(tflite_steps.sub)
 
 
-class Mul(Arithmetic[MulParams]):
+class Mul(ArithmeticOperator[MulParams]):
     """a * b * scale. As in ACL, plain uint8 and int16 may be mixed, and uint8 may give an int16 output.
 
     With the arithmetic tflite, quantised int16 may give an 8-bit output, as in an LSTM cell. LiteRT then takes the
@@ -224,7 +225,7 @@ def truncated_quotient(a: Array, b: Any) -> Array:
     return np.asarray((a - np.fmod(a, b)) // b)
 
 
-class Div(Arithmetic[DivParams]):
+class Div(ArithmeticOperator[DivParams]):
     """a / b. Plain integers truncate, and give 0 where b is 0."""
 
     name = "div"
@@ -240,7 +241,7 @@ class Div(Arithmetic[DivParams]):
         return truncated_quotient(a, b)
 
 
-class FloorDiv(Arithmetic[NoParams]):
+class FloorDiv(ArithmeticOperator[NoParams]):
     """a / b, rounded down. A float quotient is first rounded to its type. Plain integers give 0 where b is 0."""
 
     name = "floor_div"
@@ -260,7 +261,7 @@ class FloorDiv(Arithmetic[NoParams]):
         return np.asarray(a // b)
 
 
-class Mod(Arithmetic[ModParams]):
+class Mod(ArithmeticOperator[ModParams]):
     """The remainder of a / b. Plain integers give 0 where b is 0."""
 
     name = "mod"
@@ -271,7 +272,7 @@ class Mod(Arithmetic[ModParams]):
         return np.asarray(np.fmod(a, b) if params.fmod else np.mod(a, b))
 
 
-class Pow(Arithmetic[NoParams]):
+class Pow(ArithmeticOperator[NoParams]):
     """a to the power b, in the type of a; b may have another. Powers of two integers wrap; others truncate."""
 
     name = "pow"
@@ -295,7 +296,7 @@ class Pow(Arithmetic[NoParams]):
         return np.where((b < 0) & (np.abs(a) != 1), 0, powers).astype(a.dtype)
 
 
-class SquaredDifference(Arithmetic[QuantizedParams]):
+class SquaredDifference(ArithmeticOperator[QuantizedParams]):
     """(a - b)^2. Plain integers wrap."""
 
     name = "squared_difference"
@@ -308,7 +309,7 @@ class SquaredDifference(Arithmetic[QuantizedParams]):
         return np.asarray(np.square(a - b))
 
 
-class Prelu(Arithmetic[QuantizedParams]):
+class Prelu(ArithmeticOperator[QuantizedParams]):
     """a where it is positive, else a * b: b holds the slopes."""
 
     name = "prelu"
@@ -320,7 +321,7 @@ class Prelu(Arithmetic[QuantizedParams]):
         return np.where(a >= 0, a, a * b)
 
 
-class Maximum(Arithmetic[NoParams]):
+class Maximum(ArithmeticOperator[NoParams]):
     """The larger of a and b. NaN propagates."""
 
     name = "maximum"
@@ -332,7 +333,7 @@ class Maximum(Arithmetic[NoParams]):
         return np.asarray(np.maximum(a, b))
 
 
-class Minimum(Arithmetic[NoParams]):
+class Minimum(ArithmeticOperator[NoParams]):
     """The smaller of a and b. NaN propagates."""
 
     name = "minimum"

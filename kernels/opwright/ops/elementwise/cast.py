@@ -6,7 +6,7 @@ from opwright.core.call import Convention
 from opwright.core.dtypes import NARROW_FLOATS, NARROW_INTEGERS, Array, DType
 from opwright.core.params import Params, by_convention
 from opwright.core.rules import Rules
-from opwright.numerics.numbers import converted, widened
+from opwright.numerics.conversion import converted, widened
 from opwright.numerics.rounding import ExponentRounding, Overflow, round_to_narrow
 from opwright.ops.contract.operator import Arrays, Example, Infos, Node
 from opwright.ops.elementwise.base import Unary

@@ -5,13 +5,14 @@ from functools import partial
 
 import numpy as np
 
-from opwright.core.dtypes import FLOATS, Array, DType
+from opwright.core.dtypes import FLOATS, NUMERIC, Array, DType
 from opwright.core.rules import Rules
 from opwright.core.tensor import TensorInfo
 from opwright.numerics.bounds import FUNCTION_ROUNDINGS, Bands
+from opwright.numerics.conversion import converted, real_values, stored_values
 from opwright.numerics.error_function import erf
 from opwright.numerics.interpolated_tables import interpolate, make_table
-from opwright.numerics.numbers import NUMERIC, check_real, converted, real_values, requantized, stored_values
+from opwright.numerics.quantized import check_real, requantized
 from opwright.numerics.rounding import Rounding, round_to_integer
 from opwright.ops.contract.bounds import float_bands
 from opwright.ops.contract.operator import Arrays, Example, Infos, Node

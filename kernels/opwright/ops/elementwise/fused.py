@@ -9,7 +9,7 @@ from opwright.core.rules import Rules
 from opwright.core.status import Code
 from opwright.core.tensor import TensorInfo
 from opwright.numerics.activations import NO_ACTIVATION, Activation
-from opwright.numerics.numbers import constant, stored_values
+from opwright.numerics.conversion import constant, stored_values
 from opwright.ops.contract.operator import P
 
 

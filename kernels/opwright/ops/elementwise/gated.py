@@ -7,8 +7,8 @@ import numpy as np
 from opwright.core.dtypes import FLOATS, Array
 from opwright.core.params import Params
 from opwright.core.rules import Rules
-from opwright.core.schema import Choice, Int
-from opwright.numerics.activations import Activation, ActivationFunction, Number
+from opwright.core.schema import Choice, Int, Real
+from opwright.numerics.activations import Activation, ActivationFunction
 from opwright.numerics.bounds import Band, Bands
 from opwright.numerics.rounding import round_to_float
 from opwright.ops.contract.bounds import activated, unit_of
@@ -30,7 +30,7 @@ class GatedParams(Params):
 
 
 class SwigluParams(GatedParams):
-    alpha: Number = 1.0
+    alpha: Real = 1.0
     """With 1, the gate's function is SiLU."""
 
     @property

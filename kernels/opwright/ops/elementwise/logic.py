@@ -8,9 +8,11 @@ import numpy as np
 from opwright.core.dtypes import INTEGERS, WIDE_TYPES, Array, DType
 from opwright.core.params import Params, by_convention
 from opwright.core.rules import Rules
+from opwright.core.schema import OneInt
 from opwright.core.status import Code
 from opwright.core.tensor import TensorInfo
-from opwright.numerics.numbers import OneInt, check_fits, check_real, real_values
+from opwright.numerics.conversion import check_fits, real_values
+from opwright.numerics.quantized import check_real
 from opwright.ops.contract.operator import Arrays, Example, Infos, Node
 from opwright.ops.elementwise import tflite_steps
 from opwright.ops.elementwise.base import (

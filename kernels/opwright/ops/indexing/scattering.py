@@ -4,12 +4,13 @@ import math
 
 import numpy as np
 
-from opwright.core.dtypes import WIDE_TYPES, Array, DType
+from opwright.core.dtypes import NUMERIC, WIDE_TYPES, Array, DType
 from opwright.core.rules import Rules
 from opwright.core.schema import Choice, Int
 from opwright.core.tensor import same_but_outer_ones
 from opwright.numerics.bounds import Bands
-from opwright.numerics.numbers import NUMERIC, check_real, real_values, stored_values
+from opwright.numerics.conversion import real_values, stored_values
+from opwright.numerics.quantized import check_real
 from opwright.ops.contract.bounds import estimated
 from opwright.ops.contract.operator import Arrays, Example, Infos, Node, Operator, P, Port
 from opwright.ops.elementwise.base import check_alike

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from opwright.core.dtypes import DType
-from opwright.numerics.accumulation import BiasStep, Products, SumOrder, is_narrow
+from opwright.numerics.accumulation import BiasStep, Products, SumOrder, is_half
 from opwright.ops.contract.alternatives import editing, narrow_accumulator, narrow_types, setting
 from opwright.ops.contract.operator import Alternative, CauseKind, Node
 from opwright.ops.linear.requantization import operands_of, requantizer_of
@@ -27,7 +27,7 @@ def product_faults(node: Node[Any], orders: tuple[SumOrder, ...]) -> Iterator[Al
         yield editing(CauseKind.BIAS, phrase, "bias", lambda bias: np.full_like(bias, bias.flat[0]))
     if requantizer_of(node):
         yield setting(node, "results wrapped round instead of saturating", overflow="wrap")
-    if is_narrow(node.params.accumulator):
+    if is_half(node.params.accumulator):
         yield setting(node, "the running sum was kept in float32", accumulator=DType.FLOAT32)
     source = operands_of(node)[0].dtype
     for dtype in narrow_types(source) if node.operator.work(node) <= _MOST_STEPS else ():

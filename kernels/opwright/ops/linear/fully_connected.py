@@ -12,7 +12,7 @@ from opwright.core.params import by_convention
 from opwright.core.rules import Rules, channels_last_by_default
 from opwright.core.schema import Int
 from opwright.core.tensor import TensorInfo
-from opwright.numerics.accumulation import is_narrow, matrix_factors
+from opwright.numerics.accumulation import is_half, matrix_factors
 from opwright.numerics.formula import Formula, Index, flat_sum
 from opwright.ops.contract.alternatives import editing, setting
 from opwright.ops.contract.operator import (
@@ -142,7 +142,7 @@ class FullyConnected(MatrixOperator[FullyConnectedParams]):
     def multiply(self, node: Node[FullyConnectedParams], inputs: Arrays) -> Array:
         matrix = weight_matrix(node, self.centred(node, inputs, "weights", 0 if node.params.transpose_weights else 1))
         rows = self.centred(node, inputs, "input").reshape(math.prod(node.output.shape[:-1]), len(matrix))
-        if is_narrow(node.params.accumulator):
+        if is_half(node.params.accumulator):
             result = self.finish_narrow(node, (len(rows), matrix.shape[1]), matrix_factors(rows, matrix), inputs)
             return result.reshape(node.output.shape)
         return self.finish(node, rows @ matrix, inputs).reshape(node.output.shape)

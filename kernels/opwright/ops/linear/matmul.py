@@ -9,9 +9,10 @@ import numpy as np
 from opwright.core.dtypes import ACL_LAYER_TYPES, FLOATS, Array, DType
 from opwright.core.params import Params
 from opwright.core.rules import Rules
+from opwright.core.schema import Real
 from opwright.core.tensor import TensorInfo
-from opwright.numerics.accumulation import is_narrow, matrix_factors
-from opwright.numerics.activations import NO_ACTIVATION, FusedActivation, Number
+from opwright.numerics.accumulation import is_half, matrix_factors
+from opwright.numerics.activations import NO_ACTIVATION, FusedActivation
 from opwright.numerics.bounds import Bands
 from opwright.numerics.formula import Formula, Index, SumRows, flat_sum
 from opwright.numerics.rounding import round_to_float
@@ -51,13 +52,13 @@ class MatmulParams(ScaledParams, Transposes):
 
 
 class GemmParams(Transposes):
-    alpha: Number = 1.0
-    beta: Number = 1.0
+    alpha: Real = 1.0
+    beta: Real = 1.0
     """With 0, c is not read."""
     activation: FusedActivation = NO_ACTIVATION
 
 
-class Product(NamedTuple):
+class GemmShape(NamedTuple):
     """[*batch, rows, depth] times [*batch, depth, columns]. Each operand's batch axes are padded to one rank."""
 
     a_batch: tuple[int, ...]
@@ -85,13 +86,13 @@ def _matrix_shapes(inputs: Infos, params: Transposes) -> tuple[tuple[int, ...], 
     return (1,) * (len(b) - len(a)) + a, (1,) * (len(a) - len(b)) + b
 
 
-def product_of(node: Node[Any]) -> Product:
+def gemm_shape(node: Node[Any]) -> GemmShape:
     """The sizes of a matmul or gemm, after transposing. A vector counts as one row of a, or one column of b."""
     a, b = _matrix_shapes(node.inputs, node.params)
-    return Product(a[:-2], b[:-2], a[-2], a[-1], b[-1])
+    return GemmShape(a[:-2], b[:-2], a[-2], a[-1], b[-1])
 
 
-def _check_product(rules: Rules, params: Transposes) -> tuple[Product, TensorInfo]:
+def _check_product(rules: Rules, params: Transposes) -> tuple[GemmShape, TensorInfo]:
     if not all([rules.rank("a", 1, 8), rules.rank("b", 1, 8)]):
         rules.stop_if_broken()
     left, right = rules.inputs["a"], rules.inputs["b"]
@@ -101,7 +102,7 @@ def _check_product(rules: Rules, params: Transposes) -> tuple[Product, TensorInf
     rules.require(a[-1] == b[-2], "inner_size", "inputs.b.shape", message, a[-1], b[-2])
     fits = all(ours == theirs or 1 in (ours, theirs) for ours, theirs in zip(a[:-2], b[:-2]))
     rules.require(fits, "broadcast", "inputs.b.shape", f"the batch axes do not broadcast ({shapes})")
-    product = Product(a[:-2], b[:-2], a[-2], a[-1], b[-1])
+    product = GemmShape(a[:-2], b[:-2], a[-2], a[-1], b[-1])
     shape = (*product.batch, *[product.rows] * (left.rank > 1), *[product.columns] * (right.rank > 1))
     return product, left.replace(shape=shape, layout=None)
 
@@ -123,13 +124,13 @@ def _multiply(a: Array, b: Array, params: Transposes) -> Array:
 def _rows_and_columns(node: Node[Any], inputs: Arrays, index: Index) -> tuple[Array, Array]:
     """Those that meet in some outputs, in float64."""
     (a, b), (*batch, row, column) = _matrices(inputs["a"], inputs["b"], node.params), index
-    a, b = (np.broadcast_to(it, (*product_of(node).batch, *it.shape[-2:])) for it in (a, b.swapaxes(-1, -2)))
+    a, b = (np.broadcast_to(it, (*gemm_shape(node).batch, *it.shape[-2:])) for it in (a, b.swapaxes(-1, -2)))
     return a[*batch, row].astype(np.float64), b[*batch, column].astype(np.float64)
 
 
 def _followers(node: Node[Any], *broadcast: str) -> dict[int, dict[str, int]]:
     """The inputs' axes that run with each axis of the output. `broadcast` names inputs that broadcast to it."""
-    a, b, params, batch = node.inputs["a"], node.inputs["b"], node.params, len(product_of(node).batch)
+    a, b, params, batch = node.inputs["a"], node.inputs["b"], node.params, len(gemm_shape(node).batch)
     own = [
         {port: axis - batch - 2 for port in "ab" if node.inputs[port].rank >= batch + 2 - axis} for axis in range(batch)
     ]
@@ -170,9 +171,9 @@ class Matmul(MatrixOperator[MatmulParams]):
 
     def multiply(self, node: Node[MatmulParams], inputs: Arrays) -> Array:
         b = self.centred(node, inputs, "b", _column_axis(node.inputs["b"], node.params))
-        if is_narrow(node.params.accumulator):
+        if is_half(node.params.accumulator):
             product, factors = (
-                product_of(node),
+                gemm_shape(node),
                 matrix_factors(*_matrices(self.centred(node, inputs, "a"), b, node.params)),
             )
             result = self.finish_narrow(node, (*product.batch, product.rows, product.columns), factors, inputs)
@@ -181,7 +182,7 @@ class Matmul(MatrixOperator[MatmulParams]):
         return self.finish(node, sums, inputs).reshape(node.output.shape)
 
     def work(self, node: Node[MatmulParams]) -> int:
-        return node.output.size * max(product_of(node).depth, 1)
+        return node.output.size * max(gemm_shape(node).depth, 1)
 
     def part(self, node: Node[MatmulParams], region: Region) -> Part | None:
         if is_scaled(node):
@@ -198,12 +199,12 @@ class Matmul(MatrixOperator[MatmulParams]):
             points = zero_points(node, inputs, "b", index[-1])[:, None]
             return rows - zero_points(node, inputs, "a"), columns - points, index[-1]
 
-        product = product_of(node)
+        product = gemm_shape(node)
         return product_formula(node, inputs, product.shape, flat_sum("each sum", product.depth), factors)
 
     def acl_refusals(self, node: Node[MatmulParams]) -> Iterator[str]:
         yield from super().acl_refusals(node)
-        sizes = product_of(node)
+        sizes = gemm_shape(node)
         # GEMM serves a single matrix b.
         if sizes.a_batch != sizes.b_batch and math.prod(sizes.b_batch) > 1:
             yield "batch axes that broadcast"
@@ -246,7 +247,7 @@ class Gemm(Operator[GemmParams]):
         return {"output": round_to_float(params.activation.apply(sums), node.output.dtype)}
 
     def work(self, node: Node[GemmParams]) -> int:
-        return node.output.size * max(product_of(node).depth, 1)
+        return node.output.size * max(gemm_shape(node).depth, 1)
 
     def error_bound(self, node: Node[GemmParams], inputs: Arrays) -> Bands:
         params = node.params
@@ -254,7 +255,7 @@ class Gemm(Operator[GemmParams]):
         sizes = wide_results(
             node, magnitudes(inputs), activation=NO_ACTIVATION, alpha=abs(params.alpha), beta=abs(params.beta)
         )
-        band = sum_band(node, exact, sizes["output"], product_of(node).depth + 1, roundings=3)
+        band = sum_band(node, exact, sizes["output"], gemm_shape(node).depth + 1, roundings=3)
         return {"output": activated(node, band, params.activation)}
 
     def alternatives(self, node: Node[GemmParams]) -> Iterator[Alternative]:
@@ -267,7 +268,7 @@ class Gemm(Operator[GemmParams]):
         return following(node, region, _followers(node, "c"))
 
     def formula(self, node: Node[GemmParams], inputs: Arrays) -> Formula | None:
-        params, product = node.params, product_of(node)
+        params, product = node.params, gemm_shape(node)
         of = flat_sum("each sum", product.depth)
         c = np.broadcast_to(inputs["c"] if "c" in inputs and params.beta else 0, node.output.shape)
 

@@ -8,13 +8,12 @@ import numpy as np
 
 from opwright.core.dtypes import EIGHT_BIT, FLOATS, INTEGERS, NARROW_FLOATS, NARROW_INTEGERS, Array, DType
 from opwright.core.rules import Rules
-from opwright.core.schema import Int
+from opwright.core.schema import Int, Real
 from opwright.core.tensor import TensorInfo
 from opwright.numerics.accumulation import check_accumulator
-from opwright.numerics.activations import Number
 from opwright.numerics.block_scales import SCALE_TYPES, spread_blocks
 from opwright.numerics.bounds import Bands
-from opwright.numerics.numbers import real_values
+from opwright.numerics.conversion import real_values
 from opwright.ops.contract.operator import Arity, Arrays, Node, Port
 from opwright.ops.linear.requantization import WeightedParams
 from opwright.ops.linear.sums import product_bound
@@ -30,7 +29,7 @@ class ScaledParams(WeightedParams):
     block_size: Int | None = None
     """How many neighbours along K share a scale, and along another axis whose blocks are as long. Only needed where
     the last block is short."""
-    alpha: Number | None = None
+    alpha: Real | None = None
     """Multiplies the sums before the bias, as NVFP4's two tensor scales do. It is 1 in a scaled product."""
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from opwright.core.dtypes import Array
-from opwright.numerics.accumulation import is_narrow
+from opwright.numerics.accumulation import is_half
 from opwright.numerics.activations import NO_ACTIVATION
 from opwright.numerics.bounds import Band, Bands
 from opwright.numerics.formula import Formula, Index, Sum, SumRows
@@ -25,7 +25,7 @@ def product_bound(node: Node[Any], inputs: Arrays, terms: int) -> Bands:
     if not node.output.dtype.is_float:
         return {}
     exact = wide_results(node, inputs, activation=NO_ACTIVATION)["output"]
-    if is_narrow(node.params.accumulator):
+    if is_half(node.params.accumulator):
         # Every step but the last is fixed.
         band = Band(exact, 2.0**-24 * np.abs(exact))
     else:
@@ -50,7 +50,7 @@ def product_formula(
     node: Node[Any], inputs: Arrays, shape: tuple[int, ...], of: Sum, factors: Factors
 ) -> Formula | None:
     """`shape` is that of the output as `factors` indexes it."""
-    if is_narrow(node.params.accumulator):
+    if is_half(node.params.accumulator):
         return None
 
     def gather(index: Index) -> SumRows:

@@ -9,7 +9,7 @@ from opwright.core.dtypes import EIGHT_BIT, FLOATS, HALVES, NARROW_INTEGERS, Arr
 from opwright.core.rules import Rules
 from opwright.core.status import Code
 from opwright.core.tensor import TensorInfo
-from opwright.numerics.accumulation import Accumulation, Factors, SumOrder, check_accumulator, is_narrow, running_sum
+from opwright.numerics.accumulation import Accumulation, Factors, SumOrder, check_accumulator, is_half, running_sum
 from opwright.numerics.bounds import Bands
 from opwright.numerics.fixed_point import HIGHEST, LEAST_SHIFT, MOST_SHIFT, split_multiplier
 from opwright.numerics.rounding import Overflow, round_to_float
@@ -172,7 +172,7 @@ class WeightedOperator(Operator[W]):
 
     def needs_reference(self, node: Node[W]) -> bool:
         narrow_operand = any(info.dtype.is_narrow for info in operands_of(node))
-        return narrow_operand or is_narrow(node.params.accumulator) or node.params.overflow is Overflow.WRAP
+        return narrow_operand or is_half(node.params.accumulator) or node.params.overflow is Overflow.WRAP
 
     def error_bound(self, node: Node[W], inputs: Arrays) -> Bands:
         return product_bound(node, inputs, self.terms(node))

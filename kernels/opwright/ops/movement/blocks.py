@@ -14,7 +14,7 @@ from opwright.core.rules import Rules
 from opwright.core.schema import Choice, Int, Pairs, Schema, broken
 from opwright.core.status import Code
 from opwright.core.tensor import TensorInfo
-from opwright.numerics.numbers import constant
+from opwright.numerics.conversion import constant
 from opwright.ops.contract.alternatives import moved_edges, setting, swapped_axes
 from opwright.ops.contract.operator import (
     INPUT,

@@ -5,12 +5,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from opwright.core.dtypes import NUMERIC
 from opwright.core.params import Params
 from opwright.core.rules import Rules
-from opwright.core.schema import Int, Ints, Pairs
+from opwright.core.schema import Int, Ints, OneInt, Pairs
 from opwright.core.tensor import MAX_RANK
 from opwright.numerics.bounds import Bands
-from opwright.numerics.numbers import NUMERIC, OneInt, check_real, constant, real_values, stored_values
+from opwright.numerics.conversion import constant, real_values, stored_values
+from opwright.numerics.quantized import check_real
 from opwright.ops.contract.bounds import estimated
 from opwright.ops.contract.operator import INPUT, Arrays, Example, Infos, Node, Operator, value_port
 from opwright.ops.movement.base import check_sizes, movable

@@ -11,22 +11,21 @@ from pydantic import Field
 from opwright.core.dtypes import EIGHT_BIT, FLOATS, Array, DType
 from opwright.core.params import Params, by_convention
 from opwright.core.rules import Rules
-from opwright.core.schema import Choice, Int
+from opwright.core.schema import Choice, Int, Real
 from opwright.core.tensor import Quantization
-from opwright.numerics.activations import Number
 from opwright.numerics.bounds import Bands
+from opwright.numerics.conversion import nearest_values, real_values
 from opwright.numerics.fixed_point import scale_rounding_twice
 from opwright.numerics.fixed_point_functions import inverse_square_root
 from opwright.numerics.formula import Formula
-from opwright.numerics.numbers import nearest_values, real_values
 from opwright.numerics.quantized import Arithmetic, quantized_output
 from opwright.numerics.rounding import round_to_float, saturate
 from opwright.ops.contract.bounds import estimated
 from opwright.ops.contract.operator import Arrays, Example, Infos, Node, Operator, Part, Region
 from opwright.ops.contract.parts import apart_from
+from opwright.ops.normalization.batch_norm import Epsilon
 from opwright.ops.normalization.channels import ChannelParams, channel_axis, find_channels
 from opwright.ops.normalization.formulas import Norm, NormOperator
-from opwright.ops.normalization.given_statistics import Epsilon
 from opwright.ops.registry import register
 
 
@@ -108,9 +107,9 @@ class LocalResponseParams(ChannelParams):
     kind: Neighbourhood = Neighbourhood.CROSS_MAP
     size: Int = 5
     """Cells of the window along each of its axes; TFLite's 2 * radius + 1."""
-    alpha: Number = 1e-4
-    beta: Number = by_convention(0.5, onnx=0.75, pytorch=0.75)
-    kappa: Number = 1.0
+    alpha: Real = 1e-4
+    beta: Real = by_convention(0.5, onnx=0.75, pytorch=0.75)
+    kappa: Real = 1.0
     """Other frameworks call it bias or k."""
     is_scaled: bool = by_convention(True, tflite=False)
     """Whether alpha is divided by the cell count of the full window."""

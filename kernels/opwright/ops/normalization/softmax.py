@@ -14,12 +14,12 @@ from opwright.core.rules import Rules
 from opwright.core.schema import Int
 from opwright.core.tensor import Quantization
 from opwright.numerics import fixed_point
-from opwright.numerics.accumulation import check_accumulator, is_narrow, narrowed
+from opwright.numerics.accumulation import check_accumulator, is_half, narrowed
 from opwright.numerics.bounds import FUNCTION_ROUNDINGS, LEAST_NORMAL, Band, Bands
+from opwright.numerics.conversion import nearest_values, real_values
 from opwright.numerics.fixed_point_functions import exp_of_negative, logarithm, reciprocal
 from opwright.numerics.formula import Formula, FunctionRows, Index, KernelArithmetic, flat_sum, take_rows
 from opwright.numerics.interpolated_tables import softmax16
-from opwright.numerics.numbers import nearest_values, real_values
 from opwright.numerics.quantized import Arithmetic, quantized_output
 from opwright.numerics.rounding import saturate
 from opwright.ops.contract.alternatives import Change, narrow_accumulator, narrow_types, setting
@@ -94,7 +94,7 @@ class _Softmax(Operator[SoftmaxParams]):
         return parameter == "arithmetic" and node.input.dtype.is_integer
 
     def needs_reference(self, node: Node[SoftmaxParams]) -> bool:
-        return is_narrow(node.params.accumulator) or node.output.dtype is not node.input.dtype
+        return is_half(node.params.accumulator) or node.output.dtype is not node.input.dtype
 
     def error_bound(self, node: Node[SoftmaxParams], inputs: Arrays) -> Bands:
         if not node.output.dtype.is_float:
@@ -105,7 +105,7 @@ class _Softmax(Operator[SoftmaxParams]):
         if beta != 1:
             scaled = np.nan_to_num(real_values(inputs["input"], node.input) * beta, neginf=0)
             roundings += 2 * (np.abs(scaled) + np.abs(scaled.max(axis, keepdims=True)))
-        terms = 1 if is_narrow(node.params.accumulator) else node.input.shape[axis]
+        terms = 1 if is_half(node.params.accumulator) else node.input.shape[axis]
         return {"output": self.band(node, wide_results(node, inputs)["output"], terms, roundings)}
 
     def band(self, node: Node[SoftmaxParams], exact: Array, terms: int, roundings: Array) -> Band:
@@ -113,7 +113,7 @@ class _Softmax(Operator[SoftmaxParams]):
         raise NotImplementedError
 
     def formula(self, node: Node[SoftmaxParams], inputs: Arrays) -> Formula | None:
-        if _uses_fixed_point(node) or is_narrow(node.params.accumulator):
+        if _uses_fixed_point(node) or is_half(node.params.accumulator):
             return None
         axes, size = (node.params.axis,), node.input.shape[node.params.axis]
         denominator, row = flat_sum("the denominator", size), flat_sum("each row", size, "values")
@@ -212,7 +212,7 @@ class Softmax(_Softmax):
             steps = fixed_point.rounding_shift_right(fixed_point.high_multiply(inverse, exponentials), shift)
             return {"output": saturate(steps + node.output.zero_point, node.output.dtype)}
         exponentials = np.exp(_below_maximum(node, inputs["input"]))
-        if is_narrow(node.params.accumulator):
+        if is_half(node.params.accumulator):
             return {"output": nearest_values(exponentials / _narrow_sums(node, exponentials), node.output)}
         return {"output": nearest_values(exponentials / exponentials.sum(node.params.axis, keepdims=True), node.output)}
 
@@ -252,7 +252,7 @@ class LogSoftmax(_Softmax):
             steps = np.where(distances <= _radius(node), steps, -256)
             return {"output": saturate(steps + node.output.zero_point, node.output.dtype)}
         below, axis = _below_maximum(node, inputs["input"]), node.params.axis
-        if is_narrow(node.params.accumulator):
+        if is_half(node.params.accumulator):
             return {"output": nearest_values(below - np.log(_narrow_sums(node, np.exp(below))), node.output)}
         # Leaving one maximum out of the sum keeps a logarithm near 0 accurate.
         others = np.where(below == 0, 0, np.exp(below)).sum(axis, keepdims=True)

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from opwright.core.dtypes import DType
-from opwright.numerics.accumulation import is_narrow, narrowed
+from opwright.numerics.accumulation import is_half, narrowed
 from opwright.numerics.rounding import round_to_float
 from opwright.ops.contract.alternatives import Change, narrow_accumulator, narrow_types, setting, window_faults
 from opwright.ops.contract.bounds import wide_results
@@ -43,7 +43,7 @@ def pool_faults(node: Node[PoolParams]) -> Iterator[Alternative]:
             how = f"{phrase}, and {'multiplied by a reciprocal' if reciprocal else 'divided'} in that type"
             reference = partial(_narrow_mean, dtype, reciprocal)
             yield Alternative(CauseKind.ACCUMULATOR, Change.SHORT_ACCUMULATOR, how, reference=reference)
-    if is_narrow(params.accumulator):
+    if is_half(params.accumulator):
         yield setting(node, "the running sum was kept in float32", accumulator=DType.FLOAT32)
     for keep in (params.keep_last_window, not params.keep_last_window) if params.rounding == "floor" else ():
         also = {} if keep is params.keep_last_window else {"keep_last_window": keep}

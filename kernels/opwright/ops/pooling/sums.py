@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from opwright.core.dtypes import Array, DType
-from opwright.numerics.accumulation import is_narrow
+from opwright.numerics.accumulation import is_half
 from opwright.numerics.bounds import Bands
 from opwright.numerics.formula import Formula, Index, Sum, SumRows
 from opwright.numerics.rounding import round_to_integer
@@ -25,7 +25,7 @@ def pool_bound(node: Node[PoolParams], inputs: Arrays) -> Bands:
     if params.kind is PoolKind.MAX or not node.output.dtype.is_float:
         return {}
     exact = wide_results(node, inputs)["output"]
-    terms = 1 if is_narrow(params.accumulator) else math.prod(min(it.window, it.size) for it in slides_of(node))
+    terms = 1 if is_half(params.accumulator) else math.prod(min(it.window, it.size) for it in slides_of(node))
     if params.kind is PoolKind.L2:
         # A root halves the relative error of the sum.
         return {"output": same_sign_band(node, exact, exact / 2, terms, _SCALING_ROUNDINGS + 4)}
@@ -43,7 +43,7 @@ def window_divisors(node: Node[PoolParams]) -> Array:
 
 def pool_formula(node: Node[PoolParams], stored: Array) -> Formula | None:
     params, source, slides = node.params, node.input, slides_of(node)
-    if params.kind is PoolKind.MAX or is_narrow(params.accumulator) or params.pad_with_stored_zero:
+    if params.kind is PoolKind.MAX or is_half(params.accumulator) or params.pad_with_stored_zero:
         return None
     assert source.layout
     letters, of = source.layout, Sum("each window's sum", tap_axes(slides), averages=True)

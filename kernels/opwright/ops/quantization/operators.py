@@ -1,6 +1,5 @@
 """quantize and dequantize."""
 
-import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
@@ -8,21 +7,18 @@ from typing import Any
 import numpy as np
 
 from opwright.core.dtypes import FLOATS, INTEGERS, NARROW_FLOATS, NARROW_INTEGERS, Array, DType
-from opwright.core.params import Params, by_convention
+from opwright.core.params import by_convention
 from opwright.core.rules import Rules
-from opwright.core.schema import Choice, Int, Ints
-from opwright.core.tensor import UNIT_QUANTIZATION, TensorInfo
-from opwright.numerics.block_scales import SCALE_TYPES, spread_blocks
+from opwright.core.schema import Choice
 from opwright.numerics.bounds import Bands
+from opwright.numerics.conversion import real_values
 from opwright.numerics.fixed_point import split_multiplier
-from opwright.numerics.numbers import real_values
 from opwright.numerics.rounding import Overflow, Rounding, round_to_float, round_to_integer, round_to_narrow, saturate
 from opwright.ops.contract.alternatives import editing, setting
 from opwright.ops.contract.bounds import float_bands
 from opwright.ops.contract.operator import (
     INPUT,
     Alternative,
-    Arity,
     Arrays,
     CauseKind,
     Example,
@@ -30,24 +26,22 @@ from opwright.ops.contract.operator import (
     Node,
     Operator,
     Part,
-    Port,
     Region,
     Steps,
 )
 from opwright.ops.contract.parts import across
 from opwright.ops.linear.requantization import Requantization, make_requantizer
+from opwright.ops.quantization.scales import (
+    SCALE_PORTS,
+    ScaleParams,
+    check_scales,
+    check_zero_point,
+    scales_and_zero_points,
+)
 from opwright.ops.registry import register
 
 _INTEGERS = (*(dtype for dtype in INTEGERS if dtype.itemsize <= 4), *NARROW_INTEGERS)
 _STORED = (*_INTEGERS, *NARROW_FLOATS)
-_SCALE_PORTS = (
-    Port("scale", "In place of a quantization: one scale, a list along axis, or one for each block.", Arity.OPTIONAL),
-    Port(
-        "zero_point",
-        "One, or shaped like scale; left out, 0. Of the stored type, or any beside a narrow one.",
-        Arity.OPTIONAL,
-    ),
-)
 
 
 class Scaling(Choice):
@@ -55,18 +49,6 @@ class Scaling(Choice):
 
     DIVIDE = "divide"
     RECIPROCAL = "reciprocal"
-
-
-class ScaleParams(Params):
-    axis: Int = 1
-    """The axis along which a `scale` input of rank 1 runs, or which a single block_size cuts."""
-    block_size: Ints | None = None
-    """For a `scale` input of the input's rank: the cells that share a scale, along `axis` or along each axis.
-    The last block may be short. Left out, the shapes must divide."""
-    tensor_scale: float | None = None
-    """Multiplies every scale, as NVFP4's second level does."""
-    dtype: DType | None = None
-    """Of the output. Left out: as the output states, else the zero point's (quantize) or the scale's (dequantize)."""
 
 
 class QuantizeParams(ScaleParams):
@@ -79,68 +61,6 @@ class QuantizeParams(ScaleParams):
     round_with_zero_point: bool = by_convention(True, onnx=False, pytorch=False, tflite=False)
     """For requantization float32: whether the output's zero point is added before rounding. It decides ties."""
     overflow: Overflow = Overflow.SATURATE
-
-
-def _block_sizes(rules: Rules, params: ScaleParams) -> tuple[int, ...] | None:
-    """Checks the `scale` and `zero_point` inputs. Gives a block size for each axis, unless scale is one or a list."""
-    source, scale, points = rules.inputs["input"], rules.inputs.get("scale"), rules.inputs.get("zero_point")
-    if (factor := params.tensor_scale) is not None:
-        message = f"tensor_scale must be a positive number, not {factor}"
-        rules.require(0 < factor < math.inf, "scale_positive", "params.tensor_scale", message)
-        rules.require(scale, "scale_needed", "inputs.scale", "tensor_scale needs the input scale")
-    if scale is None:
-        rules.require(points is None, "scale_needed", "inputs.scale", "the input zero_point needs the input scale")
-        rules.require(not params.block_size, "scale_needed", "inputs.scale", "block_size needs the input scale")
-        return None
-    rules.dtype("scale", SCALE_TYPES)
-    if points:
-        message = (
-            f"zero_point must be one value or have the shape of scale, {list(scale.shape)}, not {list(points.shape)}"
-        )
-        fits = points.shape == scale.shape or points.size == 1
-        rules.require(fits, "zero_point_count", "inputs.zero_point.shape", message)
-    if scale.size == 1 and not params.block_size:
-        return None
-    if scale.rank == 1 and source.rank > 1 and not params.block_size:
-        size = source.shape[rules.axis("axis", params.axis, source.rank)]
-        message = f"there are {scale.size} scales for the {size} indices of axis {params.axis}"
-        rules.require(scale.size == size, "scale_count", "inputs.scale.shape", message, size, scale.size)
-        return None
-    if not rules.rank("scale", source.rank):
-        return None
-    blocks = params.block_size or tuple(max(size // max(count, 1), 1) for size, count in zip(source.shape, scale.shape))
-    if len(blocks) == 1 < source.rank:
-        cut = rules.axis("axis", params.axis, source.rank)
-        blocks = tuple(blocks[0] if axis == cut else 1 for axis in range(source.rank))
-    blocks = rules.per_axis("block_size", blocks, source.rank, least=1)
-    rules.stop_if_broken()
-    wanted = [-(-size // block) for size, block in zip(source.shape, blocks)]
-    message = f"blocks of {list(blocks)} in {list(source.shape)} need scales of shape {wanted}, not {list(scale.shape)}"
-    rules.require(wanted == list(scale.shape), "scale_count", "inputs.scale.shape", message, wanted, list(scale.shape))
-    return blocks
-
-
-def _scales_and_zero_points(node: Node[Any], inputs: Arrays, stored: TensorInfo) -> tuple[Array, Array]:
-    """Shaped to broadcast against the tensor."""
-    if "scale" not in inputs:
-        return (stored.quantization or UNIT_QUANTIZATION).along(stored.rank)
-
-    def spread(values: Array) -> Array:
-        if values.size == 1:
-            return values.reshape(())
-        if not node.params.block_size:
-            return values.reshape([-1 if axis == node.params.axis % stored.rank else 1 for axis in range(stored.rank)])
-        return spread_blocks(values, stored.shape, node.params.block_size)
-
-    scales = inputs["scale"].astype(np.float64) * (node.params.tensor_scale or 1)
-    return spread(scales), spread(inputs.get("zero_point", np.zeros(())).astype(np.float64))
-
-
-def _check_zero_point(rules: Rules, stored: DType) -> None:
-    if points := rules.inputs.get("zero_point"):
-        message = f"zero_point is {points.dtype}, but the stored values are {stored}"
-        fits = points.dtype is stored or (stored.is_narrow and points.dtype is not DType.BOOL)
-        rules.require(fits, "same_dtype", "inputs.zero_point.dtype", message, stored, points.dtype)
 
 
 def _has_no_kernel(node: Node[Any]) -> bool:
@@ -205,7 +125,7 @@ class Quantize(Operator[QuantizeParams]):
     name = "quantize"
     aliases = ("QuantizationLayer", "QuantizeLinear", "quantize_per_tensor", "quantize_per_channel")
     params = QuantizeParams
-    inputs = (INPUT, *_SCALE_PORTS)
+    inputs = (INPUT, *SCALE_PORTS)
     example = Example(
         {},
         {"input": {"shape": [2, 8], "dtype": "float32"}},
@@ -229,15 +149,15 @@ class Quantize(Operator[QuantizeParams]):
             if source.dtype.is_integer:
                 rules.whole_tensor_quantization(source.quantization, "inputs.input")
                 rules.whole_tensor_quantization(stated.quantization, "outputs.output")
-        _check_zero_point(rules, dtype)
-        blocks, mode = _block_sizes(rules, params), params.requantization.canonical
+        check_zero_point(rules, dtype)
+        blocks, mode = check_scales(rules, params), params.requantization.canonical
         explicit = params.replace(block_size=blocks, dtype=dtype, requantization=mode)
         return explicit, {"output": source.replace(dtype=dtype, quantization=stated.quantization)}
 
     def reference(self, node: Node[QuantizeParams], inputs: Arrays) -> Arrays:
         if node.input.dtype.is_integer and "scale" not in inputs:
             return {"output": requantize(node, inputs["input"])}
-        scales, points = _scales_and_zero_points(node, inputs, node.output)
+        scales, points = scales_and_zero_points(node, inputs, node.output)
         return {"output": _quantize(inputs["input"], scales, points, node.params, node.output.dtype)}
 
     def matters(self, node: Node[QuantizeParams], parameter: str) -> bool:
@@ -262,7 +182,7 @@ class Quantize(Operator[QuantizeParams]):
         return _scaled_part(node, region)
 
     def integer_steps(self, node: Node[QuantizeParams], inputs: Arrays, index: tuple[int, ...]) -> Steps:
-        pair = _scales_and_zero_points(node, inputs, node.output)
+        pair = scales_and_zero_points(node, inputs, node.output)
         scale, point = (np.broadcast_to(array, node.output.shape)[index] for array in pair)
         value = float(real_values(inputs["input"], node.input)[index])
         unbounded = replace(node, outputs={"output": node.output.replace(dtype=DType.INT32)})
@@ -291,7 +211,7 @@ class Dequantize(Operator[ScaleParams]):
     name = "dequantize"
     aliases = ("DequantizationLayer", "DequantizeLinear")
     params = ScaleParams
-    inputs = (INPUT, *_SCALE_PORTS)
+    inputs = (INPUT, *SCALE_PORTS)
     example = Example(
         {}, {"input": {"shape": [2, 8], "dtype": "uint8", "quantization": {"scale": [0.5], "zero_point": [10]}}}
     )
@@ -306,12 +226,12 @@ class Dequantize(Operator[ScaleParams]):
             message = "state the input's quantization or give the input scale, but not both"
             rule = "two_scales" if scale else "quantization_needed"
             rules.require(bool(source.quantization) != bool(scale), rule, "inputs.input.quantization", message)
-        _check_zero_point(rules, source.dtype)
-        explicit = params.replace(block_size=_block_sizes(rules, params), dtype=dtype)
+        check_zero_point(rules, source.dtype)
+        explicit = params.replace(block_size=check_scales(rules, params), dtype=dtype)
         return explicit, {"output": source.replace(dtype=dtype, quantization=None)}
 
     def reference(self, node: Node[ScaleParams], inputs: Arrays) -> Arrays:
-        scales, points = _scales_and_zero_points(node, inputs, node.input)
+        scales, points = scales_and_zero_points(node, inputs, node.input)
         real = (inputs["input"].astype(np.float64) - points) * scales.astype(np.float64)
         return {"output": round_to_float(real, node.output.dtype)}
 
@@ -319,7 +239,7 @@ class Dequantize(Operator[ScaleParams]):
         return _has_no_kernel(node)
 
     def error_bound(self, node: Node[ScaleParams], inputs: Arrays) -> Bands:
-        scales, points = _scales_and_zero_points(node, inputs, node.input)
+        scales, points = scales_and_zero_points(node, inputs, node.input)
         sizes = (np.abs(inputs["input"].astype(np.float64)) + np.abs(points)) * np.abs(scales.astype(np.float64))
         return float_bands(node, inputs, lambda port, exact: sizes + np.abs(exact))
 

@@ -2,10 +2,13 @@
 
 import numpy as np
 
+from opwright.core.dtypes import NUMERIC
 from opwright.core.params import Params
 from opwright.core.rules import Rules
+from opwright.core.schema import OneInt
 from opwright.numerics.bounds import Bands
-from opwright.numerics.numbers import NUMERIC, OneInt, check_real, real_values, requantized, stored_values
+from opwright.numerics.conversion import real_values, stored_values
+from opwright.numerics.quantized import check_real, requantized
 from opwright.ops.contract.bounds import float_bands
 from opwright.ops.contract.operator import INPUT, Arrays, Example, Infos, Node, Operator, value_port
 from opwright.ops.registry import register

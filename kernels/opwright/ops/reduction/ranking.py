@@ -3,11 +3,10 @@
 import ml_dtypes
 import numpy as np
 
-from opwright.core.dtypes import INTEGERS, DType
+from opwright.core.dtypes import INTEGERS, NUMERIC, DType
 from opwright.core.params import Params, by_convention
 from opwright.core.rules import Rules
-from opwright.core.schema import Int
-from opwright.numerics.numbers import NUMERIC, OneInt
+from opwright.core.schema import Int, OneInt
 from opwright.ops.contract.operator import INPUT, Arrays, Example, Infos, Node, Operator, Port, value_port
 from opwright.ops.indexing.indices import index_dtype, signed
 from opwright.ops.movement.base import movable, with_shape

@@ -6,14 +6,15 @@ from collections.abc import Iterator
 import numpy as np
 
 from opwright.core.call import Convention
-from opwright.core.dtypes import WIDE_TYPES, Array, DType
+from opwright.core.dtypes import NUMERIC, WIDE_TYPES, Array, DType
 from opwright.core.params import Params, by_convention
 from opwright.core.rules import Rules
-from opwright.core.schema import Choice, Int, Ints
+from opwright.core.schema import Choice, Int, Ints, OneInt
 from opwright.core.tensor import TensorInfo
 from opwright.numerics.bounds import FUNCTION_ROUNDINGS, Bands
+from opwright.numerics.conversion import converted, real_values, stored_values
 from opwright.numerics.formula import Formula
-from opwright.numerics.numbers import NUMERIC, OneInt, check_real, converted, real_values, requantized, stored_values
+from opwright.numerics.quantized import check_real, requantized
 from opwright.ops.contract.bounds import magnitudes, same_sign_band, sum_band, wide_results
 from opwright.ops.contract.operator import INPUT, Arrays, Example, Infos, Node, Operator, Part, Region, value_port
 from opwright.ops.contract.parts import apart_from, following

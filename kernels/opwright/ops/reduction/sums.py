@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from opwright.core.dtypes import Array
+from opwright.numerics.conversion import stored_values
 from opwright.numerics.formula import Formula, FunctionRows, Index, KernelArithmetic, Rows, SumRows, flat_sum, take_rows
-from opwright.numerics.numbers import stored_values
 from opwright.ops.contract.operator import Node
 
 _SQUARED = ("sum_square", "l2")

@@ -4,13 +4,13 @@ import math
 
 import numpy as np
 
-from opwright.core.dtypes import FLOATS, Array, DType
+from opwright.core.dtypes import FLOATS, NUMERIC, Array, DType
 from opwright.core.params import Params
 from opwright.core.rules import Rules
 from opwright.core.schema import Choice
 from opwright.core.status import Code
 from opwright.numerics.bounds import Bands
-from opwright.numerics.numbers import NUMERIC, converted
+from opwright.numerics.conversion import converted
 from opwright.numerics.sampling import Taps, cubic_taps, finite_positions, linear_taps, sampled
 from opwright.ops.contract.bounds import estimated
 from opwright.ops.contract.operator import Arrays, Example, Infos, Node, Operator, Port

@@ -5,8 +5,8 @@ import itertools
 import numpy as np
 
 from opwright.core.dtypes import Array, DType
+from opwright.numerics.conversion import nearest_values, real_values
 from opwright.numerics.fixed_point import rounding_shift_right
-from opwright.numerics.numbers import nearest_values, real_values
 from opwright.numerics.rounding import Rounding, saturate
 from opwright.ops.contract.operator import Node
 from opwright.ops.resize.params import Interpolation, ResizeParams

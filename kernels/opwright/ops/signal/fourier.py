@@ -8,9 +8,8 @@ import numpy as np
 from opwright.core.dtypes import FLOATS, Array, DType
 from opwright.core.params import Params
 from opwright.core.rules import Rules
-from opwright.core.schema import Ints
+from opwright.core.schema import Ints, OneInt
 from opwright.numerics.bounds import Bands
-from opwright.numerics.numbers import OneInt
 from opwright.numerics.rounding import round_to_float
 from opwright.ops.contract.bounds import estimated
 from opwright.ops.contract.operator import INPUT, Arrays, Example, Infos, Node, Operator, P, value_port

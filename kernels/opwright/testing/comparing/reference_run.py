@@ -11,7 +11,7 @@ from opwright.core.dtypes import Array
 from opwright.core.tensor import TensorInfo
 from opwright.explain.walking import operands, traced
 from opwright.graph.model import Model
-from opwright.numerics.numbers import real_values
+from opwright.numerics.conversion import real_values
 from opwright.ops.contract.operator import Arrays
 
 Replace = Callable[[Array], Array]

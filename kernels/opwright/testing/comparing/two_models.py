@@ -11,7 +11,7 @@ from opwright.core.schema import quote
 from opwright.core.status import refusal
 from opwright.explain.diagnosis import Verdict
 from opwright.graph.model import Model
-from opwright.numerics.numbers import nearest_values, real_values
+from opwright.numerics.conversion import nearest_values, real_values
 from opwright.ops.contract.operator import Arrays
 from opwright.testing.comparing.matching import match_tensors, plain_name
 from opwright.testing.comparing.reference_run import ReferenceRun

@@ -5,7 +5,7 @@ from typing import Any
 from opwright.backends.cpu.plan import INPUT, OUTPUT, Kernel, Plan
 from opwright.backends.cpu.planners.strided import View, add_copy
 from opwright.ops.contract.operator import Node
-from opwright.ops.movement.growing import PadMode
+from opwright.ops.movement.expansion import PadMode
 
 
 def _supports(node: Node[Any]) -> bool:

@@ -12,7 +12,7 @@ from opwright.backends.cpu.plan import Kernel, Plan
 from opwright.backends.cpu.planners.broadcasting import add_map, fused, ports, table_source, unsigned
 from opwright.core.dtypes import DType
 from opwright.numerics.activations import NO_ACTIVATION, Activation, ActivationFunction
-from opwright.numerics.numbers import constant
+from opwright.numerics.conversion import constant
 from opwright.ops.contract.operator import Node
 from opwright.ops.elementwise.base import Overflow
 

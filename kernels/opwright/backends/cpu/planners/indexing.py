@@ -28,7 +28,7 @@ from opwright.core.dtypes import DType
 from opwright.core.tensor import TensorInfo
 from opwright.ops.contract.operator import Arrays, Node
 from opwright.ops.indexing.indices import IndexParams, OutOfRange, placed
-from opwright.ops.movement.joining import same_quantization
+from opwright.ops.movement.concatenation import same_quantization
 
 _BY_ELEMENT = ("gather_elements", "scatter_elements")
 # Threads that share a scatter each take at least so many columns, so that they keep off each other's cache lines.

@@ -16,7 +16,7 @@ from opwright.core.tensor import TensorInfo
 from opwright.ops.contract.operator import Node
 from opwright.ops.elementwise.base import follows_tflite
 from opwright.ops.elementwise.tflite_steps import mean_multiplier
-from opwright.ops.movement.joining import same_quantization
+from opwright.ops.movement.concatenation import same_quantization
 
 _FOLDS = {"sum": "sum", "mean": "sum", "prod": "prod", "min": "min", "max": "max", "any": "max", "all": "min"}
 # Up to so many 8-bit values, the reference's sum of real values in float64 is exact too.

@@ -10,7 +10,7 @@ from opwright.backends.cpu.kernels.quantization import bilinear, map_bilinear, m
 from opwright.backends.cpu.plan import Kernel, Plan
 from opwright.backends.cpu.planners.broadcasting import add_map, ports, unsigned
 from opwright.core.dtypes import EIGHT_BIT, Array
-from opwright.numerics.quantized import every_stored_value
+from opwright.numerics.conversion import every_stored_value
 from opwright.ops.contract.operator import Arrays, Node
 
 _UNARY = (

@@ -15,7 +15,7 @@ from opwright.backends.cpu.target import LANES
 from opwright.core.dtypes import Array
 from opwright.ops.contract.operator import Node
 from opwright.ops.linear.fully_connected import FullyConnectedParams, weight_matrix
-from opwright.ops.linear.matmul import GemmParams, product_of
+from opwright.ops.linear.matmul import GemmParams, gemm_shape
 
 _NEGLIGIBLE_BYTES = 16 << 20
 
@@ -53,7 +53,7 @@ def _batch_indices(own: tuple[int, ...], batch: tuple[int, ...]) -> Array:
 
 
 def _plan_batched(node: Node[Any], plan: Plan, alpha: float, addend_port: str | None, beta: float) -> None:
-    a, b, shape = node.inputs["a"], node.inputs["b"], product_of(node)
+    a, b, shape = node.inputs["a"], node.inputs["b"], gemm_shape(node)
     rows, depth, columns, count = shape.rows, shape.depth, shape.columns, math.prod(shape.b_batch)
     source = Buffer("a")
     if node.params.transpose_a and a.rank > 1 and min(rows, depth) > 1:
@@ -111,7 +111,7 @@ def _plan_gemm(node: Node[GemmParams], plan: Plan) -> None:
 
 def _supports_matmul(node: Node[Any]) -> bool:
     """Each matrix of b is padded to whole vectors and has a row in a table, which must not dwarf a large job."""
-    shape, b = product_of(node), node.inputs["b"]
+    shape, b = gemm_shape(node), node.inputs["b"]
     matrices = math.prod(shape.batch) if math.prod(shape.b_batch) > 1 else 1
     extra = 8 * len(MatrixOffsets._fields) * matrices + 4 * (b.size // shape.columns) * (-shape.columns % LANES)
     job = sum(info.nbytes for info in (*node.inputs.values(), node.output))

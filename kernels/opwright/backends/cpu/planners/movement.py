@@ -6,10 +6,10 @@ import numpy as np
 
 from opwright.backends.cpu.plan import INPUT, OUTPUT, Buffer, Kernel, Plan, always
 from opwright.backends.cpu.planners.strided import View, add_copy, add_fill
-from opwright.numerics.numbers import constant
+from opwright.numerics.conversion import constant
 from opwright.ops.contract.operator import Node, variadic
-from opwright.ops.movement.growing import PadMode
-from opwright.ops.movement.joining import same_quantization
+from opwright.ops.movement.concatenation import same_quantization
+from opwright.ops.movement.expansion import PadMode
 from opwright.ops.movement.slicing import Slicing
 
 

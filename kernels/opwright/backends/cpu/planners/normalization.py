@@ -15,8 +15,8 @@ from opwright.core.dtypes import DType
 from opwright.core.tensor import TensorInfo
 from opwright.numerics.activations import ActivationFunction
 from opwright.ops.contract.operator import Arrays, Node
+from opwright.ops.normalization.batch_norm import batch_norm_terms
 from opwright.ops.normalization.channels import channel_axis
-from opwright.ops.normalization.given_statistics import batch_norm_terms
 
 
 def _norm_axes(node: Node[Any]) -> list[int]:

@@ -7,7 +7,7 @@ from typing import Any
 from opwright.backends.cpu.plan import INPUT, OUTPUT, Buffer, Kernel, Plan, always
 from opwright.backends.cpu.planners.strided import View, add_copy, add_fill, add_permute
 from opwright.core.tensor import TensorInfo
-from opwright.numerics.numbers import constant
+from opwright.numerics.conversion import constant
 from opwright.ops.contract.operator import Node
 from opwright.ops.movement.blocks import BatchToSpaceParams, BlockShape, DepthMode, DepthParams, SpaceToBatchParams
 from opwright.ops.movement.reshaping import layout_order

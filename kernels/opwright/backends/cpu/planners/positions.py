@@ -15,7 +15,7 @@ from opwright.backends.cpu.plan import INPUT, OUTPUT, Kernel, Plan, Step, always
 from opwright.backends.cpu.planners.broadcasting import add_map, table_source, unsigned
 from opwright.backends.cpu.target import LANES
 from opwright.core.dtypes import WIDE_TYPES, DType
-from opwright.numerics.numbers import constant
+from opwright.numerics.conversion import constant
 from opwright.ops.contract.operator import Node
 
 _LOWEST, _HIGHEST = DType.INT64.limits

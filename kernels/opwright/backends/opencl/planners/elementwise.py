@@ -21,7 +21,7 @@ from opwright.backends.opencl.planners.strided import Axis, axis_sizes, merged
 from opwright.core.dtypes import EIGHT_BIT, Array, DType
 from opwright.core.tensor import TensorInfo, dense_strides
 from opwright.numerics.activations import NO_ACTIVATION, Activation, ActivationFunction
-from opwright.numerics.quantized import every_stored_value
+from opwright.numerics.conversion import every_stored_value
 from opwright.numerics.rounding import Rounding
 from opwright.ops.contract.operator import Node
 from opwright.ops.elementwise.fused import fused_activation

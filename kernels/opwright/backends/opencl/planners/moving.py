@@ -7,12 +7,11 @@ from opwright.backends.opencl.plan import Kernel, Plan, Traits, always
 from opwright.backends.opencl.planners.elementwise import add_lookup
 from opwright.backends.opencl.planners.strided import Axis, Copy, add_copy
 from opwright.core.tensor import TensorInfo, dense_strides
-from opwright.numerics.numbers import constant
-from opwright.numerics.quantized import every_stored_value
+from opwright.numerics.conversion import constant, every_stored_value
 from opwright.ops.contract.operator import Node
 from opwright.ops.movement.blocks import DepthMode, DepthParams
-from opwright.ops.movement.growing import PadMode
-from opwright.ops.movement.joining import same_quantization
+from opwright.ops.movement.concatenation import same_quantization
+from opwright.ops.movement.expansion import PadMode
 from opwright.ops.movement.reshaping import layout_order
 from opwright.ops.movement.slicing import Slicing
 

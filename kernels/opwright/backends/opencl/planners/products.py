@@ -27,7 +27,7 @@ from opwright.core.tensor import dense_strides
 from opwright.numerics.windows import Slide
 from opwright.ops.contract.operator import Node
 from opwright.ops.convolution.params import groups_of, slides_of, weights_axes, window_of
-from opwright.ops.linear.matmul import product_of
+from opwright.ops.linear.matmul import gemm_shape
 from opwright.ops.linear.requantization import operands_of
 
 _CONVOLUTIONS = ("conv2d", "depthwise_conv2d", "conv3d")
@@ -91,7 +91,7 @@ def _fully_connected(node: Node[Any], plan: Plan) -> Problem:
 
 
 def _matmul(node: Node[Any], plan: Plan) -> Problem:
-    shape, itemsize = product_of(node), node.inputs["a"].dtype.itemsize
+    shape, itemsize = gemm_shape(node), node.inputs["a"].dtype.itemsize
     rows, depth, columns = shape.rows, shape.depth, shape.columns
 
     def by_depth(port: str, lines: int, is_so: bool) -> str:

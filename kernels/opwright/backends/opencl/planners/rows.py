@@ -28,8 +28,8 @@ from opwright.ops.contract.operator import Node
 from opwright.ops.elementwise.base import follows_tflite
 from opwright.ops.elementwise.tflite_steps import mean_multiplier
 from opwright.ops.normalization.channels import channel_axis
+from opwright.ops.normalization.mean_variance import affine_shape
 from opwright.ops.normalization.norms import Neighbourhood
-from opwright.ops.normalization.own_statistics import affine_shape
 from opwright.ops.normalization.softmax import fixed_point_exponentials
 from opwright.ops.reduction.reduce import ReduceKind
 

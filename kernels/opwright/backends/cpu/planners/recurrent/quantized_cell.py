@@ -13,9 +13,9 @@ from opwright.backends.cpu.kernels.recurrent.quantized_cell import (
 from opwright.backends.cpu.plan import NOWHERE, Kernel, Plan
 from opwright.backends.cpu.planners.recurrent.sequence import lstm_recurrence, start_lstm_cell, supports_lstm_cell
 from opwright.core.dtypes import Array, DType
+from opwright.numerics.conversion import every_stored_value
 from opwright.numerics.fixed_point import split_multiplier
 from opwright.numerics.fixed_point_functions import logistic16, tanh16
-from opwright.numerics.quantized import every_stored_value
 from opwright.ops.contract.operator import Node
 from opwright.ops.recurrent.cells import GATES
 from opwright.ops.recurrent.quantized_cells import (

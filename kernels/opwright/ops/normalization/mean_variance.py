@@ -10,9 +10,8 @@ from opwright.core.call import Convention
 from opwright.core.dtypes import EIGHT_BIT, FLOATS, Array, DType
 from opwright.core.params import Params, by_convention
 from opwright.core.rules import Rules
-from opwright.core.schema import Int, Ints
-from opwright.numerics.activations import Number
-from opwright.numerics.numbers import nearest_values, real_values
+from opwright.core.schema import Int, Ints, Real
+from opwright.numerics.conversion import nearest_values, real_values
 from opwright.numerics.quantized import quantized_output
 from opwright.numerics.rounding import round_to_float
 from opwright.ops.contract.operator import (
@@ -29,6 +28,7 @@ from opwright.ops.contract.operator import (
 )
 from opwright.ops.contract.parts import apart_from, following
 from opwright.ops.convolution.operators import check_groups
+from opwright.ops.normalization.batch_norm import Epsilon
 from opwright.ops.normalization.channels import (
     ChannelParams,
     along,
@@ -38,7 +38,6 @@ from opwright.ops.normalization.channels import (
     find_channels,
 )
 from opwright.ops.normalization.formulas import Norm, NormOperator, root_of_sum
-from opwright.ops.normalization.given_statistics import Epsilon
 from opwright.ops.registry import register
 
 _AFFINE = (
@@ -61,9 +60,9 @@ def _moments(values: Array, axes: tuple[int, ...]) -> tuple[Array, Array]:
 class InstanceNormParams(ChannelParams):
     epsilon: Epsilon = by_convention(1e-12, onnx=1e-5, pytorch=1e-5)
     """Added to the variance."""
-    gamma: Number = 1.0
+    gamma: Real = 1.0
     """ACL's one factor for all channels. It multiplies the input gamma."""
-    beta: Number = 0.0
+    beta: Real = 0.0
     """ACL's one offset for all channels. It is added to the input beta."""
 
 

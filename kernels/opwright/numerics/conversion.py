@@ -1,40 +1,13 @@
-"""Between stored values and the numbers that they stand for, and single numbers as parameters."""
+"""Between stored values and the numbers that they stand for."""
 
 import math
-from typing import Annotated, Any
 
 import numpy as np
-from pydantic import BeforeValidator, WithJsonSchema
 
-from opwright.core.dtypes import FLOATS, INTEGERS, Array, DType
+from opwright.core.dtypes import Array, DType
 from opwright.core.rules import Rules
-from opwright.core.schema import Int, broken
 from opwright.core.tensor import UNIT_QUANTIZATION, TensorInfo
 from opwright.numerics.rounding import Overflow, Rounding, round_to_float, round_to_integer, round_to_narrow
-
-NUMERIC = FLOATS + INTEGERS
-QUANTIZED = (DType.UINT8, DType.INT8, DType.UINT16, DType.INT16)
-
-
-def _single(value: Any) -> Any:
-    """Frameworks pass one number as a tensor of shape [] or [1]."""
-    value = value.tolist() if isinstance(value, np.ndarray) else value
-    return value[0] if isinstance(value, list | tuple) and len(value) == 1 else value
-
-
-def _number(value: Any) -> int | float:
-    value = _single(value)
-    if isinstance(value, int) and abs(value) < 2**64:
-        return int(value)
-    try:
-        return float(value)
-    except (TypeError, ValueError, OverflowError):
-        raise broken("number_type", "Input should be one number") from None
-
-
-Number = Annotated[int | float, BeforeValidator(_number), WithJsonSchema({"type": "number"})]
-"""Integers stay integers, since float64 cannot hold every 64-bit one."""
-OneInt = Annotated[Int, BeforeValidator(_single)]
 
 
 def real_values(stored: Array, info: TensorInfo) -> Array:
@@ -106,6 +79,11 @@ def constant(value: int | float, dtype: DType) -> Array:
     return converted(np.array(float(value)), dtype)
 
 
+def every_stored_value(dtype: DType) -> Array:
+    """All values of an 8- or 16-bit type, ordered by their bits: the inputs of a lookup table."""
+    return np.arange(256**dtype.itemsize, dtype=f"u{dtype.itemsize}").view(dtype.numpy)
+
+
 def check_fits(rules: Rules, parameter: str, value: int | float, dtype: DType) -> bool:
     """Floats may be rounded but not overflow; anything else must be held exactly."""
     with np.errstate(all="ignore"):
@@ -116,19 +94,3 @@ def check_fits(rules: Rules, parameter: str, value: int | float, dtype: DType) -
     return rules.require(
         fits, "value_fits", f"params.{parameter}", f"{parameter} is {value}, which {dtype} cannot hold"
     )
-
-
-def check_real(rules: Rules, port: str, plain: tuple[DType, ...] = FLOATS) -> bool:
-    """An input is of one of the `plain` types, or has 8 or 16 bits and one scale."""
-    quantization = rules.inputs[port].quantization
-    one_scale = rules.whole_tensor_quantization(quantization, f"inputs.{port}")
-    quantized = (*QUANTIZED, *(dtype for dtype in plain if dtype.is_narrow))
-    return rules.dtype(port, quantized if quantization else plain) and one_scale
-
-
-def requantized(rules: Rules, output: TensorInfo, port: str = "output") -> TensorInfo:
-    """A quantised output with the scale and zero point that the caller stated, if any."""
-    stated = rules.stated(port).quantization
-    if output.quantization and stated and rules.whole_tensor_quantization(stated, f"outputs.{port}"):
-        return output.replace(quantization=stated)
-    return output

@@ -4,18 +4,12 @@ import math
 
 import numpy as np
 
-from opwright.core.dtypes import DType
+from opwright.core.dtypes import NUMERIC, DType
 from opwright.core.params import Params, by_convention
 from opwright.core.rules import Rules
-from opwright.numerics.numbers import (
-    NUMERIC,
-    Number,
-    check_real,
-    constant,
-    real_values,
-    requantized,
-    stored_values,
-)
+from opwright.core.schema import Number
+from opwright.numerics.conversion import constant, real_values, stored_values
+from opwright.numerics.quantized import check_real, requantized
 from opwright.ops.contract.operator import INPUT, Arrays, Example, Infos, Node, Operator, Port, value_port
 from opwright.ops.elementwise.base import Unary, broadcast, check_alike
 from opwright.ops.elementwise.logic import MASKS

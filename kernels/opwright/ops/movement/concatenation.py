@@ -7,9 +7,10 @@ import numpy as np
 from opwright.core.dtypes import Array, DType
 from opwright.core.params import Params, by_convention
 from opwright.core.rules import Rules
-from opwright.core.schema import Ints, quote
+from opwright.core.schema import Ints, OneInt, quote
 from opwright.core.tensor import TensorInfo
-from opwright.numerics.numbers import OneInt, check_real, converted, real_values, requantized, stored_values
+from opwright.numerics.conversion import converted, real_values, stored_values
+from opwright.numerics.quantized import check_real, requantized
 from opwright.numerics.rounding import Rounding, round_to_integer
 from opwright.ops.contract.operator import (
     INPUT,

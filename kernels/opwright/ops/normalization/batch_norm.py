@@ -11,7 +11,7 @@ from opwright.core.rules import Rules
 from opwright.core.schema import Int
 from opwright.numerics.activations import NO_ACTIVATION, FusedActivation
 from opwright.numerics.bounds import Bands
-from opwright.numerics.numbers import nearest_values, real_values
+from opwright.numerics.conversion import nearest_values, real_values
 from opwright.numerics.quantized import quantized_output
 from opwright.numerics.rounding import round_to_float
 from opwright.ops.contract.bounds import activated, estimated, sum_band

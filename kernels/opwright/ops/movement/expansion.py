@@ -8,8 +8,8 @@ import numpy as np
 from opwright.core.dtypes import Array
 from opwright.core.params import Params, by_convention
 from opwright.core.rules import Rules
-from opwright.core.schema import Choice, Ints, Pairs, quote
-from opwright.numerics.numbers import Number, check_fits, constant
+from opwright.core.schema import Choice, Ints, Number, Pairs, quote
+from opwright.numerics.conversion import check_fits, constant
 from opwright.ops.contract.operator import INPUT, Arrays, Example, Infos, Node, Operator, value_port
 from opwright.ops.elementwise.base import broadcast_shape
 from opwright.ops.movement.base import TENSOR, check_sizes, distinct_axes, movable, with_shape
