@@ -30,7 +30,7 @@ from opwright.ops.contract.operator import Node
 F32 = DType.FLOAT32
 Attention = Node[AttentionParams]
 # A tile takes as long for one query as for all, and about as long as this many queries take one by one.
-_LEAST_TILED_QUERIES = TILE_QUERIES * 3 // 8
+_LEAST_TILED_QUERIES = TILE_QUERIES // 4
 _UNBOUNDED = 2**60
 
 
