@@ -23,6 +23,8 @@ class Word(Enum):
     """What each 32-bit word of the packed rows and of the packed weights holds."""
 
     FLOAT = "float"
+    BFLOATS = "bfloats"
+    """Two bfloat16, whose products are summed in float32."""
     PAIRS = "pairs"
     """Two int16, with the zero points already taken off."""
     QUADS = "quads"
@@ -30,7 +32,8 @@ class Word(Enum):
 
     @property
     def element(self) -> DType:
-        return {Word.FLOAT: DType.FLOAT32, Word.PAIRS: DType.INT16, Word.QUADS: QUAD_INPUT}[self]
+        floats = {Word.FLOAT: DType.FLOAT32, Word.BFLOATS: DType.BFLOAT16}
+        return (floats | {Word.PAIRS: DType.INT16, Word.QUADS: QUAD_INPUT})[self]
 
     @property
     def sum(self) -> DType:

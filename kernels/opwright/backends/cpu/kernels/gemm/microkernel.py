@@ -16,12 +16,13 @@ from opwright.backends.cpu.kernels.gemm.arguments import (
 )
 from opwright.backends.cpu.kernels.loops import for_range, when
 from opwright.backends.cpu.target import ARM, LANES
-from opwright.backends.cpu.vector.dots import dot_pairs, dot_quads
+from opwright.backends.cpu.vector.dots import dot_bfloat16, dot_pairs, dot_quads
 
 # The last rows of a strip go two at a time, which wastes less than one more tall tile would. An odd one goes twice.
 _SHORT_ROWS = 2
 MULTIPLY_ADD: dict[Word, Callable[..., Any]] = {
     Word.FLOAT: lambda sums, a, b: vec.fma(a, b, sums),
+    Word.BFLOATS: dot_bfloat16,
     Word.PAIRS: dot_pairs,
     Word.QUADS: dot_quads,
 }

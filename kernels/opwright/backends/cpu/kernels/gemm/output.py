@@ -48,10 +48,11 @@ def _correction(word: Word, a: GemmArgs, job: OutputJob, column: Any, channel: A
 
 
 def _is_planned(word: Word, source: DType, stage: Stage) -> bool:
-    return (word is Word.FLOAT) == stage.dtype.is_float and source in (EIGHT_BIT if word is Word.QUADS else [word.sum])
+    sources = EIGHT_BIT if word is Word.QUADS else [word.sum]
+    return (word is Word.FLOAT) == stage.dtype.is_float and source in sources
 
 
-@family(Word, (DType.FLOAT32, DType.INT32, *EIGHT_BIT), STAGES, where=_is_planned)
+@family((Word.FLOAT, Word.PAIRS, Word.QUADS), (DType.FLOAT32, DType.INT32, *EIGHT_BIT), STAGES, where=_is_planned)
 def gemm_output(word: Word, source: DType, stage: Stage) -> KernelFunction:
     """`source` matters only to QUADS, which reads the input's zero point."""
     unpack = gemm_unpacker(word, source, stage.dtype)

@@ -1,6 +1,7 @@
 """Packs a block of rows: what each output pixel reads is copied into one line, widened, with its padding filled in."""
 
 import operator
+from functools import partial
 from typing import Any, NamedTuple
 
 from opwright.backends.cpu import vector as vec
@@ -15,12 +16,13 @@ from opwright.backends.cpu.kernels.gemm.arguments import (
     read_offsets,
     read_run,
 )
-from opwright.backends.cpu.kernels.loops import for_range
+from opwright.backends.cpu.kernels.loops import for_range, when
 from opwright.backends.cpu.kernels.output_stage import SUMMED
 from opwright.backends.cpu.target import LANES
-from opwright.backends.cpu.vector.dots import QUAD_INPUT, dot_quads
+from opwright.backends.cpu.vector.dots import QUAD_INPUT, as_bfloat16_factors, dot_quads
 from opwright.core.dtypes import DType
 
+I32 = DType.INT32
 _unpack_job = unpacker(PackingJob)
 
 
@@ -81,6 +83,8 @@ class _LineWriter:
     def _converted(self, x: vec.Value) -> Any:
         if self._word is Word.PAIRS:
             return vec.convert(x, DType.INT16) - vec.convert(self._zero, DType.INT16)
+        if self._word is Word.BFLOATS:
+            return as_bfloat16_factors(x)
         return as_quad_input(x) if self._word is Word.QUADS else x
 
     def _vectors(self, length: Any) -> Any:
@@ -110,15 +114,15 @@ def _sum_of_bytes(line: Any, length: Any) -> Any:
     def add(index: Any, total: vec.Value) -> vec.Value:
         values = vec.load(vec.reinterpret(line, QUAD_INPUT) + index * lanes, lanes)
         ones = vec.where(vec.first_lanes(length - index * lanes, lanes), vec.constant(DType.INT8, 1, lanes), 0)
-        return dot_quads(total, vec.bitcast(values, DType.INT32), vec.bitcast(ones, DType.INT32))
+        return dot_quads(total, vec.bitcast(values, I32), vec.bitcast(ones, I32))
 
-    totals = vec.fold((length + (lanes - 1)) // lanes, vec.constant(DType.INT32, 0, LANES), add)
+    totals = vec.fold((length + (lanes - 1)) // lanes, vec.constant(I32, 0, LANES), add)
     return vec.reduce_lanes(totals, operator.add)
 
 
 @family(Word, SUMMED, where=lambda word, dtype: word.sum.is_float == dtype.is_float)
 def gemm_pack_rows(word: Word, dtype: DType) -> KernelFunction:
-    unpack, lanes, sums_rows = gemm_unpacker(word, dtype, word.sum), LANES * word.elements, word is Word.QUADS
+    unpack, lanes = gemm_unpacker(word, dtype, word.sum), LANES * word.elements
 
     @vec.inline
     def line_of(a: GemmArgs, row: Any) -> vec.Pointer:
@@ -152,6 +156,19 @@ def gemm_pack_rows(word: Word, dtype: DType) -> KernelFunction:
         )
         writer.pad(line + right, run.length - right)
 
+    @vec.inline
+    def finish_lines(a: GemmArgs, job: PackingJob, filled: Any) -> None:
+        def sum_line(row: Any) -> None:
+            earlier = vec.choose(job.depth_block > 0, lambda: a.zero_points.row_sums[row], lambda: vec.constant(I32, 0))
+            a.zero_points.row_sums[row] = earlier + _sum_of_bytes(line_of(a, row), filled)
+
+        def end_last_word(row: Any) -> None:
+            """Its weight is 0, which would not silence a NaN."""
+            vec.store(line_of(a, row) + filled, vec.constant(word.element, 0, 1))
+
+        when(word is Word.QUADS and a.zero_points.has_weight_zeros, partial(for_range, 0, job.rows, sum_line))
+        when(word is Word.BFLOATS and filled & 1 == 1, partial(for_range, 0, job.rows, end_last_word))
+
     @subroutine
     def pack_run(a: GemmArgs, run: SourceRun, row: int, pixels: int, filled: int) -> None:
         """For pixels of one line of the output, into their lines from `filled` on."""
@@ -180,9 +197,6 @@ def gemm_pack_rows(word: Word, dtype: DType) -> KernelFunction:
                 pack_run(a, run, row, pixels, filled)
                 filled += run.length
             row, pixel = row + pixels, _start_of_next_line(image, pixel)
-        if sums_rows and a.zero_points.has_weight_zeros:
-            for row in range(job.rows):
-                earlier = a.zero_points.row_sums[row] if job.depth_block else 0
-                a.zero_points.row_sums[row] = earlier + _sum_of_bytes(line_of(a, row), filled)
+        finish_lines(a, job, filled)
 
     return kernel

@@ -22,7 +22,7 @@ from opwright.backends.cpu.kernels.gemm.blocking import gemm
 from opwright.backends.cpu.kernels.gemm.output import gemm_output
 from opwright.backends.cpu.kernels.gemm.packing import gemm_pack_rows
 from opwright.backends.cpu.kernels.output_stage import Stage
-from opwright.backends.cpu.plan import NOWHERE, SCRATCH, Buffer, Plan, Step
+from opwright.backends.cpu.plan import NOWHERE, SCRATCH, Buffer, Code, Layer, Plan, Step
 from opwright.backends.cpu.planners.gemm.blocking import choose_blocking, in_odd_lines
 from opwright.backends.cpu.planners.gemm.problem import Addend, Problem, ceil_div
 from opwright.backends.cpu.planners.gemm.weights import has_weight_zeros, pack_bias, pack_weights
@@ -34,6 +34,9 @@ from opwright.ops.contract.operator import Node
 from opwright.ops.linear.requantization import operands_of
 
 INTEGER_WORD = Word.QUADS if target.VNNI or target.SDOT else Word.PAIRS
+HAS_BFLOAT16_DOT = target.BFLOAT16_DOT
+# In a thinner product, rounding the rows costs more than the faster instruction saves.
+_LEAST_BFLOAT16_SIZE = 16
 
 
 def can_multiply(node: Node[Any]) -> bool:
@@ -55,7 +58,7 @@ def by_rows(step: Step, rows: int) -> Step:
 def gemm_step(node: Node[Any], plan: Plan, problem: Problem, scratch_at: int = 0) -> Step:
     """It leaves the first `scratch_at` bytes of the scratch alone. The rest holds lines, sums and the rows' sums."""
     source = node.inputs[problem.source_port]
-    word = Word.FLOAT if source.dtype.is_float else INTEGER_WORD
+    word = _choose_word(node, problem)
     words, vectors = ceil_div(problem.depth, word.elements), ceil_div(problem.columns, LANES)
     offsets = problem.offsets._replace(weights=problem.offsets.weights * words * vectors * LANES)
     offset_table = np.stack(np.broadcast_arrays(*offsets), -1).reshape(-1, len(offsets))
@@ -65,7 +68,7 @@ def gemm_step(node: Node[Any], plan: Plan, problem: Problem, scratch_at: int = 0
     addend = problem.addend or Addend(NOWHERE, 0)
     microkernel_can_add = addend.beta == addend.column == 1 if problem.addend else problem.alpha == 1
     has_output_stage = not (stage == Stage(DType.FLOAT32) and microkernel_can_add)
-    output = gemm_output(word, source.dtype if word is Word.QUADS else word.sum, stage) if has_output_stage else 0
+    output = _output_kernel(word, source.dtype, stage) if has_output_stage else 0
     blocking = choose_blocking(shape, has_output_stage)
     packing = _plan_row_packing(plan, problem, source.dtype, word, blocking, scratch_at)
 
@@ -95,6 +98,17 @@ def gemm_step(node: Node[Any], plan: Plan, problem: Problem, scratch_at: int = 0
     items = shape.matrices * ceil_div(shape.rows, blocking.block_rows) * ceil_div(shape.columns, blocking.panel_columns)
     cost = shape.matrices * max(shape.rows, 4) * (words + 8) * vectors // 2
     return Step(gemm(word), arguments, items, cost, row_sums_at + 4 * blocking.block_rows)
+
+
+def _choose_word(node: Node[Any], problem: Problem) -> Word:
+    if not node.inputs[problem.source_port].dtype.is_float:
+        return INTEGER_WORD
+    pays = min(problem.depth, problem.columns) >= _LEAST_BFLOAT16_SIZE
+    return Word.BFLOATS if isinstance(node, Layer) and node.in_bfloat16 and HAS_BFLOAT16_DOT and pays else Word.FLOAT
+
+
+def _output_kernel(word: Word, source: DType, stage: Stage) -> Code:
+    return gemm_output(Word.FLOAT if word.sum.is_float else word, source if word is Word.QUADS else word.sum, stage)
 
 
 def _sums_shape(shape: Shape, blocking: Blocking, has_output_stage: bool) -> tuple[int, int]:
