@@ -36,6 +36,8 @@ class Layer(Node[P]):
     is_inner: bool
     """Whether its weights are constants, and its output is not asked for."""
     scale: float = 1.0
+    in_bfloat16: bool = False
+    """Whether its weights are constants, and it may round its operands to bfloat16 and drop subnormal numbers."""
 
 
 class Code(Protocol):

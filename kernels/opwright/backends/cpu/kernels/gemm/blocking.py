@@ -15,8 +15,10 @@ from opwright.backends.cpu.kernels.gemm.arguments import (
     read_offsets,
 )
 from opwright.backends.cpu.kernels.gemm.microkernel import Strip, strip_multiplier
+from opwright.backends.cpu.kernels.loops import WIDENED
 from opwright.backends.cpu.kernels.records import call_with
 from opwright.backends.cpu.target import LANES
+from opwright.core.dtypes import DType
 
 
 class Share(NamedTuple):
@@ -108,9 +110,10 @@ def _lines_at(a: GemmArgs, rows: RowBlock, first_word: Any) -> Any:
     return vec.where(a.packing.code == 0, in_place, a.packing.lines)
 
 
-@family(Word)
-def gemm(word: Word) -> KernelFunction:
-    unpack, multiply_strip = gemm_unpacker(word, word.sum, word.sum), strip_multiplier(word)
+@family(Word, (*WIDENED, DType.INT32), where=lambda word, target: word.sum.is_float == target.is_float)
+def gemm(word: Word, target: DType) -> KernelFunction:
+    """`target` is the type that the micro-kernel stores, where there is no output stage."""
+    unpack, multiply_strip = gemm_unpacker(word, word.sum, target), strip_multiplier(word, target)
 
     @subroutine
     def multiply_panel(block: int, rows: RowBlock, depth: DepthBlock, panel: int) -> None:

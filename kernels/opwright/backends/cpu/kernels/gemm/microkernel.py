@@ -17,6 +17,7 @@ from opwright.backends.cpu.kernels.gemm.arguments import (
 from opwright.backends.cpu.kernels.loops import for_range, when
 from opwright.backends.cpu.target import ARM, LANES
 from opwright.backends.cpu.vector.dots import dot_bfloat16, dot_pairs, dot_quads
+from opwright.core.dtypes import DType
 
 # The last rows of a strip go two at a time, which wastes less than one more tall tile would. An odd one goes twice.
 _SHORT_ROWS = 2
@@ -116,13 +117,13 @@ def _store_sums(a: GemmArgs, tile: Tile, sums: Sums) -> None:
 
 
 def _store_results(a: GemmArgs, tile: Tile, sums: Sums) -> None:
-    """The commonest output stage, straight from the registers: float32, with an addend or none, and a clamp."""
+    """The commonest output stage, straight from the registers: floats, with an addend or none, and a clamp."""
 
     def store(adds: bool) -> None:
         for (row, column), total in zip(tile.cells(), sums):
             count = tile.lanes_used(column)
             if adds:
-                addend = vec.load(tile.strip.addend + row * a.addend.row + column, LANES, count)
+                addend = vec.load_float32(tile.strip.addend + row * a.addend.row + column, LANES, count)
                 total = vec.fma(total, a.addend.alpha, addend)
             result = vec.clamp(total, a.output.stage.low, a.output.stage.high)
             vec.store(tile.strip.target + row * a.shape.target_row + column, result, count)
@@ -130,9 +131,9 @@ def _store_results(a: GemmArgs, tile: Tile, sums: Sums) -> None:
     vec.choose(a.addend.is_given, partial(store, True), partial(store, False))
 
 
-def strip_multiplier(word: Word) -> Callable[[int, Strip], None]:
+def strip_multiplier(word: Word, target: DType) -> Callable[[int, Strip], None]:
     """An inline function. It holds every shape of tile, so that a new tensor shape never compiles anything."""
-    unpack, in_floats = gemm_unpacker(word, word.sum, word.sum), word.sum.is_float
+    unpack, in_floats = gemm_unpacker(word, word.sum, target), word.sum.is_float
 
     def multiply_tile(block: int, tile: Tile) -> None:
         a = unpack(block)

@@ -67,7 +67,7 @@ def gemm_step(node: Node[Any], plan: Plan, problem: Problem, scratch_at: int = 0
     stage, stage_arguments = plan_stage(node, plan, problem.channels)
     addend = problem.addend or Addend(NOWHERE, 0)
     microkernel_can_add = addend.beta == addend.column == 1 if problem.addend else problem.alpha == 1
-    has_output_stage = not (stage == Stage(DType.FLOAT32) and microkernel_can_add)
+    has_output_stage = not (word.sum.is_float and stage.function is None and microkernel_can_add)
     output = _output_kernel(word, source.dtype, stage) if has_output_stage else 0
     blocking = choose_blocking(shape, has_output_stage)
     packing = _plan_row_packing(plan, problem, source.dtype, word, blocking, scratch_at)
@@ -97,7 +97,13 @@ def gemm_step(node: Node[Any], plan: Plan, problem: Problem, scratch_at: int = 0
     )
     items = shape.matrices * ceil_div(shape.rows, blocking.block_rows) * ceil_div(shape.columns, blocking.panel_columns)
     cost = shape.matrices * max(shape.rows, 4) * (words + 8) * vectors // 2
-    return Step(gemm(word), arguments, items, cost, row_sums_at + 4 * blocking.block_rows)
+    return Step(
+        gemm(word, word.sum if has_output_stage else stage.dtype),
+        arguments,
+        items,
+        cost,
+        row_sums_at + 4 * blocking.block_rows,
+    )
 
 
 def _choose_word(node: Node[Any], problem: Problem) -> Word:
