@@ -17,8 +17,10 @@ from unittest import mock
 import numpy as np
 
 from opwright.backends.cpu.plan import SCRATCH, HostStep
+from opwright.ops.registry import find_operator
 from opwright.runtime import schedule, step_table
-from opwright.runtime.api import plan_call
+from opwright.runtime.api import parse_call, plan_call
+from opwright.runtime.call_plan import CallPlan
 
 FENCE_BYTES = 1 << 20
 _libc = ctypes.CDLL(None)
@@ -132,6 +134,12 @@ def run_guarded(operator, call, kernel=None, **inputs):
     print(planned.kernel, operator, call, [array.shape for array in inputs.values()], flush=True)
     results = _in_each_trial(planned.run, inline | inputs, planned.outputs)
     return next(iter(results.values())) if len(results) == 1 else results
+
+
+def run_prepared_guarded(operator, call, constants, **inputs):
+    """Like a call of what `prepare` gives, for an operator with one output."""
+    planned = CallPlan(find_operator(operator), parse_call({**call, "backend": "cpu"}), inputs, constants)
+    return _in_each_trial(planned.run, inputs, planned.outputs)["output"]
 
 
 def run_model_guarded(model, inputs):

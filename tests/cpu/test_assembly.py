@@ -10,7 +10,7 @@ import pytest
 from support.prerequisites import ROOT
 from tools.cross import innermost_loops, summary
 
-FLOATS, QUADS, PAIRS = (f"gemm(<Word.{word}:*" for word in ("FLOAT", "QUADS", "PAIRS"))
+FLOATS, BFLOATS, QUADS, PAIRS = (f"gemm(<Word.{word}:*32*" for word in ("FLOAT", "BFLOATS", "QUADS", "PAIRS"))
 HALVES = "depthwise_sliding(<DType.FLOAT16:*function=None)*, 3)"
 BYTES = "depthwise_sliding(<DType.UINT8:*HIGH_HALF*, 3)"
 
@@ -21,9 +21,10 @@ BYTES = "depthwise_sliding(<DType.UINT8:*HIGH_HALF*, 3)"
         (["neoverse-n1"], {FLOATS: "fmla", QUADS: "sdot", HALVES: "fmla fcvtl fcvtn", BYTES: "fmla"}),
         (["cascadelake"], {FLOATS: "vfmadd231ps", QUADS: "vpdpbusd", HALVES: "vfmadd231ps vcvtph2ps vcvtps2ph"}),
         (["haswell", "--features=+avxvnni"], {QUADS: "vpdpbusd"}),
+        (["znver4"], {BFLOATS: "vdpbf16ps"}),
         (["znver3"], {FLOATS: "vfmadd231ps", PAIRS: "vpmaddwd"}),
     ],
-    ids=["neon", "avx512-vnni", "avx2-vnni", "avx2"],
+    ids=["neon", "avx512-vnni", "avx2-vnni", "avx512-bf16", "avx2"],
 )
 def test_hot_loops_use_the_targets_instructions_and_spill_no_vector(target, kernels):
     printed = subprocess.check_output([sys.executable, "-m", "tools.cross", *target, *kernels], cwd=ROOT, text=True)

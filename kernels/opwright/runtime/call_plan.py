@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from opwright.backends.cpu.plan import Layer, allows_bfloat16
 from opwright.backends.interface import REFERENCE, VIEW
 from opwright.core.call import Backend, Call
 from opwright.core.deadline import check_deadline
@@ -57,6 +58,8 @@ class CallPlan(CheckedCall):
             message = f"{operator.name}: no data came for the input {missing[0]!r}"
             raise refusal("missing_input", f"inputs.{missing[0]}", message)
         moved = [*(info for name, info in node.inputs.items() if name not in constants), *node.outputs.values()]
+        if allows_bfloat16(node, call.precision, constants, is_inner=False):
+            node = Layer(node.operator, node.params, node.inputs, node.outputs, is_inner=False, in_bfloat16=True)
         [self._plan] = plan_nodes([node], call.backend, sum(info.nbytes for info in moved))
         self._packed = packed
         self._constants = {

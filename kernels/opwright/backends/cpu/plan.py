@@ -1,11 +1,12 @@
 """What a planner gives: steps over named buffers. A plan depends on metadata alone, never on values."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 from opwright.backends.interface import NodePlan
-from opwright.core.dtypes import Array
+from opwright.core.call import Precision
+from opwright.core.dtypes import Array, DType
 from opwright.core.tensor import TensorInfo
 from opwright.numerics.windows import Slide
 from opwright.ops.contract.operator import Arrays, Node, P
@@ -31,13 +32,26 @@ NOWHERE = Buffer("<nowhere>")
 
 @dataclass(frozen=True)
 class Layer(Node[P]):
-    """A convolution or product in a model. With an ADDEND as input, it gives activation(sums * scale + addend)."""
+    """A convolution or product in a model or a prepared call. With an ADDEND, it gives
+    activation(sums * scale + addend)."""
 
     is_inner: bool
     """Whether its weights are constants, and its output is not asked for."""
     scale: float = 1.0
     in_bfloat16: bool = False
     """Whether its weights are constants, and it may round its operands to bfloat16 and drop subnormal numbers."""
+
+
+def allows_bfloat16(node: Node[Any], precision: Precision | None, constants: Collection[str], is_inner: bool) -> bool:
+    """A Layer's `in_bfloat16`. Weights that change would take longer to round and pack than is saved.
+
+    Without a precision, it holds only inside a bfloat16 model, so a tensor that is asked for keeps its subnormals.
+    """
+    ports = node.operator.multiplied
+    if len(ports) != 2 or ports[1] not in constants:
+        return False
+    dtype, is_allowed = node.inputs[ports[0]].dtype, precision is Precision.BFLOAT16
+    return (dtype is DType.FLOAT32 and is_allowed) or (dtype is DType.BFLOAT16 and (is_allowed or is_inner))
 
 
 class Code(Protocol):

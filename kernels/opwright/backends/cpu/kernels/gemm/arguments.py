@@ -43,6 +43,10 @@ class Word(Enum):
     def elements(self) -> int:
         return 4 // self.element.itemsize
 
+    def holds(self, dtype: DType) -> bool:
+        """Whether tensors of this type are ever multiplied so."""
+        return self.sum.is_float == dtype.is_float and (self, dtype) != (Word.BFLOATS, DType.FLOAT16)
+
 
 class Shape(NamedTuple):
     """Each of the matrices is [rows, K] times [K, columns], with K in words."""

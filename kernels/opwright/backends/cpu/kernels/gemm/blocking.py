@@ -110,7 +110,7 @@ def _lines_at(a: GemmArgs, rows: RowBlock, first_word: Any) -> Any:
     return vec.where(a.packing.code == 0, in_place, a.packing.lines)
 
 
-@family(Word, (*WIDENED, DType.INT32), where=lambda word, target: word.sum.is_float == target.is_float)
+@family(Word, (*WIDENED, DType.INT32), where=Word.holds)
 def gemm(word: Word, target: DType) -> KernelFunction:
     """`target` is the type that the micro-kernel stores, where there is no output stage."""
     unpack, multiply_strip = gemm_unpacker(word, word.sum, target), strip_multiplier(word, target)

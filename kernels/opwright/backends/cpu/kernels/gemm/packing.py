@@ -120,7 +120,7 @@ def _sum_of_bytes(line: Any, length: Any) -> Any:
     return vec.reduce_lanes(totals, operator.add)
 
 
-@family(Word, SUMMED, where=lambda word, dtype: word.sum.is_float == dtype.is_float)
+@family(Word, SUMMED, where=Word.holds)
 def gemm_pack_rows(word: Word, dtype: DType) -> KernelFunction:
     unpack, lanes = gemm_unpacker(word, dtype, word.sum), LANES * word.elements
 
