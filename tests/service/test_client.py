@@ -88,7 +88,7 @@ def test_what_an_input_may_be(client):
         np.testing.assert_array_equal(client.compute("pool2d", CALL, input=tensor), POOLED)
     pooled = client.compute("pool2d", CALL, input=torch.tensor(IMAGE).bfloat16())
     np.testing.assert_array_equal(pooled, POOLED.astype(ml_dtypes.bfloat16), strict=True)
-    with pytest.raises(OpwrightError, match="a list gives no array"):
+    with pytest.raises(OpwrightError, match="a list, gives no array"):
         client.compute("pool2d", CALL, input=[[1], [2, 3]])
 
 

@@ -5,8 +5,10 @@ import json
 import numpy as np
 import pytest
 
+from opwright import OpwrightError
 from opwright.core.dtypes import NARROW_FLOATS, NARROW_INTEGERS
 from opwright.files.safetensors import read_safetensors, safetensors_chunks
+from tests.service.helpers import npy
 
 CALL = {"backend": "reference"}
 
@@ -43,3 +45,26 @@ def test_a_packed_tensor_is_described_by_its_words(http):
     info = {"shape": [3, 17], "dtype": "int4", "packing": {"word_dtype": "int32"}}
     described = http.post("/v1/tensors/describe", json=info).json()
     assert (described["strides_in_bytes"], described["total_size"]) == ([12, 4], 36)
+
+
+@pytest.mark.parametrize(("dtype", "other"), [("float8_e4m3fn", "float8_e5m2"), ("int4", "uint4")])
+def test_a_narrow_type_keeps_its_name_on_every_route(client, http, dtype, other):
+    nodes = [{"name": "y", "operator": "copy", "inputs": {"input": "x"}}]
+    graph = {"inputs": {"x": {"shape": [3], "dtype": dtype}}, "nodes": nodes, "outputs": ["y"]}
+    client.put_model("narrow", json.dumps(graph).encode(), backend="reference")
+    x = np.array([1, -2, 3], dtype)
+    for given in (x, {"x": x}):
+        np.testing.assert_array_equal(client.run("narrow", given)["y"], x, strict=True)
+    for given in (x.view(other), {"x": x.view(other)}):
+        with pytest.raises(OpwrightError, match=other):
+            client.run("narrow", given)
+    assert client.explain_model("narrow", {"x": x}, {"y": x}).verdict == "match"
+    assert client.explain("copy", CALL, actual=x.view(other), input=x, budget=0).verdict != "match"
+    assert (client.inspect(x).info.dtype, client.inspect(x).statistics.min) == (dtype, -2)
+    archive = http.post("/v1/models/narrow/compute?format=npz", content=npy(x)).content
+    np.testing.assert_array_equal(client.compute("copy", CALL, input=archive), x, strict=True)
+    [described] = http.get("/v2/models/narrow").json()["inputs"]
+    [output] = http.post("/v2/models/narrow/infer", json={"inputs": [described | {"data": [1, -2, 3]}]}).json()[
+        "outputs"
+    ]
+    assert (output["datatype"], output["data"]) == (described["datatype"], [1, -2, 3])

@@ -8,8 +8,10 @@ import numpy as np
 import pytest
 from onnx import TensorProto, helper
 from starlette.testclient import TestClient
+from typer.testing import CliRunner
 
 from opwright_service.app import create_app
+from opwright_service.cli import app
 from opwright_service.settings import ServiceSettings
 from tests.service.helpers import IMAGE, POOL, POOLED, assert_error, loaded, npy, npz, png, post_body, post_form, zipped
 
@@ -79,6 +81,7 @@ def test_what_was_given_and_not_used_is_reported(client, http):
 
     assert "spare.npy" in warnings(post_form(http, "pool2d", POOL, input=npz(input=IMAGE, spare=X)))
     assert "bias.bin" in warnings(post_body(http, "pool2d", POOL, zipped({"input.npy": npy(IMAGE), "bias.bin": b"1"})))
+    assert "actual.npy" in warnings(post_body(http, "pool2d", POOL, npz(input=IMAGE, actual=POOLED)))
     both = npz(a=X, b=X)
     assert not warnings(post_form(http, "add", {"backend": "reference"}, a=both, b=both))
     negating(client, "x", "y")
@@ -88,6 +91,22 @@ def test_what_was_given_and_not_used_is_reported(client, http):
     assert "z.bin" in warning and "MACOSX" not in warning
     for files in ({"x": npy(X), "z": npy(X)}, {"x": npy(X), "actual": npy(X)}, {"*": npz(z=X)}):
         assert_error(http.post("/v1/models/names/compute", files=files), 400, "unknown_input")
+
+
+def test_warnings_that_overflow_their_header_reach_the_command_line(client, url, tmp_path):
+    names = [f"x{index}" for index in range(20)]
+    node = {"name": "y", "operator": "concat", "params": {"axis": 0}}
+    node["inputs"] = {f"input_{index}": name for index, name in enumerate(names)}
+    inputs = {name: {"shape": [1, 2], "dtype": "float32"} for name in names}
+    client.put_model(
+        "many", json.dumps({"inputs": inputs, "nodes": [node], "outputs": ["y"]}).encode(), backend="reference"
+    )
+    for name in names:
+        (tmp_path / f"{name}.npz").write_bytes(npz(**{name: X, "spare": X}))
+    files = [f"{name}={tmp_path / name}.npz" for name in names]
+    result = CliRunner().invoke(app, ["run", "many", *files, "--url", url, "--json", "-o", str(tmp_path / "y.npy")])
+    assert [warning.split()[0] for warning in json.loads(result.stdout)["warnings"]] == [f"inputs.{it}" for it in names]
+    assert np.load(tmp_path / "y.npy").shape == (20, 2)
 
 
 def test_a_field_left_blank_is_reported_and_an_empty_file_is_refused(http):

@@ -34,13 +34,13 @@ class ExplainRun:
         files, content = _without_actual(files, carried)
         self._target = target
         self._call: Call | Document
-        self._actual, unused = _read_actual(content, call, partial(_is_output, target))
         if isinstance(target, Model):
             call, self._inputs, warnings = model_inputs(target, call, files)
             self._call = parse(Call, call).replace(inputs={})
         else:
             self._call, self._inputs, warnings = operator_payloads(find_operator(target), call, files)
-        self._warnings = warnings + unused
+        self._actual, unused = _read_actual(content, call, partial(_is_output, target), self._inputs)
+        self._warnings = warnings + ([] if files.holds_actual else unused)
 
     @property
     def working_bytes(self) -> int:
@@ -65,16 +65,18 @@ def _without_actual(files: Files, carried: dict[str, memoryview]) -> tuple[Files
         raise refusal("repeated_part", "actual", "actual was given twice: as a file, and as npy in the call's outputs")
     if carried:
         content = memoryview(b"".join(npz_of_files({name: [file] for name, file in carried.items()})))
-    if content is None:
+    if holds_actual := content is None:
         archives = filter(is_tensor_archive, files.bare)
         content = next((archive for archive in archives if ACTUAL in TensorArchive(archive, "inputs")), None)
     if content is None:
         message = "explain needs the output to judge, as a multipart part called 'actual' beside the inputs"
         raise refusal("missing_actual", "actual", message)
-    return Files(inputs, files.bare, [name for name in files.blank if name != "actual"]), content
+    return Files(inputs, files.bare, [name for name in files.blank if name != ACTUAL], holds_actual), content
 
 
-def _read_actual(content: memoryview, call: Document, knows: Callable[[str], bool]) -> tuple[Array | Arrays, list[str]]:
+def _read_actual(
+    content: memoryview, call: Document, knows: Callable[[str], bool], inputs: Arrays
+) -> tuple[Array | Arrays, list[str]]:
     """The dumps, and a warning if there are other files beside them."""
     specs = stated_tensors(call, "outputs")
     if not is_tensor_archive(content):
@@ -82,8 +84,8 @@ def _read_actual(content: memoryview, call: Document, knows: Callable[[str], boo
     suffixes = _DUMP_SUFFIXES if any(is_raw(specs, name) for name in specs) else TENSOR_SUFFIXES
     actual, members = {}, TensorArchive(content, "actual", knows, suffixes)
     if ACTUAL in members and not knows(ACTUAL):
-        # The other members are then the inputs.
-        return _read_dump(members[ACTUAL], any(is_raw(specs, name) for name in specs), "actual"), []
+        unused = members.unused_warning([ACTUAL, *(members.keys() & inputs.keys())], "actual")
+        return _read_dump(members[ACTUAL], any(is_raw(specs, name) for name in specs), "actual"), unused
     for name, member in members.items():
         as_bytes = is_raw(specs, name if name in specs else EVERY_DUMP)
         actual[name] = _read_dump(member, as_bytes, f"actual.{name[:200]}")

@@ -14,6 +14,8 @@ from opwright.files.npy import is_npy, npy_chunks, read_npy
 
 NAMES_MEMBER = "opwright.names"
 """A JSON object that gives the real name of each array whose name a zip cannot hold."""
+NOTES_MEMBER = "opwright.notes"
+"""What the writer says of all the arrays together."""
 _LONGEST_ZIP_FIELD = 0xFFFF
 
 
@@ -69,14 +71,16 @@ def read_comments(buffer: Bytes, field: str = "file") -> dict[str, bytes]:
     return {name: comment(member) for name, member in npz_members(buffer, field).items()}
 
 
-def npz_chunks(arrays: Mapping[str, Array], comments: Mapping[str, bytes] | None = None) -> Chunks:
-    return npz_of_files({name: npy_chunks(array) for name, array in arrays.items()}, comments)
+def npz_chunks(arrays: Mapping[str, Array], comments: Mapping[str, bytes] | None = None, notes: bytes = b"") -> Chunks:
+    return npz_of_files({name: npy_chunks(array) for name, array in arrays.items()}, comments, notes)
 
 
-def npz_of_files(files: Mapping[str, Chunks], comments: Mapping[str, bytes] | None = None) -> Chunks:
+def npz_of_files(
+    files: Mapping[str, Chunks], comments: Mapping[str, bytes] | None = None, notes: bytes = b""
+) -> Chunks:
     """An npz of tensors that are files already. A comment that is too long for a zip lies beside its array as JSON."""
     stand_ins = _stand_ins(files)
-    members: dict[str, Chunks] = {}
+    members: dict[str, Chunks] = {NOTES_MEMBER: [notes]} if notes else {}
     zip_comments = {}
     for name, chunks in files.items():
         stem, comment = stand_ins.get(name, name), (comments or {}).get(name, b"")

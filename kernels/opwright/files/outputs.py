@@ -3,7 +3,7 @@
 import base64
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,10 +12,10 @@ from opwright.core.dtypes import Array
 from opwright.core.schema import Choice
 from opwright.core.tensor import TensorInfo
 from opwright.files import storage
-from opwright.files.archive import Bytes, Chunks, is_zip
+from opwright.files.archive import Bytes, Chunks, is_zip, zip_members
 from opwright.files.documents import Document, json_bytes, plain
 from opwright.files.npy import array_bytes, npy_chunks, read_npy
-from opwright.files.npz import npz_chunks, read_comments, read_npz
+from opwright.files.npz import NOTES_MEMBER, npz_chunks, read_comments, read_npz
 from opwright.files.payloads import stated_tensors
 from opwright.files.safetensors import safetensors_chunks
 
@@ -34,8 +34,8 @@ class FileFormat(Choice):
     SAFETENSORS = "safetensors"
 
 
-def file_chunks(outputs: Outputs, file_format: FileFormat | None = None) -> Chunks:
-    """Without a format, one output is an npy file or bare bytes, and several are an npz."""
+def file_chunks(outputs: Outputs, file_format: FileFormat | None = None, warnings: Sequence[str] = ()) -> Chunks:
+    """Without a format, one output is an npy file or bare bytes, and several are an npz. Only that holds `warnings`."""
     if file_format is None and len(outputs.arrays) == 1:
         [(name, array)] = outputs.arrays.items()
         return _tensor_file(array, outputs.infos[name])
@@ -44,7 +44,17 @@ def file_chunks(outputs: Outputs, file_format: FileFormat | None = None) -> Chun
     # The TensorInfos go into the metadata or the zip's comments, so that other readers see nothing but the arrays.
     if file_format is FileFormat.SAFETENSORS:
         return safetensors_chunks(arrays, {name: json_bytes(infos[name]).decode() for name in arrays})
-    return npz_chunks(arrays, {name: json_bytes(infos[name]) for name in arrays})
+    return npz_chunks(
+        arrays, {name: json_bytes(infos[name]) for name in arrays}, json_bytes(warnings) if warnings else b""
+    )
+
+
+def read_warnings(content: Bytes) -> list[str]:
+    """Those that `file_chunks` put into an npz."""
+    # They are the first member. Bare bytes may begin like a zip by chance, but not with this name too.
+    if not is_zip(content) or NOTES_MEMBER.encode() not in bytes(content[:64]):
+        return []
+    return list(json.loads(bytes(zip_members(content)[0].read())))
 
 
 def _tensor_file(array: Array, info: TensorInfo) -> Chunks:

@@ -31,6 +31,8 @@ class Files:
     """Files without a name, which go to the inputs in order."""
     blank: list[str] = field(default_factory=list)
     """The fields of a form for which no file was chosen."""
+    holds_actual: bool = False
+    """Whether an archive among them holds a whole call: the inputs, and the `actual` that explain reads."""
 
     def only_file(self, others: str) -> memoryview:
         """The one file, whatever it is called. `others` names what may come beside it."""
@@ -103,7 +105,7 @@ def read_payloads(inputs: Inputs, call: Document, files: Files) -> Payloads:
     for name in files.blank:
         reader.add_blank(name)
     for content in files.bare:
-        reader.add_bare(content)
+        reader.add_bare(content, files.holds_actual)
     return Payloads(call, reader.arrays, reader.warnings)
 
 
@@ -131,12 +133,12 @@ class _Reader:
         else:
             self.warnings.append(f"the part {quote(name)} is empty, so it counts as left out")
 
-    def add_bare(self, content: memoryview) -> None:
+    def add_bare(self, content: memoryview, holds_actual: bool) -> None:
         given = self.arrays.keys() | {name for name, spec in self._specs.items() if spec.get("data") is not None}
         if not (free := [name for name in self._inputs.names if name not in given]):
             raise refusal("extra_file", "inputs", "there is a file without a name, but every input already has data")
         if is_tensor_archive(content) and not is_raw(self._specs, free[0]):
-            self._add_archive(content, free)
+            self._add_archive(content, free, holds_actual)
         elif not is_raw(self._specs, free[0]) and (found := read_onnx_tensor(content, f"inputs.{free[0][:200]}")):
             self._add(found.name if found.name in free else free[0], found.array)
         else:
@@ -179,10 +181,9 @@ class _Reader:
         self.warnings += members.unused_warning([chosen, *(self._given_names & members.keys())], at)
         return members[chosen]
 
-    def _add_archive(self, content: memoryview, free: list[str]) -> None:
+    def _add_archive(self, content: memoryview, free: list[str], holds_actual: bool = False) -> None:
         """Arrays without names of their own go to the `free` inputs."""
         archive = TensorArchive(content, "inputs", self._inputs.knows)
-        # One file may hold a whole call: its inputs, and the output that explain is to judge.
         members = [name for name in archive if name != ACTUAL or self._inputs.knows(name) or len(archive) == 1]
         names = list(members)
         # numpy.savez calls the arrays that it is given without names arr_0, arr_1 and so on.
@@ -191,4 +192,4 @@ class _Reader:
             names = free[: len(names)]
         for name, member in zip(names, members):
             self._add_file(name, archive[member])
-        self.warnings += archive.unused_warning(archive, "the archive of inputs")
+        self.warnings += archive.unused_warning(archive if holds_actual else members, "the archive of inputs")

@@ -1,12 +1,15 @@
 """A tensor, or several by name, from a file of any kind that says what it holds."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 
 import numpy as np
+from pydantic import ValidationError
 
 from opwright.core.dtypes import Array
 from opwright.core.schema import quote
 from opwright.core.status import refusal
+from opwright.core.tensor import TensorFields
 from opwright.files.archive import Bytes, Member, clean_path, is_zip, zip_members
 from opwright.files.names import Knows, match_names
 from opwright.files.npy import is_npy, read_npy
@@ -57,7 +60,7 @@ class TensorArchive(Mapping[str, Content]):
 
     def __getitem__(self, name: str) -> Content:
         found = self._tensors[name]
-        return found.read() if isinstance(found, Member) else found
+        return _typed(found) if isinstance(found, Member) else found
 
     def __contains__(self, name: object) -> bool:
         return name in self._tensors
@@ -75,6 +78,16 @@ class TensorArchive(Mapping[str, Content]):
         paths |= {NAMES_MEMBER, *(f"{path.removesuffix('.npy')}.json" for path in paths)}
         unused = [path for path in self._paths if path not in paths]
         return [f"{what} also holds {len(unused)} files that were not used: {quote(unused)}"] if unused else []
+
+
+def _typed(member: Member) -> Content:
+    """An npy file cannot say which narrow type it holds, but the comment that Opwright gives a member does."""
+    content = member.read()
+    if member.comment and is_npy(content) and (array := read_npy(content, member.path)).dtype.name == "void8":
+        with suppress(ValidationError):
+            if (dtype := TensorFields.model_validate_json(member.comment).dtype) and dtype.is_narrow:
+                return array.view(dtype.numpy)
+    return content
 
 
 def _with_onnx_names(members: dict[str, Member], knows: Knows, field: str) -> dict[str, Member]:

@@ -1,6 +1,5 @@
 """The two places where a command's work is done: this process, and a service."""
 
-import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -25,6 +24,7 @@ from opwright_service import client
 from opwright_service.answers import Computed, ModelEntry
 from opwright_service.cli.reports import Refused
 from opwright_service.client.bodies import input_parts
+from opwright_service.client.verbs import warnings_of
 
 # What a service says when it cannot read a file, as against a file that it read and found wrong.
 _UNREADABLE = ("npy_", "hex_", "npz_", "zip_", "picture_", "dtype_real", "base64", "connection")
@@ -128,7 +128,7 @@ class Remote:
 
     def _compute(self, path: str, body: dict[str, Any], **query: Any) -> Outcome:
         response = self._post(path, body, **query)
-        warnings = json.loads(response.headers.get("opwright-warnings", "[]"))
+        warnings = warnings_of(response)
         return Outcome(client.outputs_of(response), response.headers["opwright-kernel"], warnings)
 
     def operator(self, name: str) -> Runnable:
@@ -173,7 +173,9 @@ class Remote:
         query |= {"top": wanted.top or "", "profile": wanted.profile}
         answer = Computed.model_validate_json(self._post(path, body(), **query).content)
         scores = answer.batch or ([answer.top] if answer.top else [])
-        return outcome._replace(kernel=answer.kernel, scores=scores, profile=answer.profile or [])
+        return outcome._replace(
+            kernel=answer.kernel, warnings=answer.warnings, scores=scores, profile=answer.profile or []
+        )
 
 
 def _nor_an_operator(target: str, error: OpwrightError) -> OpwrightError:

@@ -61,6 +61,22 @@ def tensor_file(tensor: Tensor, raw: bool = False) -> Chunks:
     return npy_chunks(array)
 
 
+def narrow_type_of(tensor: Tensor) -> dict[str, str]:
+    """An npy file cannot say which of the narrow types it holds, so this field has to go with it."""
+    name = "" if isinstance(tensor, _FILES) else as_array(tensor, "inputs").dtype.name
+    return {"dtype": name} if name in _NARROW_NAMES else {}
+
+
+def archive_of(tensors: Mapping[str, Tensor]) -> Chunks:
+    types = {name: json_text(stated) for name, tensor in tensors.items() if (stated := narrow_type_of(tensor))}
+    return npz_of_files({name: tensor_file(tensor) for name, tensor in tensors.items()}, types)
+
+
+def typed_file(tensor: Tensor, name: str = "arr_0") -> Chunks:
+    """A tensor that no call describes."""
+    return archive_of({name: tensor}) if narrow_type_of(tensor) else tensor_file(tensor)
+
+
 class Pieces:
     """Unlike a generator, it can be sent again."""
 
@@ -105,12 +121,10 @@ def inputs_body(inputs: Mapping[str, Tensor | None], call: CallLike, **more_part
     specs = stated_tensors(json.loads(text)) if isinstance(call, Call | Mapping) else {}
     files = {}
     for name, tensor in inputs.items():
-        if tensor is not None and not isinstance(tensor, _FILES):
-            tensor = as_array(tensor, f"inputs.{name}")
-            if tensor.dtype.name in _NARROW_NAMES and not specs.get(name, {}).get("dtype"):
-                # An npy file cannot say which of the narrow types it holds.
-                specs[name] = specs.get(name, {}) | {"dtype": tensor.dtype.name}
-                text = json_text(json.loads(text) | {"inputs": specs})
         if tensor is not None:
+            tensor = tensor if isinstance(tensor, _FILES) else as_array(tensor, f"inputs.{name}")
+            if (stated := narrow_type_of(tensor)) and not specs.get(name, {}).get("dtype"):
+                specs[name] = specs.get(name, {}) | stated
+                text = json_text(json.loads(text) | {"inputs": specs})
             files[name] = tensor_file(tensor, is_raw(specs, name))
     return form_body({"call": [text], **input_parts(files), **more_parts})

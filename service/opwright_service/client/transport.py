@@ -33,7 +33,7 @@ def http_options(url: str, timeout: float | None, api_key: str | None, options: 
     except httpx.InvalidURL as error:
         raise _unavailable(f"{url} is no address: {error}") from None
     headers = httpx.Headers(options.get("headers"))
-    # The service then puts an output into an npz if its name is too long for a header.
+    # The service then answers with an npz whenever the headers have no room for a name or the warnings.
     headers.setdefault("accept", "*/*, application/zip")
     # A key that was read from a file ends in a line break.
     key = (os.environ.get("OPWRIGHT_API_KEY", "") if api_key is None else api_key).strip()

@@ -19,8 +19,8 @@ from opwright.explain.diagnosis import Diagnosis
 from opwright.files.archive import Archive, Chunks, zip_chunks
 from opwright.files.description import Description
 from opwright.files.inspection import Inspection
-from opwright.files.npz import npz_of_files
-from opwright.files.outputs import Outputs, read_outputs
+from opwright.files.outputs import Outputs, read_outputs, read_warnings
+from opwright.files.payloads import ACTUAL
 from opwright.graph.description import NodeTime
 from opwright.graph.labels import Score
 from opwright.importers.document import GraphStatus
@@ -37,12 +37,15 @@ from opwright_service.client.bodies import (
     CallLike,
     ModelInputs,
     Tensor,
+    archive_of,
     file_body,
     form_body,
     inputs_body,
     json_body,
     json_text,
+    narrow_type_of,
     tensor_file,
+    typed_file,
 )
 from opwright_service.errors import MalformedError, NotFoundError
 
@@ -76,6 +79,12 @@ def _reader(document: type[Document]) -> Callable[[httpx.Response], Document]:
 
 def outputs_of(response: httpx.Response) -> Outputs:
     return read_outputs(response.content, json.loads(response.headers["opwright-outputs"]))
+
+
+def warnings_of(response: httpx.Response) -> list[str]:
+    if header := response.headers.get("opwright-warnings"):
+        return list(json.loads(header))
+    return read_warnings(response.content)
 
 
 def _arrays(response: httpx.Response) -> Arrays:
@@ -129,8 +138,8 @@ def _actual_file(actual: Actual) -> Chunks:
     if any(map(np.ma.is_masked, actual.values() if isinstance(actual, Mapping) else [actual])):
         raise refusal("actual_masked", "actual", "a file cannot hold a mask; send hex with x for unwritten values")
     if not isinstance(actual, Mapping):
-        return tensor_file(actual)
-    return npz_of_files({name: tensor_file(tensor) for name, tensor in actual.items()})
+        return typed_file(actual, ACTUAL)
+    return archive_of(actual)
 
 
 def explain(
@@ -178,7 +187,8 @@ def describe(info: TensorInfo | Mapping[str, Any], axis: int | None = None) -> E
 
 def inspect(tensor: Tensor, info: TensorInfo | Mapping[str, Any] | None = None) -> Exchange[Inspection]:
     """What a file holds, and whether that fits `info`."""
-    body = form_body({"info": [json_text(info)], "file": tensor_file(tensor)})
+    stated = narrow_type_of(tensor) | json.loads(json_text(info))
+    body = form_body({"info": [json_text(stated)], "file": tensor_file(tensor)})
     return Exchange("POST", "/v1/tensors/inspect", _reader(Inspection), body)
 
 
@@ -213,7 +223,7 @@ def delete_model(name: str) -> Exchange[None]:
 
 
 def _model_body(inputs: ModelInputs) -> Body:
-    return inputs_body(inputs, None) if isinstance(inputs, Mapping) else file_body(tensor_file(inputs))
+    return inputs_body(inputs, None) if isinstance(inputs, Mapping) else file_body(typed_file(inputs))
 
 
 def _run(model: str, inputs: ModelInputs, read: Callable[[httpx.Response], Result], **query: Any) -> Exchange[Result]:

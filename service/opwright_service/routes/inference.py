@@ -11,7 +11,7 @@ from opwright.files.documents import read_json
 from opwright_service.oip import framing, metadata
 from opwright_service.oip.inference import VERSION, frame, raw_request
 from opwright_service.web.context import Context
-from opwright_service.web.responses import BINARY, DocumentResponse, compute_headers, file_response
+from opwright_service.web.responses import BINARY, DocumentResponse, RunReport, file_response
 
 router = APIRouter(prefix="/v2", include_in_schema=False)
 
@@ -35,7 +35,7 @@ async def infer(name: str, context: Context) -> Response:
             result = model.compute(arrays, wanted)
         document, tensors = frame(name, model, asked, result, settings)
         chunks, coding = framing.deflate([document, *tensors], given.get("accept-encoding", ""))
-        headers = compute_headers(",".join(result.kernels), result.infos, (), context.timing)
+        headers, _ = RunReport(",".join(result.kernels), result.infos, (), context.timing).headers()
         headers |= {framing.HEADER_LENGTH: str(len(document))} if tensors else {}
         headers |= {"content-encoding": coding} if coding else {}
         return file_response(chunks, headers, BINARY if tensors else "application/json")

@@ -8,9 +8,9 @@ from pydantic import ConfigDict, Field, model_validator
 from opwright.core.status import Code, Status, parse
 from opwright.explain.diagnosis import Diagnosis
 from opwright.explain.payloads import ExplainRun
-from opwright.files.documents import Document, json_bytes, plain, read_json
+from opwright.files.documents import Document, plain, read_json
 from opwright.files.labels import labels_text
-from opwright.files.outputs import FileFormat, JsonForm, Outputs, file_chunks, json_outputs
+from opwright.files.outputs import JsonForm, Outputs, json_outputs
 from opwright.files.payloads import Files
 from opwright.graph.model import Model, Result
 from opwright.graph.model_payloads import ModelRun, model_inputs
@@ -28,10 +28,9 @@ from opwright_service.settings import LONG_RUN
 from opwright_service.web.context import Context, RequestContext
 from opwright_service.web.queries import QueryModel, bad_query
 from opwright_service.web.responses import (
-    LONGEST_HEADER_NAME,
     DocumentResponse,
-    compute_headers,
-    file_response,
+    RunReport,
+    outputs_response,
     verdict_response,
 )
 
@@ -76,15 +75,15 @@ def _split(option: str, values: list[str]) -> Any:
     return values[0] if "\n" in values[0] else values[0].split(",")
 
 
-def _run(context: RequestContext, name: str, run: ModelRun, profile: bool) -> tuple[Result, dict[str, str]]:
+def _run(context: RequestContext, name: str, run: ModelRun, profile: bool) -> tuple[Result, RunReport]:
     with context.computing("model", name, run.working_bytes), context.settings.time_limit():
         result = run.compute(profile)
-    return result, compute_headers(",".join(result.kernels), result.infos, run.warnings, context.timing)
+    return result, RunReport(",".join(result.kernels), result.infos, run.warnings, context.timing)
 
 
 def _json_answer(context: RequestContext, name: str, run: ModelRun, query: RunQuery, form: JsonForm) -> Response:
-    result, headers = _run(context, name, run, query.profile)
-    answer: Document = {"outputs": {}, "kernel": ",".join(result.kernels), "warnings": run.warnings}
+    result, report = _run(context, name, run, query.profile)
+    answer: Document = {"outputs": {}, "kernel": report.kernel, "warnings": run.warnings}
     if query.top is None:
         context.settings.require_json_answer_within(form.size(result.infos))
         answer["outputs"] = json_outputs(Outputs(result.arrays, result.infos), form)
@@ -93,7 +92,7 @@ def _json_answer(context: RequestContext, name: str, run: ModelRun, query: RunQu
         answer |= {"top": batch[0] if batch else []} | ({"batch": batch} if len(batch) > 1 else {})
     if query.profile:
         answer["profile"] = [plain(row) for row in result.profile]
-    return DocumentResponse(answer, headers=headers)
+    return DocumentResponse(answer, headers=report.headers()[0])
 
 
 @router.post(
@@ -111,13 +110,8 @@ async def compute_model(name: ModelName, query: Annotated[RunFilesQuery, Query()
         run = ModelRun(find_model(), upload.document("call"), upload.files, query.outputs)
         if query.top is not None or query.profile:
             return _json_answer(context, name, run, query, JsonForm())
-        result, headers = _run(context, name, run, profile=False)
-        # A client that goes by the outputs' names says so, and gets a name that no header can hold in an npz.
-        needs_npz = "application/zip" in context.request.headers.get("accept", "") and any(
-            len(json_bytes(output)) > LONGEST_HEADER_NAME for output in result.infos
-        )
-        file_format = query.format or (FileFormat.NPZ if needs_npz else None)
-        return file_response(file_chunks(Outputs(result.arrays, result.infos), file_format), headers)
+        result, report = _run(context, name, run, profile=False)
+        return outputs_response(result.arrays, report, query.format, context.request)
 
     return await context.respond(answer)
 

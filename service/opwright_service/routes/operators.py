@@ -13,7 +13,7 @@ from opwright.explain.payloads import ExplainRun
 from opwright.files import storage
 from opwright.files.documents import Document, json_bytes, read_json
 from opwright.files.npy import is_npy
-from opwright.files.outputs import JsonForm, Outputs, file_chunks, json_outputs
+from opwright.files.outputs import JsonForm, Outputs, json_outputs
 from opwright.files.payloads import Files
 from opwright.ops.registry import find_operator
 from opwright.runtime.operator_payloads import OperatorRun, check_with_payloads
@@ -28,7 +28,13 @@ from opwright_service.routes.parameters import ComputeQuery, ExplainQuery
 from opwright_service.web.buffers import SMALLEST_POOLED
 from opwright_service.web.context import SMALL_BYTES, Context, RequestContext, Upload
 from opwright_service.web.queries import QueryModel
-from opwright_service.web.responses import DocumentResponse, compute_headers, file_response, verdict_response
+from opwright_service.web.responses import (
+    DocumentResponse,
+    RunReport,
+    file_response,
+    outputs_response,
+    verdict_response,
+)
 
 router = APIRouter(prefix="/v1/operators", tags=["operators"])
 
@@ -51,7 +57,7 @@ def _short_call(text: bytes) -> Document:
     return read_json(text, "call") if text else {}
 
 
-def _compute(context: RequestContext, operator: str, run: OperatorRun) -> tuple[Outputs, dict[str, str]]:
+def _compute(context: RequestContext, operator: str, run: OperatorRun) -> tuple[Outputs, RunReport]:
     with context.computing("operator", operator, run.working_bytes):
         lend = context.service.buffers.lend
         out = {
@@ -60,7 +66,7 @@ def _compute(context: RequestContext, operator: str, run: OperatorRun) -> tuple[
             if info.total_size >= SMALLEST_POOLED
         }
         outputs = run.compute(out)
-    return outputs, compute_headers(run.kernel, outputs.infos, run.warnings, context.timing)
+    return outputs, RunReport(run.kernel, outputs.infos, run.warnings, context.timing)
 
 
 def _instant_run(operator: str, upload: Upload) -> OperatorRun | None:
@@ -87,8 +93,8 @@ async def compute_operator(operator: str, query: Annotated[ComputeQuery, Query()
     upload = await context.upload("call", query.call)
 
     def answer(run: OperatorRun) -> Response:
-        outputs, headers = _compute(context, operator, run)
-        return file_response(file_chunks(outputs, query.format), headers)
+        outputs, report = _compute(context, operator, run)
+        return outputs_response(outputs.arrays, report, query.format, context.request)
 
     if instant := _instant_run(operator, upload):
         return answer(instant)
@@ -110,9 +116,9 @@ async def compute_operator_json(operator: str, context: Context) -> Response:
         call = read_json(body, "call")
         form, run = JsonForm.of(call), OperatorRun.plan(operator, call, Files(), len(body))
         context.settings.require_json_answer_within(form.size(run.outputs))
-        outputs, headers = _compute(context, operator, run)
+        outputs, report = _compute(context, operator, run)
         document = {"outputs": json_outputs(outputs, form), "kernel": run.kernel, "warnings": run.warnings}
-        return DocumentResponse(document, headers=headers)
+        return DocumentResponse(document, headers=report.headers()[0])
 
     return await context.respond(answer)
 
