@@ -25,6 +25,8 @@ def test_powers_with_the_special_cases_of_c():
     check("pow", {}, "map_power", absolute=2e-45, a=EDGES[:, None], b=EDGES)
     check("pow", {}, "map_power", a=np.exp(rng.uniform(-80, 80, 999)).astype("f4"), b=values(rng, 999))
     check("pow", {}, "map_power", exact=True, a=np.arange(-99, 99, dtype="f4")[:, None], b=np.float32([1, 2, 3]))
+    for exponent in (2, 3):
+        check("pow", {}, "map_power", exact=True, a=np.tile(EDGES, 3), b=np.float32(exponent))
     check("pow", ONNX, "map_power", a=values(rng, 33, "float16"), b=rng.integers(-3, 4, 33))
 
 

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 from opwright.backends.cpu import vector as vec
 from opwright.backends.cpu.compiler import Address, KernelFunction, unpacker
 from opwright.backends.cpu.families import family
-from opwright.backends.cpu.kernels.loops import divided, for_range, for_vectors, inline_kernel, when
-from opwright.backends.cpu.target import VECTOR_BYTES
+from opwright.backends.cpu.kernels.loops import for_range, for_vectors, inline_kernel, when
+from opwright.backends.cpu.target import LANES, VECTOR_BYTES
 from opwright.core.dtypes import UNSIGNED, DType
 
 I64 = DType.INT64
@@ -41,25 +41,31 @@ class LocateArgs(NamedTuple):
 @family(INDEX_TYPES)
 def locate_rows(dtype: DType) -> KernelFunction:
     def body(args: LocateArgs, begin: Any, end: Any) -> None:
-        def locate(item: Any, outer: Any, column: Any) -> None:
+        # Along a stretch the outer index is one, and the column either counts up or stays 0.
+        stretch = vec.where(args.inner == 1, args.length, args.inner)
+        stretches = vec.where(args.inner == 1, 1, args.length)
+
+        def locate(number: Any, item: Any, lanes: int, part: Any) -> None:
             def add_axis(axis: Any, row: Any) -> Any:
-                index, size = vec.convert(args.indices[item * args.depth + axis], I64), args.sizes[axis]
-                index = vec.where(args.wraps & (index < 0), index + size, index)
+                index = vec.convert(vec.load(args.indices + item * args.depth + axis, lanes, part), I64)
+                size = args.sizes[axis]
+                index = vec.where(index < 0, index + vec.where(args.wraps, size, 0), index)
                 inside = vec.clamp(index, 0, size - 1)
-                return vec.where((row >= 0) & (args.clamps | (inside == index)), row * size + inside, -1)
+                return vec.where((row >= 0) & ((inside == index) | args.clamps), row * size + inside, -1)
 
-            row = vec.fold(args.depth, outer, add_axis)
-            args.rows[item] = vec.where(row < 0, row, row * args.inner + column)
+            row = vec.fold(args.depth, vec.splat(number / stretches, lanes), add_axis)
+            columns = vec.lane_numbers(lanes, I64) + (item - number * stretch)
+            vec.store(args.rows + item, vec.where((row < 0) | (args.inner == 1), row, row * args.inner + columns), part)
 
-        # Counting the position up spares two divisions an index.
-        def advance(offset: Any, position: tuple[Any, ...]) -> tuple[Any, ...]:
-            outer, within, column = position
-            locate(begin + offset, outer, column)
-            ends_line, ends_outer = column + 1 == args.inner, within + 1 == args.length * args.inner
-            outer, within = vec.where(ends_outer, outer + 1, outer), vec.where(ends_outer, 0, within + 1)
-            return outer, within, vec.where(ends_line, 0, column + 1)
+        def locate_stretch(number: Any) -> None:
+            first, stop = vec.at_least(number * stretch, begin), vec.at_most((number + 1) * stretch, end)
+            vec.choose(
+                args.depth == 1,
+                lambda: for_vectors(stop - first, LANES, lambda at, part: locate(number, first + at, LANES, part)),
+                lambda: for_range(first, stop, lambda item: locate(number, item, 1, None)),
+            )
 
-        vec.fold(end - begin, (*divided(begin, args.length * args.inner), divided(begin, args.inner)[1]), advance)
+        for_range(begin / stretch, (end - 1) / stretch + 1, locate_stretch)
 
     return inline_kernel(unpacker(LocateArgs, indices=dtype, rows=I64, sizes=I64), body)
 

@@ -7,7 +7,7 @@ from typing import Any
 from opwright.backends.cpu import vector as vec
 from opwright.backends.cpu.compiler import KernelFunction
 from opwright.backends.cpu.families import family
-from opwright.backends.cpu.kernels.broadcasting import map_kernel
+from opwright.backends.cpu.kernels.broadcasting import MapArgs, map_kernel
 from opwright.backends.cpu.kernels.loops import WIDENED, to_float64
 from opwright.backends.cpu.target import LANES
 from opwright.backends.cpu.vector import double_precision as fn
@@ -48,4 +48,13 @@ def map_special_function(name: str, dtype: DType) -> KernelFunction:
 
 @family(WIDENED, EXPONENTS)
 def map_power(dtype: DType, exponent: DType) -> KernelFunction:
-    return map_kernel([dtype, exponent], dtype, lambda _, a, b: fn.power(to_float64(a), to_float64(b)), LANES)
+    def formula(_: MapArgs, a: vec.Value, b: vec.Value) -> Any:
+        # Most powers in models are squares or cubes.
+        x, is_general = to_float64(a), vec.to_int32((b != 2) & (b != 3))
+        return vec.choose(
+            vec.reduce_lanes(is_general, vec.at_least) == 0,
+            lambda: x * x * vec.where(b == 3, x, 1.0),
+            lambda: fn.power(x, to_float64(b)),
+        )
+
+    return map_kernel([dtype, exponent], dtype, formula, LANES)
