@@ -16,6 +16,8 @@ from opwright.ops.registry import register
 _OPERAND_TYPES = (*FLOATS, *(it for it in NARROW_FLOATS if it.bits == 8 and it is not DType.FLOAT8_E8M0FNU))
 _AXES = ("batch", "heads", "tokens", "depth")
 _FARTHEST = 2**31 - 1
+_LARGEST_FACTOR = 2.0**64
+"""Beyond this, or its reciprocal, a scale or a softcap takes the scores out of the range of float32."""
 
 
 class Attention(Operator[AttentionParams]):
@@ -86,6 +88,10 @@ class Attention(Operator[AttentionParams]):
         return (
             sizes.batch * sizes.heads * max(sizes.queries, 1) * max(sizes.keys, 1) * (sizes.depth + sizes.value_depth)
         )
+
+    def needs_reference(self, node: Node[AttentionParams]) -> bool:
+        factors = (abs(it) for it in (node.params.scale, node.params.softcap) if it)
+        return not all(1 / _LARGEST_FACTOR < factor < _LARGEST_FACTOR for factor in factors)
 
     def error_bound(self, node: Node[AttentionParams], inputs: Arrays) -> Bands:
         return attention_bound(node, inputs)
