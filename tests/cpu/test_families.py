@@ -9,6 +9,8 @@ import pytest
 
 from opwright import OpwrightError, TensorInfo
 from opwright.backends.cpu.backend import kernels_for
+from opwright.backends.opencl.backend import OpenClBackend
+from opwright.backends.opencl.plan import Traits
 from opwright.core.call import Convention, TensorSpec
 from opwright.core.dtypes import DType
 from opwright.numerics.activations import ActivationFunction
@@ -18,6 +20,8 @@ from opwright.runtime.selection import plan_node
 
 STEPS = 40
 QUANTIZATION = {"scale": [0.5], "zero_point": [0]}
+DEVICE = OpenClBackend(Traits(is_gpu=True, units=16, exact=True))
+"""Planning needs no driver, so the same walk shows that OpenCL's planners take or decline every node."""
 
 
 def options(operator):
@@ -71,6 +75,7 @@ def test_a_walk_over_types_and_parameters_meets_only_declared_kernels(name):
             pass
         else:
             plan_node(node)
+            DEVICE.plan(node)
             valid, planned = call, planned + 1
         call = changed(rng, valid, choices)
     assert planned

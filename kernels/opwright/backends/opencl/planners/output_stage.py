@@ -31,7 +31,8 @@ def plan_stage(node: Node[Any], plan: Plan, channels: int, lanes: int = 1) -> St
     sizes: Sizes = {"biased": bias is not None, "bias_row": columns * (rows > 1), "bias_column": int(columns > 1)}
     if source.dtype.is_float:
         function, constants = activation_terms(node.params.activation)
-        factors = {name: float(getattr(node.params, name, 1)) for name in ("alpha", "beta")}
+        is_gemm = node.operator.name == "gemm"
+        factors = {name: float(getattr(node.params, name)) if is_gemm else 1.0 for name in ("alpha", "beta")}
         return Stage(defines | function, (bias, None), sizes | constants | factors)
 
     terms = np.zeros((channels, 4), np.int32)
