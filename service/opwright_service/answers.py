@@ -1,6 +1,9 @@
 """Documents that the service writes and its client reads."""
 
+from typing import Self
+
 from opwright.core.call import TensorSpec
+from opwright.core.dtypes import DType
 from opwright.core.status import Answer, Status
 from opwright.graph.description import ModelDescription, NodeTime
 from opwright.graph.labels import Score
@@ -30,6 +33,24 @@ class ModelEntry(ModelDescription):
     """Whether it comes from OPWRIGHT_MODELS, and so cannot be replaced or deleted."""
     options: ModelOptions
     """Those in use, without the labels."""
+    narrow_types: dict[str, DType] | None = None
+    """In a list of models, an input or output of a narrow type is shown as its bits, in uint8, and this names the type.
+    A client that does not know those types can then still read the list."""
+
+    def as_listed(self) -> Self:
+        types = {name: info.dtype for name, info in (self.inputs | self.outputs).items() if info.dtype.is_narrow}
+        listed = self._with_types(dict.fromkeys(types, DType.UINT8))
+        return listed.model_copy(update={"nodes": [], "narrow_types": types or None})
+
+    def with_narrow_types(self) -> Self:
+        return self._with_types(self.narrow_types or {}).model_copy(update={"narrow_types": None})
+
+    def _with_types(self, types: dict[str, DType]) -> Self:
+        sides = {
+            side: {name: info.replace(dtype=types.get(name, info.dtype)) for name, info in infos.items()}
+            for side, infos in (("inputs", self.inputs), ("outputs", self.outputs))
+        }
+        return self.model_copy(update=sides)
 
 
 class ModelList(Answer):

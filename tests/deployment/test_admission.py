@@ -46,7 +46,7 @@ def build(tmp_path):
     gate, bodies = threading.Event(), []
 
     async def wait(context: Context):
-        [body] = (await context.upload("call")).files.bare
+        [body] = (await context.body.upload("call")).files.bare
         bodies.append(weakref.ref(body))
         return await context.respond(lambda: DocumentResponse([gate.wait(60), len(body)]))
 

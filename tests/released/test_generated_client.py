@@ -12,6 +12,7 @@ import jsonschema_rs
 import numpy as np
 import pytest
 
+from opwright_service import Client
 from opwright_service.openapi.schemas import used_schemas
 from support.prerequisites import oracle
 from tests.service.helpers import IMAGE, POOL, POOLED, graph, model_zip, npy, serving
@@ -48,6 +49,7 @@ def ask(released_document, tmp_path_factory):
     with serving(folder) as url, pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(folder)
         client = importlib.import_module("released_client").Client(url, httpx_args={"trust_env": False})
+        ask.url = url
         ask.models = importlib.import_module("released_client.models")
         ask.file = lambda content: importlib.import_module("released_client.types").File(io.BytesIO(content))
         yield ask
@@ -86,3 +88,14 @@ def test_it_stores_runs_and_explains_a_model(ask):
     form = models.ExplainForm(call=call, actual=ask.file(npy(np.float32([[1, 2, 4]]))))
     assert ask("explain_model", "net", body=form, budget=0.1).verdict != "match"
     assert ask("delete_model", "net").ok
+
+
+def test_it_lists_a_model_whose_type_it_does_not_know(ask):
+    nodes = [{"name": "y", "operator": "copy", "inputs": {"input": "x"}}]
+    document = {"inputs": {"x": {"shape": [3], "dtype": "float8_e4m3fn"}}, "nodes": nodes, "outputs": ["y"]}
+    with Client(ask.url, trust_env=False) as todays:
+        stored = todays.put_model("narrow", json.dumps(document).encode(), backend="reference")
+        [listed] = ask("list_models").models
+        assert (listed.inputs["x"].dtype, listed["narrow_types"]["x"]) == ("uint8", "float8_e4m3fn")
+        assert todays.models() == [stored.model_copy(update={"nodes": []})]
+        todays.delete_model("narrow")

@@ -1,7 +1,6 @@
 import asyncio
 import gc
 import math
-from types import SimpleNamespace
 from unittest.mock import Mock
 
 import numpy as np
@@ -12,8 +11,8 @@ from opwright.core.memory import address_of
 from opwright.files.npy import npy_chunks, read_npy
 from opwright_service.client import form_body
 from opwright_service.settings import ServiceSettings
+from opwright_service.web.bodies import RequestBody
 from opwright_service.web.buffers import BufferPool
-from opwright_service.web.context import RequestContext
 from tests.service.helpers import header_only
 
 SIZE = 1 << 19
@@ -29,12 +28,10 @@ def upload(pool, body, headers=(), whole=True):
     async def receive():
         return pieces.pop(0)
 
-    service = SimpleNamespace(
-        settings=ServiceSettings(), buffers=pool, bytes_in_flight=Mock(held_by=lambda _: math.inf)
-    )
-    app = SimpleNamespace(state=SimpleNamespace(service=service))
-    scope = {"type": "http", "app": app, "headers": [(b"content-length", b"%d" % len(body)), *headers]}
-    return asyncio.run(RequestContext(Request(scope, receive)).upload("call")).files
+    request = Request({"type": "http", "headers": [(b"content-length", b"%d" % len(body)), *headers]}, receive)
+    return asyncio.run(
+        RequestBody(request, ServiceSettings(), pool, Mock(held_by=lambda _: math.inf)).upload("call")
+    ).files
 
 
 def test_a_buffer_is_lent_again_only_when_no_view_of_it_is_left():

@@ -199,7 +199,11 @@ def validate_graph(document: Mapping[str, Any]) -> Exchange[GraphStatus]:
 
 def models() -> Exchange[list[ModelEntry]]:
     """The service's models, without their nodes."""
-    return Exchange("GET", "/v1/models", lambda response: _reader(ModelList)(response).models)
+
+    def read(response: httpx.Response) -> list[ModelEntry]:
+        return [entry.with_narrow_types() for entry in _reader(ModelList)(response).models]
+
+    return Exchange("GET", "/v1/models", read)
 
 
 def get_model(name: str) -> Exchange[ModelEntry]:

@@ -105,7 +105,8 @@ class ModelCache:
 
     def _load(self, name: str) -> Model | Status:
         try:
-            model = self._open_file(name) if name in self._files else open_model(*self._store.read(name))
+            with self._settings.time_limit(LONG_RUN):
+                model = self._open_file(name) if name in self._files else open_model(*self._store.read(name))
             self._warm(model)
             model.describe()
         except OpwrightError as error:
@@ -171,7 +172,7 @@ class ModelCache:
         models, damaged = [], {}
         for name in self.names():
             try:
-                models.append(self.entry(name).model_copy(update={"nodes": []}))
+                models.append(self.entry(name).as_listed())
             except OpwrightError as error:
                 if error.status.code is not Code.NOT_FOUND:
                     damaged[name] = error.status

@@ -21,17 +21,16 @@ _EXTENSIONS = ["binary_tensor_data", "classification", "model_configuration", "m
 @router.post("/models/{name}/infer")
 async def infer(name: str, context: Context) -> Response:
     settings, given = context.settings, context.request.headers
-    find_model, body = context.service.models.reserve(name), await context.body("max_body_bytes")
+    find_model, body = context.service.models.reserve(name), await context.body.whole("max_body_bytes")
 
     def answer() -> Response:
         model, length = find_model(), framing.json_length(given.get(framing.HEADER_LENGTH), body)
         is_raw = length == 0 and framing.HEADER_LENGTH in given
         asked, arrays = raw_request(model, body) if is_raw else framing.unframe(body, length, settings)
         wanted = [output.name for output in asked.outputs or ()]
-        with (
-            context.computing("model", name, model.working_bytes(arrays, wanted)),
-            settings.time_limit(),
-        ):
+        with settings.time_limit():  # Planning folds constants, and those may hold a loop.
+            nbytes = model.working_bytes(arrays, wanted)
+        with context.computing("model", name, nbytes), settings.time_limit():
             result = model.compute(arrays, wanted)
         document, tensors = frame(name, model, asked, result, settings)
         chunks, coding = framing.deflate([document, *tensors], given.get("accept-encoding", ""))
@@ -85,7 +84,7 @@ async def model_statistics(name: str, context: Context) -> Response:
 
 @router.post("/repository/index")
 async def repository_index(context: Context) -> Response:
-    models, body = context.service.models, await context.body()
+    models, body = context.service.models, await context.body.whole()
 
     def entry(name: str) -> dict[str, str]:
         try:
@@ -104,7 +103,7 @@ async def repository_index(context: Context) -> Response:
 @router.post("/repository/models/{name}/load")
 async def load_model(name: str, context: Context) -> Response:
     """Every stored model is loaded when it is needed, so this only does it now."""
-    body = await context.body()
+    body = await context.body.whole()
 
     def answer() -> Response:
         if body and (parameters := read_json(body, "the request").get("parameters")):

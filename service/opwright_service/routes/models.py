@@ -76,7 +76,9 @@ def _split(option: str, values: list[str]) -> Any:
 
 
 def _run(context: RequestContext, name: str, run: ModelRun, profile: bool) -> tuple[Result, RunReport]:
-    with context.computing("model", name, run.working_bytes), context.settings.time_limit():
+    with context.settings.time_limit():  # Planning folds constants, and those may hold a loop.
+        nbytes = run.working_bytes
+    with context.computing("model", name, nbytes), context.settings.time_limit():
         result = run.compute(profile)
     return result, RunReport(",".join(result.kernels), result.infos, run.warnings, context.timing)
 
@@ -104,7 +106,7 @@ def _json_answer(context: RequestContext, name: str, run: ModelRun, query: RunQu
 )
 async def compute_model(name: ModelName, query: Annotated[RunFilesQuery, Query()], context: Context) -> Response:
     find_model = context.service.models.reserve(name)
-    upload = await context.upload("call", query.call, may_name_input=True)
+    upload = await context.body.upload("call", query.call, may_name_input=True)
 
     def answer() -> Response:
         run = ModelRun(find_model(), upload.document("call"), upload.files, query.outputs)
@@ -124,7 +126,7 @@ async def compute_model(name: ModelName, query: Annotated[RunFilesQuery, Query()
     openapi_extra=json_body("Call"),
 )
 async def compute_model_json(name: ModelName, query: Annotated[RunQuery, Query()], context: Context) -> Response:
-    find_model, body = context.service.models.reserve(name), await context.body()
+    find_model, body = context.service.models.reserve(name), await context.body.whole()
 
     def answer() -> Response:
         call = read_json(body, "call")
@@ -144,7 +146,7 @@ async def compute_model_json(name: ModelName, query: Annotated[RunQuery, Query()
 )
 async def explain_model(name: ModelName, query: Annotated[ExplainQuery, Query()], context: Context) -> Response:
     find_model = context.service.models.reserve(name)
-    upload = await context.upload("call", query.call, may_name_input=True)
+    upload = await context.body.upload("call", query.call, may_name_input=True)
 
     def answer() -> Response:
         run = ExplainRun(find_model(), upload.document("call"), upload.files)
@@ -165,7 +167,7 @@ async def compare_models(
     name: ModelName, other: ModelName, query: Annotated[CallQuery, Query()], context: Context
 ) -> Response:
     find_model, find_other = context.service.models.reserve(name), context.service.models.reserve(other)
-    upload = await context.upload("call", query.call, may_name_input=True)
+    upload = await context.body.upload("call", query.call, may_name_input=True)
 
     def answer() -> Response:
         models = find_model(), find_other()
@@ -204,7 +206,7 @@ async def get_model(name: ModelName, context: Context) -> Response:
 )
 async def put_model(name: ModelName, query: Annotated[OptionsQuery, Query()], context: Context) -> Response:
     context.service.models.check_writable(name)
-    upload = await context.upload("options")
+    upload = await context.body.upload("options")
     labels = upload.files.named.pop("labels", None)
     file = upload.files.only_file("the parts 'options' and 'labels'")
 
@@ -237,5 +239,5 @@ async def delete_model(name: ModelName, context: Context) -> Response:
     openapi_extra=json_body("GraphDocument"),
 )
 async def validate_graph(context: Context) -> Response:
-    body = await context.body()
+    body = await context.body.whole()
     return await context.respond(lambda: verdict_response(lambda: check_graph(read_json(body, "the graph"))))

@@ -25,8 +25,9 @@ from opwright_service.case_archive import zip_of_cases
 from opwright_service.catalogue import OperatorEntry, OperatorList, operator_entry, operator_list
 from opwright_service.openapi.bodies import FILES_ANSWER, ZIP_ANSWER, form_body, json_body, upload_body
 from opwright_service.routes.parameters import ComputeQuery, ExplainQuery
+from opwright_service.web.bodies import SMALL_BYTES, Upload
 from opwright_service.web.buffers import SMALLEST_POOLED
-from opwright_service.web.context import SMALL_BYTES, Context, RequestContext, Upload
+from opwright_service.web.context import Context, RequestContext
 from opwright_service.web.queries import QueryModel
 from opwright_service.web.responses import (
     DocumentResponse,
@@ -90,7 +91,7 @@ def _instant_run(operator: str, upload: Upload) -> OperatorRun | None:
 )
 async def compute_operator(operator: str, query: Annotated[ComputeQuery, Query()], context: Context) -> Response:
     find_operator(operator)
-    upload = await context.upload("call", query.call)
+    upload = await context.body.upload("call", query.call)
 
     def answer(run: OperatorRun) -> Response:
         outputs, report = _compute(context, operator, run)
@@ -110,7 +111,7 @@ async def compute_operator(operator: str, query: Annotated[ComputeQuery, Query()
 )
 async def compute_operator_json(operator: str, context: Context) -> Response:
     find_operator(operator)
-    body = await context.body()
+    body = await context.body.whole()
 
     def answer() -> Response:
         call = read_json(body, "call")
@@ -132,7 +133,7 @@ async def compute_operator_json(operator: str, context: Context) -> Response:
 )
 async def validate_operator(operator: str, context: Context) -> Response:
     find_operator(operator)
-    body = await context.body()
+    body = await context.body.whole()
     return await context.respond(
         lambda: verdict_response(lambda: check_with_payloads(operator, read_json(body, "call")))
     )
@@ -147,7 +148,7 @@ async def validate_operator(operator: str, context: Context) -> Response:
 )
 async def explain_operator(operator: str, query: Annotated[ExplainQuery, Query()], context: Context) -> Response:
     find_operator(operator)
-    upload = await context.upload("call", query.call)
+    upload = await context.body.upload("call", query.call)
 
     def answer() -> Response:
         run = ExplainRun(operator, upload.document("call"), upload.files)
@@ -166,7 +167,7 @@ async def explain_operator(operator: str, query: Annotated[ExplainQuery, Query()
 async def draw_operator_cases(operator: str, query: Annotated[CasesQuery, Query()], context: Context) -> Response:
     find_operator(operator)
     context.settings.require_within("max_cases", query.count, "count", "{} cases were asked for")
-    formats, body = parse_formats(query.format), await context.body()
+    formats, body = parse_formats(query.format), await context.body.whole()
 
     def answer() -> Response:
         call = read_json(body, "call") if body else {}

@@ -33,7 +33,7 @@ class InspectQuery(QueryModel):
     openapi_extra=json_body("TensorInfo"),
 )
 async def describe_tensor(query: Annotated[DescribeQuery, Query()], context: Context) -> Response:
-    body = await context.body()
+    body = await context.body.whole()
     return await context.respond(lambda: DocumentResponse(describe(read_json(body, "the TensorInfo"), query.axis)))
 
 
@@ -45,7 +45,7 @@ async def describe_tensor(query: Annotated[DescribeQuery, Query()], context: Con
     openapi_extra=upload_body("InspectForm", "info"),
 )
 async def inspect_tensor(query: Annotated[InspectQuery, Query()], context: Context) -> Response:
-    upload = await context.upload("info", query.info)
+    upload = await context.body.upload("info", query.info)
     content = upload.files.only_file("the part 'info'")
 
     def answer() -> Response:

@@ -1,4 +1,4 @@
-"""Request bodies, streamed once into the buffer that kernels then read."""
+"""The buffer that an upload is streamed into and kernels then read, and the decoders in front of it."""
 
 import re
 import zlib
