@@ -14,10 +14,14 @@ from pydantic import (
     ConfigDict,
     Discriminator,
     Field,
+    ValidatorFunctionWrapHandler,
     WithJsonSchema,
+    WrapValidator,
     model_validator,
 )
 from pydantic_core import PydanticCustomError
+
+from opwright.core.symbols import is_symbol
 
 _LONGEST_QUOTE = 80
 
@@ -95,10 +99,10 @@ def _paired(value: Any) -> Any:
     return tuple(item if isinstance(item, list | tuple) else (item, item) for item in _listed(value))
 
 
-def _not_boolean(value: Any) -> Any:
+def _integer(value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
     if isinstance(value, bool):
         raise broken("int_type", "Input should be an integer, not a boolean")
-    return value
+    return value if is_symbol(value) else validate(value)
 
 
 def _one_or_many(item: dict[str, Any]) -> WithJsonSchema:
@@ -112,8 +116,9 @@ def _single(value: Any) -> Any:
     return value[0] if isinstance(value, list | tuple) and len(value) == 1 else value
 
 
-def _number(value: Any) -> int | float:
-    value = _single(value)
+def _number(value: Any, _: ValidatorFunctionWrapHandler) -> Any:
+    if is_symbol(value := _single(value)):
+        return value
     if isinstance(value, int) and abs(value) < 2**64:
         return int(value)
     try:
@@ -128,7 +133,7 @@ def _not_nan(value: float) -> float:
     return value
 
 
-Int = Annotated[int, Field(ge=-(2**63), lt=2**63), BeforeValidator(_not_boolean), WithJsonSchema({"type": "integer"})]
+Int = Annotated[int, Field(ge=-(2**63), lt=2**63), WrapValidator(_integer), WithJsonSchema({"type": "integer"})]
 Ints = Annotated[tuple[Int, ...], BeforeValidator(_listed), _one_or_many({"type": "integer"})]
 """A list of integers; a single one stands for a list of one, which `Rules.per_axis` repeats for every axis."""
 Floats = Annotated[tuple[float, ...], BeforeValidator(_listed), _one_or_many({"type": "number"})]
@@ -138,7 +143,7 @@ Pairs = Annotated[
     _one_or_many({"type": "array", "items": {"type": "integer"}}),
 ]
 """(before, after) for each axis; an integer stands for both sides."""
-Number = Annotated[int | float, BeforeValidator(_number), WithJsonSchema({"type": "number"})]
+Number = Annotated[int | float, WrapValidator(_number), WithJsonSchema({"type": "number"})]
 """Integers stay integers, since float64 cannot hold every 64-bit one."""
 OneInt = Annotated[Int, BeforeValidator(_single)]
 Real = Annotated[float, AfterValidator(_not_nan)]
