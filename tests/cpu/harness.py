@@ -79,7 +79,7 @@ def _run_step(step, places, copies, trial):
                 array(name)[...] = values
         return
     moved = places | {name: schedule.Place.fixed(copy) for name, copy in copies.items()}
-    words = np.reshape(schedule._words(step.arguments, moved), (-1, 2))
+    words = np.reshape(schedule.argument_words(step.arguments, moved), (-1, 2))
     cuts = sorted({step.items * piece // trial.pieces for piece in range(trial.pieces + 1)})
     for begin, end in reversed(list(pairwise(cuts))):
         scratch = _place(step.scratch, trial, SCRATCH)

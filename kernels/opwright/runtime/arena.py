@@ -2,9 +2,13 @@
 
 from bisect import bisect_left, insort
 from collections.abc import Hashable, Mapping, Sequence
+from heapq import heappop, heappush
 from typing import Generic, NamedTuple, TypeVar
 
-from opwright.core.memory import aligned_size
+import numpy as np
+
+from opwright.core.dtypes import Array
+from opwright.core.memory import ALIGNMENT, aligned_size
 
 Key = TypeVar("Key", bound=Hashable)
 
@@ -48,6 +52,37 @@ def pack(lifetimes: Mapping[Key, Lifetime]) -> Layout[Key]:
     if nbytes > peak and overlaps <= _MOST_OVERLAPS_PER_BUFFER * len(lives):
         offsets, nbytes = min((offsets, nbytes), _largest_first(sizes, events), key=lambda layout: layout[1])
     return Layout(dict(zip(lifetimes, offsets)), nbytes, peak)
+
+
+class Regions(Generic[Key]):
+    """A layout for buffers whose sizes will change: those that share a region are never alive together.
+
+    It wastes more than `pack`, but the offsets for other sizes take only a few array operations.
+    """
+
+    def __init__(self, lifetimes: Mapping[Key, Lifetime]) -> None:
+        """In order of birth, with typical sizes."""
+        self.index: dict[Key, int] = {}
+        """Each buffer's region. Region 0 stays empty."""
+        free: list[tuple[int, int]] = []
+        taken: list[tuple[int, int, int]] = []
+        self._count = 1
+        for key, life in lifetimes.items():
+            while taken and taken[0][0] < life.first:
+                insort(free, heappop(taken)[1:])
+            if free:
+                size, region = free.pop(min(bisect_left(free, (life.nbytes, 0)), len(free) - 1))
+            else:
+                size, region, self._count = 0, self._count, self._count + 1
+            heappush(taken, (life.last, max(size, life.nbytes), region))
+            self.index[key] = region
+        self._regions = np.array(list(self.index.values()), np.int64)
+
+    def offsets(self, sizes: Sequence[int]) -> Array:
+        """Where each region starts, and then where the last one ends, for these sizes of the buffers."""
+        widths = np.zeros(self._count + 1, np.int64)
+        np.maximum.at(widths[1:], self._regions, np.array(sizes, np.int64))
+        return np.cumsum(-(-widths // ALIGNMENT) * ALIGNMENT)
 
 
 class _FreeList:

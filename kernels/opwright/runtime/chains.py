@@ -36,12 +36,16 @@ def _ring_bytes(layers: Sequence[Candidate]) -> list[int]:
     return [aligned_size(writer.row_bytes * reader.by_rows.ring_rows + ALIGNMENT) for writer, reader in pairs]
 
 
+def is_worth_chaining(tensor_bytes: int) -> bool:
+    return tensor_bytes >= settings().threads * _LEAST_TENSOR_BYTES
+
+
 def _is_worth_it(layers: Sequence[Candidate]) -> bool:
     threads, shared_rows = settings().threads, 0
     for writer, reader in reversed(list(pairwise(layers))):
         height = reader.by_rows.height
         shared_rows = max(shared_rows * height.stride + height.span - height.stride, 0)
-        if not reader.by_rows.ring_rows or writer.output_bytes < threads * _LEAST_TENSOR_BYTES:
+        if not reader.by_rows.ring_rows or not is_worth_chaining(writer.output_bytes):
             return False
         if shared_rows * (threads - 1) > _MOST_REPEATED_ROWS * writer.by_rows.step.items:
             return False

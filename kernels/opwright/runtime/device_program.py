@@ -1,6 +1,6 @@
 """A program for an OpenCL device: weights stay there, and so does every tensor between input and output."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, MutableMapping, Sequence
 from functools import partial
 from time import perf_counter
 from typing import Any
@@ -36,7 +36,7 @@ class DeviceProgram(Program):
         packed: PackedWeights | None,
         plans: Sequence[NodePlan],
     ) -> None:
-        super().__init__(tasks, inputs, outputs, constants, plans)
+        super().__init__(tasks, inputs, outputs, constants, [plan.kernel for plan in plans])
         self.device = chosen_device()
         self._tasks, self._plans = tasks, plans
         self._work = [task.node.operator.work(task.node) // self.device.traits.units for task in tasks]
@@ -87,7 +87,7 @@ class DeviceProgram(Program):
         fetched = [name for name in names if name not in constants]
         return CpuProgram([task], fetched, list(task.outputs.values()), constants, packed, [plan]), fetched
 
-    def _settle(self, task: Task, plan: opencl.Plan, packed: dict[Hashable, Any]) -> dict[str, Memory]:
+    def _settle(self, task: Task, plan: opencl.Plan, packed: MutableMapping[Hashable, Any]) -> dict[str, Memory]:
         """Puts a task's tables and weights on the device. The weights are shared with the owner's other programs."""
         device = self.device
         resident = {name: device.holding(table) for name, table in plan.tables.items()}

@@ -84,7 +84,7 @@ def _run_rows(job: Any, thread: int, threads: int) -> None:
     block = stack_words(MOST_WORDS)
     for index in range(job[FIRST_ROW], job[STOP_ROW]):
         row = words_at(job[TABLE]) + index * ROW_WORDS
-        words = words_at(job[TABLE]) + row[WORDS_AT]
+        words = words_at(row[WORDS_AT])
         for word in range(row[WORD_COUNT]):
             slot = words[2 * word]
             own = thread * job[SCRATCH_BYTES] if slot == SCRATCH else 0

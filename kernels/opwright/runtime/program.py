@@ -1,16 +1,16 @@
 """A program: nodes for fixed shapes, made ready to run, with their weights packed and their memory laid out."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-from opwright.backends.interface import VIEW, NodePlan
+from opwright.backends.interface import VIEW
 from opwright.core.dtypes import Array
 from opwright.ops.contract.operator import Arrays, Node
 from opwright.runtime.arena import Lifetime, pack
 
-PackedWeights = dict[Hashable, Array]
+PackedWeights = MutableMapping[Hashable, Array]
 """Belongs to whoever owns the constants, and is shared by all the programs that they build."""
 
 
@@ -40,9 +40,9 @@ class Program(ABC):
         inputs: Sequence[str],
         outputs: Sequence[str],
         constants: Mapping[str, Array],
-        plans: Sequence[NodePlan],
+        kernels: Sequence[str],
     ) -> None:
-        self.kernels = [plan.kernel for plan in plans]
+        self.kernels = kernels
         """The name of each task's kernel."""
         self.arena_bytes = 0
         self.peak_live_bytes = 0
@@ -51,8 +51,8 @@ class Program(ABC):
         self._infos = {name: task.node.outputs[port] for task in tasks for port, name in task.outputs.items()}
         self._roots: dict[str, str] = {}
         """For each view, the tensor whose bytes it shares."""
-        for task, plan in zip(tasks, plans):
-            if plan.kernel == VIEW:
+        for task, kernel in zip(tasks, kernels):
+            if kernel == VIEW:
                 self._roots[task.outputs["output"]] = self._root(task.inputs["input"])
 
     @abstractmethod

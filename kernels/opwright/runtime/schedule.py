@@ -6,7 +6,7 @@ A segment ends at a step in NumPy, and after some tens of milliseconds, so that 
 import struct
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache, partial
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,13 +17,14 @@ from opwright.core.dtypes import Array
 from opwright.core.forking import cached_property
 from opwright.core.memory import address_of, aligned_size
 from opwright.core.settings import settings
+from opwright.core.symbols import is_symbol
 from opwright.core.tensor import TensorInfo
 from opwright.runtime import step_table
 from opwright.runtime.step_table import ABSOLUTE, ARENA, FIRST_EXTERNAL, TEMPLATE_WORDS, Row
 from opwright.runtime.thread_pool import thread_pool
 from opwright.runtime.workspace import Workspace, borrow, give_back
 
-__all__ = ["ARENA", "FIRST_EXTERNAL", "Place", "Schedule", "Stage"]
+__all__ = ["ARENA", "FIRST_EXTERNAL", "EncodedStep", "Place", "Schedule", "Stage", "argument_words"]
 
 # A piece of a step should outlast the few hundred nanoseconds that claiming it and meeting at the barrier cost.
 _LEAST_PIECE_COST = 600
@@ -49,18 +50,22 @@ class Place(NamedTuple):
         return cls(ABSOLUTE, address_of(array), info, array)
 
 
-class Stage(NamedTuple):
-    steps: Sequence[Step | HostStep]
-    places: Mapping[str, Place]
+class EncodedStep(NamedTuple):
+    """A step whose argument block is written."""
 
-
-class _Rows(NamedTuple):
-    """The table's rows from `first` to `stop`."""
-
-    first: int
-    stop: int
-    threads: int
+    code: int
+    items: int
     cost: int
+    scratch: int
+    word_count: int
+    words_at: int
+    memory: object
+    """What holds the block, kept alive."""
+
+
+class Stage(NamedTuple):
+    steps: Sequence[Step | EncodedStep | HostStep]
+    places: Mapping[str, Place]
 
 
 _HostCall = Callable[[Workspace, int, Sequence[Array]], None]
@@ -77,29 +82,37 @@ class _Segment(NamedTuple):
 
 class Schedule:
     def __init__(self, stages: Sequence[Stage], arena_bytes: int, externals: int) -> None:
-        self._stages = stages
-        steps = [step for stage in stages for step in stage.steps if isinstance(step, Step)]
-        most_threads = settings().threads if sum(step.cost for step in steps) >= _LEAST_SHARED_COST else 1
+        self._stages = [stage for stage in stages if stage.places]
+        """Their places keep weights and tables alive."""
+        encoded = [[_encoded(it, places) if type(it) is Step else it for it in steps] for steps, places in stages]
+        steps = [step for stage in encoded for step in stage if type(step) is EncodedStep]
+        self._blocks = list({id(step.memory): step.memory for step in steps}.values())
+        most_threads = settings().threads if sum([step.cost for step in steps]) >= _LEAST_SHARED_COST else 1
         rows: list[Row] = []
-        self._work: list[list[_Rows | _HostCall]] = [[] for _ in stages]
-        for stage, work in zip(stages, self._work):
-            for step in stage.steps:
-                if isinstance(step, HostStep):
-                    work.append(partial(_run_on_host, step, stage.places))
-                    continue
-                for row, cost in _rows(step, stage.places, most_threads):
-                    work.append(_Rows(len(rows), len(rows) + 1, row.threads, cost))
-                    rows.append(row)
-        self._table = np.array(step_table.table(rows), np.int64)
+        # A model keeps many schedules, so these are flat lists, which cost the garbage collector little.
+        self._work: list[int | _HostCall] = []
+        """The cost of each row, and the calls of NumPy between them."""
+        self._stage_ends: list[int] = []
+        for stage, its_steps in zip(stages, encoded):
+            for step in its_steps:
+                if type(step) is EncodedStep:
+                    its_rows, cost = _rows(step, most_threads)
+                    rows += its_rows
+                    self._work += [cost] * len(its_rows)
+                elif isinstance(step, HostStep):
+                    self._work.append(partial(_run_on_host, step, stage.places))
+            self._stage_ends.append(len(self._work))
+        self._threads = [row.threads for row in rows]
+        self._table = np.fromiter(chain.from_iterable(rows), np.int64)
         self._pool = thread_pool() if rows else None
 
-        threads = max((row.threads for row in rows), default=1)
+        threads = max(self._threads, default=1)
         self._counters_at = aligned_size((TEMPLATE_WORDS + externals) * 8)
         self._scratch_at = self._counters_at + step_table.counter_bytes(len(rows), threads)
         self._scratch_bytes = aligned_size(max((step.scratch for step in steps), default=0))
         self._arena_at = self._scratch_at + self._scratch_bytes * threads
         self._workspace_bytes = self._arena_at + arena_bytes
-        self._whole = self._segments([part for work in self._work for part in work])
+        self._whole = self._segments(self._work, 0)
 
     def run(self, external: tuple[Array, ...], between_stages: Callable[[], None] | None = None) -> None:
         """`between_stages` is also called before the first stage and after the last."""
@@ -122,38 +135,52 @@ class Schedule:
 
     @cached_property
     def _by_stage(self) -> list[list[_Segment]]:
-        return [self._segments(work) for work in self._work]
+        segments, row = [], 0
+        for start, stop in pairwise([0, *self._stage_ends]):
+            segments.append(self._segments(work := self._work[start:stop], row))
+            row += sum(isinstance(part, int) for part in work)
+        return segments
 
-    def _segments(self, work: Sequence[_Rows | _HostCall]) -> list[_Segment]:
-        return [self._job(part) if isinstance(part, _Rows) else _Segment(part) for part in _joined(work)]
+    def _segments(self, work: Sequence[int | _HostCall], first_row: int) -> list[_Segment]:
+        segments: list[_Segment] = []
+        row, cost = first_row, 0
+        for part in work:
+            if row > first_row and (not isinstance(part, int) or cost + part > _MOST_SEGMENT_COST):
+                segments.append(self._job(first_row, row))
+                first_row, cost = row, 0
+            if isinstance(part, int):
+                row, cost = row + 1, cost + part
+            else:
+                segments.append(_Segment(part))
+        return [*segments, self._job(first_row, row)] if row > first_row else segments
 
-    def _job(self, rows: _Rows) -> _Segment:
-        job = (address_of(self._table), rows.first, rows.stop, rows.threads, self._counters_at, self._scratch_bytes)
+    def _job(self, first: int, stop: int) -> _Segment:
+        threads = max(self._threads[first:stop])
+        job = (address_of(self._table), first, stop, threads, self._counters_at, self._scratch_bytes)
         template = np.array([*job, 0, self._scratch_at, self._arena_at], np.int64)
-        return _Segment(None, template, address_of(template), rows.threads)
+        return _Segment(None, template, address_of(template), threads)
 
 
-def _rows(step: Step, places: Mapping[str, Place], most_threads: int) -> Iterator[tuple[Row, int]]:
-    """A step's row and its cost. A step that is too long for one segment has several, each with some of its items."""
-    code, words = step.code.address, _words(step.arguments, places)
+def _encoded(step: Step, places: Mapping[str, Place]) -> EncodedStep:
+    words = np.array(argument_words(step.arguments, places), np.int64)
+    assert len(words) <= 2 * step_table.MOST_WORDS
+    return EncodedStep(
+        step.code.address, int(step.items), int(step.cost), int(step.scratch), len(words) // 2, address_of(words), words
+    )
+
+
+def _rows(step: EncodedStep, most_threads: int) -> tuple[list[Row], int]:
+    """A step's rows, and the cost of each. There are several if the step is too long for one segment."""
+    if most_threads == 1 and step.cost <= _MOST_SEGMENT_COST:
+        return [Row(step.code, 0, step.items, 1, 1, step.word_count, step.words_at)], step.cost
     threads = max(1, min(most_threads, step.items, step.cost // _LEAST_PIECE_COST))
     shares = step.items // threads
     count = max(1, min(shares, -(-step.cost // (threads * _MOST_SEGMENT_COST))))
-    cost = step.cost // (threads * count)
+    cost, rows = step.cost // (threads * count), []
     for begin, end in pairwise([*(shares * part // count * threads for part in range(count)), step.items]):
         pieces = max(1, min(_PIECES_PER_THREAD, (end - begin) // threads, cost // _LEAST_PIECE_COST))
-        yield Row(code, begin, end - begin, threads, pieces, words), cost
-
-
-def _joined(work: Sequence[_Rows | _HostCall]) -> list[_Rows | _HostCall]:
-    joined: list[_Rows | _HostCall] = []
-    for part in work:
-        last = joined[-1] if joined else None
-        if isinstance(part, _Rows) and isinstance(last, _Rows) and last.cost + part.cost <= _MOST_SEGMENT_COST:
-            joined[-1] = _Rows(last.first, part.stop, max(last.threads, part.threads), last.cost + part.cost)
-        else:
-            joined.append(part)
-    return joined
+        rows.append(Row(step.code, begin, end - begin, threads, pieces, step.word_count, step.words_at))
+    return rows, cost
 
 
 @cache
@@ -161,17 +188,17 @@ def _float_fields(record: type) -> frozenset[int]:
     return frozenset(at for at, kind in enumerate(getattr(record, "__annotations__", {}).values()) if kind is float)
 
 
-def _words(arguments: tuple[Any, ...], places: Mapping[str, Place]) -> list[int]:
+def argument_words(arguments: tuple[Any, ...], places: Mapping[str, Place]) -> list[int]:
     """The argument block, as a slot and a value for each word. A kernel sees the value plus the slot's base address."""
     words: list[int] = []
     floats = _float_fields(type(arguments))
     for at, value in enumerate(arguments):
         if at in floats:
             words += (ABSOLUTE, *struct.unpack("q", struct.pack("d", value)))
-        elif type(value) is int:
+        elif type(value) is int or is_symbol(value):
             words += (ABSOLUTE, value)
         elif isinstance(value, tuple):
-            words += _words(value, places)
+            words += argument_words(value, places)
         elif not isinstance(value, Buffer):
             words += (ABSOLUTE, value.address if hasattr(value, "address") else int(value))
         elif value.name in (SCRATCH.name, NOWHERE.name):

@@ -54,14 +54,19 @@ def plan_node(node: Node[Any], name: BackendName = BackendName.AUTO) -> NodePlan
     return _first_plan(node, _in_preference(name))
 
 
+def device_plans(nodes: Sequence[Node[Any]], name: BackendName, moved_bytes: int) -> list[NodePlan] | None:
+    """The plans of one program, if it uses a device. Its inputs and outputs, constants aside, have `moved_bytes`."""
+    device = promising_device(nodes, moved_bytes) if name is BackendName.AUTO else None
+    if not device and name is not BackendName.OPENCL:
+        return None
+    backends = _in_preference(BackendName.OPENCL)
+    plans = [_first_plan(node, backends) for node in nodes]
+    return plans if not device or plans_pay_off(device, nodes, plans, moved_bytes) else None
+
+
 def plan_nodes(nodes: Sequence[Node[Any]], name: BackendName, moved_bytes: int) -> list[NodePlan]:
-    """The plans of one program, whose inputs and outputs, constants aside, have `moved_bytes`."""
-    if name is BackendName.AUTO and (device := promising_device(nodes, moved_bytes)):
-        plans = plan_nodes(nodes, BackendName.OPENCL, moved_bytes)
-        if plans_pay_off(device, nodes, plans, moved_bytes):
-            return plans
-    backends = _in_preference(name)
-    return [_first_plan(node, backends) for node in nodes]
+    """The plans of one program, on a device or not."""
+    return device_plans(nodes, name, moved_bytes) or [plan_node(node, name) for node in nodes]
 
 
 def uses_device(plans: Sequence[NodePlan]) -> bool:

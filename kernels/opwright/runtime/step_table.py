@@ -1,6 +1,5 @@
 """The layout, in 64-bit words, of what Python writes and the native dispatcher reads."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 # The slots: a run's base addresses. Inputs and outputs follow from FIRST_EXTERNAL on.
@@ -11,7 +10,7 @@ TABLE, FIRST_ROW, STOP_ROW, JOB_THREADS, COUNTERS, SCRATCH_BYTES, JOB_WORDS = ra
 TEMPLATE_WORDS = JOB_WORDS + FIRST_EXTERNAL
 """The words of a job that are known before a run. In a template, addresses in the workspace are offsets."""
 
-# A row of the table. After all the rows come their argument blocks, as (slot, value) for each word.
+# A row of the table. WORDS_AT is the address of its argument block, which has (slot, value) for each word.
 CODE, FIRST_ITEM, ITEMS, THREADS, PIECES, WORD_COUNT, WORDS_AT, ROW_WORDS = range(8)
 MOST_WORDS = 640
 
@@ -26,19 +25,8 @@ class Row(NamedTuple):
     threads: int
     pieces: int
     """For each thread."""
-    words: Sequence[int]
-    """The argument block: a slot and a value for each word."""
-
-
-def table(rows: Sequence[Row]) -> list[int]:
-    heads: list[int] = []
-    blocks: list[int] = []
-    for row in rows:
-        count = len(row.words) // 2
-        assert count <= MOST_WORDS
-        heads += (*row[:WORD_COUNT], count, ROW_WORDS * len(rows) + len(blocks))
-        blocks += row.words
-    return heads + blocks
+    word_count: int
+    words_at: int
 
 
 def counter_bytes(rows: int, threads: int) -> int:

@@ -1,12 +1,15 @@
 """What a planner gives: steps over named buffers. A plan depends on metadata alone, never on values."""
 
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
+
+import numpy as np
 
 from opwright.backends.interface import NodePlan
 from opwright.core.call import Precision
 from opwright.core.dtypes import Array, DType
+from opwright.core.symbols import is_symbol
 from opwright.core.tensor import TensorInfo
 from opwright.numerics.windows import Slide
 from opwright.ops.contract.operator import Arrays, Node, P
@@ -87,6 +90,8 @@ class HostStep(NamedTuple):
 
     function: Callable[[Arrays], Arrays]
     reads: tuple[str, ...]
+    any_size: bool = False
+    """Whether the function holds none of the node's sizes that may be symbolic."""
 
 
 class Packing(NamedTuple):
@@ -104,6 +109,8 @@ class Plan(NodePlan):
     steps: list[Step | HostStep] = field(default_factory=list)
     temporaries: dict[str, TensorInfo] = field(default_factory=dict)
     tables: dict[str, Array] = field(default_factory=dict)
+    size_tables: dict[str, list[int]] = field(default_factory=dict)
+    """Tables of int64 that hold symbolic sizes."""
     packings: dict[str, Packing] = field(default_factory=dict)
     by_rows: RowStep | None = None
 
@@ -115,6 +122,17 @@ class Plan(NodePlan):
         """Constants that follow from the metadata."""
         name = f"<table {len(self.tables)}>"
         self.tables[name] = values
+        return Buffer(name)
+
+    def integers(self, rows: Iterable[Iterable[int]]) -> Buffer:
+        """A table of int64, row after row. Unlike an array, it lets the plan serve other sizes of the inputs."""
+        if isinstance(rows, np.ndarray) and rows.dtype == np.int64:
+            return self.table(rows)
+        values = [value for row in rows for value in row]
+        if not any(map(is_symbol, values)):
+            return self.table(np.array(values, np.int64))
+        name = f"<size table {len(self.size_tables)}>"
+        self.size_tables[name] = values
         return Buffer(name)
 
     def packing(self, name: str, packing: Packing) -> Buffer:

@@ -8,6 +8,7 @@ from opwright.core.call import Convention
 from opwright.core.dtypes import ACL_LAYER_TYPES, DType
 from opwright.core.layouts import Layout
 from opwright.core.rules import Rules
+from opwright.core.symbols import smaller
 from opwright.core.tensor import TensorInfo
 from opwright.numerics.accumulation import Accumulation, SumOrder, is_half
 from opwright.numerics.formula import Formula
@@ -102,7 +103,7 @@ class _Convolution(WeightedOperator[C]):
         return {"output": from_channels_last(self.finish(node, sums, inputs), node.output)}
 
     def work(self, node: Node[C]) -> int:
-        taps = math.prod(min(slide.window, slide.size) for slide in slides_of(node))
+        taps = math.prod(smaller(slide.window, slide.size) for slide in slides_of(node))
         return node.output.size * max(taps * node.input.extent("C") // max(groups_of(node), 1), 1)
 
     def alternatives(self, node: Node[C]) -> Iterator[Alternative]:

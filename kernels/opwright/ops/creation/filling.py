@@ -91,12 +91,12 @@ def _range_count(rules: Rules, params: RangeParams) -> int:
     start, end, step = params.start, params.end, params.step
     rules.require(step != 0, "step_not_zero", "params.step", "step must not be 0")
     rules.stop_if_broken()
-    steps = (end - start) / step
+    whole = all(isinstance(number, int) for number in (start, end, step))
+    steps = 0 if whole else (end - start) / step
     message = f"from {start} to {end} in steps of {step} is no finite range"
     rules.require(math.isfinite(steps) and math.isfinite(step), "range_finite", "params.end", message)
     rules.stop_if_broken()
-    whole = all(isinstance(number, int) for number in (start, end, step))
-    count = int(-((start - end) // step)) if whole else math.ceil(steps)
+    count = math.floor(-((start - end) // step)) if whole else math.ceil(steps)
     message = f"steps of {step} do not lead from {start} towards {end}"
     rules.require(count > 0 or params.allow_empty, "range_not_empty", "params.step", message)
     return max(count, 0)

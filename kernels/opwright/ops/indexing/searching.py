@@ -8,6 +8,7 @@ from opwright.core.dtypes import DType
 from opwright.core.params import Params, by_convention
 from opwright.core.rules import Rules
 from opwright.core.schema import Int
+from opwright.core.symbols import applied
 from opwright.core.tensor import TensorInfo
 from opwright.ops.contract.operator import OUTPUT, Arrays, Example, Infos, Node, Operator, Port
 from opwright.ops.movement.base import movable, with_shape
@@ -88,7 +89,7 @@ class Unique(Operator[UniqueParams]):
         return {"output": np.take(values, first, axis), **{port: it.astype(np.int64) for port, it in found.items()}}
 
     def work(self, node: Node[UniqueParams]) -> int:
-        return (node.input.size + node.outputs["counts"].size) * (1 + node.input.size.bit_length())
+        return (node.input.size + node.outputs["counts"].size) * (1 + applied(int.bit_length, node.input.size))
 
 
 register("indexing", Nonzero(), Unique())

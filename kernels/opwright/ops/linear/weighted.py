@@ -97,7 +97,7 @@ class WeightedOperator(Operator[W]):
             fits = axis == channel_axis and weights.shape[axis] == channels
             rules.require(fits, "per_channel_axis", field, message, channel_axis, axis)
         output = _typed_output(rules, source, shaped, params.other_output_type)
-        for port, counts in zip(self.operands, ({1}, {1, channels})):
+        for port, counts in zip(self.operands, ((1,), (1, channels))):
             _check_zero_point(rules, port, counts, output)
         activation = params.activation.resolved(rules)
         message = f"an output of {output.dtype} is the raw sums, which take no activation"
@@ -217,7 +217,7 @@ def _typed_output(rules: Rules, source: TensorInfo, shaped: TensorInfo, may_diff
     return shaped.replace(dtype=dtype, quantization=stated.quantization or source.quantization)
 
 
-def _check_zero_point(rules: Rules, operand: str, counts: set[int], output: TensorInfo) -> None:
+def _check_zero_point(rules: Rules, operand: str, counts: tuple[int, ...], output: TensorInfo) -> None:
     port, owner = f"{operand}_zero_point", rules.inputs[operand]
     if not (points := rules.inputs.get(port)):
         return
@@ -225,7 +225,9 @@ def _check_zero_point(rules: Rules, operand: str, counts: set[int], output: Tens
     fits = owner.dtype in EIGHT_BIT and not owner.quantization and output.dtype is DType.INT32
     rules.require(fits, "zero_point_input", f"inputs.{port}", message)
     rules.same_dtype(port, operand)
-    message = f"{port} must be a list of {' or '.join(map(str, sorted(counts)))}, not of shape {list(points.shape)}"
+    message = (
+        f"{port} must be a list of {' or '.join(dict.fromkeys(map(str, counts)))}, not of shape {list(points.shape)}"
+    )
     rules.require(points.size in counts and points.rank <= 1, "zero_point_count", f"inputs.{port}.shape", message)
 
 

@@ -70,7 +70,7 @@ class _Join(Operator[JoinParams]):
             check_alike(rules, port, "input_0")
             pairs = enumerate(zip(part.shape, first.shape))
             fits = part.rank == first.rank and all(
-                ours == theirs or axis == free_axis for axis, (ours, theirs) in pairs
+                axis == free_axis or ours == theirs for axis, (ours, theirs) in pairs
             )
             message = f"{port} is {list(part.shape)} and input_0 is {list(first.shape)}, but they "
             message += "must be equal" if free_axis is None else f"may differ only along axis {free_axis}"

@@ -1,5 +1,7 @@
 """Operators that read an evenly spaced run of indices along each axis."""
 
+from dataclasses import dataclass
+
 from opwright.core.params import Params, by_convention
 from opwright.core.rules import Rules
 from opwright.core.schema import Int, Ints
@@ -47,10 +49,23 @@ class ReverseParams(Params):
     """Left out, all of them. One that is repeated counts once."""
 
 
+@dataclass(frozen=True)
+class IndexRange:
+    """Like `range`, whose numbers cannot be symbolic sizes."""
+
+    start: int
+    size: int
+    step: int = 1
+
+    @property
+    def stop(self) -> int:
+        return self.start + (self.size - 1) * self.step + (1 if self.step > 0 else -1)
+
+
 class Slicing(Operator[P]):
     """The output holds, in row order, the elements that one range for each axis of the input picks."""
 
-    def ranges(self, node: Node[P]) -> list[range]:
+    def ranges(self, node: Node[P]) -> list[IndexRange]:
         """All lie inside their axes."""
         raise NotImplementedError
 
@@ -65,12 +80,18 @@ class Slicing(Operator[P]):
         return 2 * node.output.size
 
 
-def _run(size: int, start: int | None, end: int | None, step: int) -> range:
+def _clamped(index: int | None, default: int, size: int, low: int, high: int) -> int:
+    return default if index is None else min(max(index + size if index < 0 else index, low), high)
+
+
+def _run(size: int, start: int | None, end: int | None, step: int) -> IndexRange:
     """Python's slice, in a form whose numbers are no larger than the axis."""
-    run = range(size)[start:end:step]
-    if len(run) < 2:
-        return range(run.start, run.start + 1) if run else range(0)
-    return range(run.start, run[-1] + (1 if step > 0 else -1), step)
+    low, high = (0, size) if step > 0 else (-1, size - 1)
+    first = _clamped(start, low if step > 0 else high, size, low, high)
+    count = -((first - _clamped(end, high if step > 0 else low, size, low, high)) // step)
+    if count < 2:
+        return IndexRange(first, 1) if count > 0 else IndexRange(0, 0)
+    return IndexRange(first, count, step)
 
 
 def _check_steps(rules: Rules, parameter: str, steps: tuple[int, ...]) -> None:
@@ -78,7 +99,7 @@ def _check_steps(rules: Rules, parameter: str, steps: tuple[int, ...]) -> None:
         rules.require(step, "step_not_zero", f"params.{parameter}[{index}]", f"{parameter}[{index}] must not be 0")
 
 
-def _slice_run(rules: Rules, params: SliceParams, index: int, size: int, step: int) -> range:
+def _slice_run(rules: Rules, params: SliceParams, index: int, size: int, step: int) -> IndexRange:
     start, end = params.starts[index], None if params.ends is None else params.ends[index]
     if params.sizes is not None:
         count = params.sizes[index]
@@ -115,7 +136,7 @@ class Slice(Slicing[SliceParams]):
         steps = params.steps or (1,) * count
         _check_steps(rules, "steps", steps[:MAX_RANK])
         rules.stop_if_broken()
-        runs = [range(size) for size in source.shape]
+        runs = [IndexRange(0, size) for size in source.shape]
         for index, axis in enumerate(distinct_axes(rules, params.axes or range(count), source.rank)):
             runs[axis] = _slice_run(rules, params, index, source.shape[axis], steps[index])
         explicit = params.replace(
@@ -126,15 +147,15 @@ class Slice(Slicing[SliceParams]):
             axes=None,
             negative_from_end=False,
         )
-        return explicit, {"output": with_shape(source, [len(run) for run in runs])}
+        return explicit, {"output": with_shape(source, [run.size for run in runs])}
 
-    def ranges(self, node: Node[SliceParams]) -> list[range]:
-        return [range(*run) for run in zip(node.params.starts, node.params.ends or (), node.params.steps or ())]
+    def ranges(self, node: Node[SliceParams]) -> list[IndexRange]:
+        return [*map(IndexRange, node.params.starts, node.output.shape, node.params.steps or ())]
 
 
-def _strided(source: TensorInfo, params: StridedSliceParams) -> tuple[list[range], list[int]]:
+def _strided(source: TensorInfo, params: StridedSliceParams) -> tuple[list[IndexRange], list[int]]:
     """The range of each input axis, empty where a shrunk index is outside it, and the output's shape."""
-    runs: list[range] = []
+    runs: list[IndexRange] = []
     shape: list[int] = []
     count = len(params.begin)
     unnamed = source.rank - _named_axes(params)
@@ -143,7 +164,7 @@ def _strided(source: TensorInfo, params: StridedSliceParams) -> tuple[list[range
     for index in range(count + 1):
         if ellipsis >> index & 1:
             whole = source.shape[len(runs) : len(runs) + unnamed]
-            runs += map(range, whole)
+            runs += (IndexRange(0, size) for size in whole)
             shape += whole
         elif index == count:
             break
@@ -154,10 +175,10 @@ def _strided(source: TensorInfo, params: StridedSliceParams) -> tuple[list[range
             start = None if params.begin_mask >> index & 1 else params.begin[index]
             if params.shrink_axis_mask >> index & 1:
                 start = start or 0
-                runs.append(range(start % size, start % size + 1) if -size <= start < size else range(0))
+                runs.append(IndexRange(start % size, 1) if -size <= start < size else IndexRange(0, 0))
             else:
                 runs.append(_run(size, start, None if params.end_mask >> index & 1 else params.end[index], step))
-                shape.append(len(runs[-1]))
+                shape.append(runs[-1].size)
     return runs, shape
 
 
@@ -190,14 +211,14 @@ class StridedSlice(Slicing[StridedSliceParams]):
         runs, shape = _strided(source, params)
         check_rank(rules, len(shape), "params.new_axis_mask")
         message = f"begin {list(params.begin)} has an index outside an axis of {list(source.shape)} that is removed"
-        inside = sum(not run for run in runs) == shape.count(0)
+        inside = sum(not run.size for run in runs) == shape.count(0)
         rules.require(inside, "shrunk_index", "params.begin", message)
         output = with_shape(source, shape)
         return params.replace(strides=strides), {
             "output": output.replace(layout=None) if params.new_axis_mask else output
         }
 
-    def ranges(self, node: Node[StridedSliceParams]) -> list[range]:
+    def ranges(self, node: Node[StridedSliceParams]) -> list[IndexRange]:
         return _strided(node.input, node.params)[0]
 
 
@@ -216,7 +237,7 @@ class Reverse(Slicing[ReverseParams]):
         axes = {rules.axis(f"axes[{index}]", axis, source.rank) for index, axis in enumerate(given)}
         return params.replace(axes=tuple(sorted(axes))), {"output": source}
 
-    def ranges(self, node: Node[ReverseParams]) -> list[range]:
+    def ranges(self, node: Node[ReverseParams]) -> list[IndexRange]:
         flipped = node.params.axes or ()
         return [_run(size, None, None, -1 if axis in flipped else 1) for axis, size in enumerate(node.input.shape)]
 

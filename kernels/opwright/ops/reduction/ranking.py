@@ -7,6 +7,7 @@ from opwright.core.dtypes import INTEGERS, NUMERIC, DType
 from opwright.core.params import Params, by_convention
 from opwright.core.rules import Rules
 from opwright.core.schema import Int, OneInt
+from opwright.core.symbols import applied
 from opwright.ops.contract.operator import INPUT, Arrays, Example, Infos, Node, Operator, Port, value_port
 from opwright.ops.indexing.indices import index_dtype, signed
 from opwright.ops.movement.base import movable, with_shape
@@ -70,7 +71,7 @@ class TopK(Operator[TopKParams]):
         return False
 
     def work(self, node: Node[TopKParams]) -> int:
-        return node.input.size * node.input.shape[node.params.axis].bit_length()
+        return node.input.size * applied(int.bit_length, node.input.shape[node.params.axis])
 
 
 class InTopK(Operator[InTopKParams]):

@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
 from opwright.core.call import Convention
 from opwright.core.dtypes import FLOATS, INTEGERS, DType
 from opwright.core.rules import Rules
+from opwright.core.symbols import applied
 from opwright.numerics.bounds import Bands
 from opwright.numerics.quantized import quantized_output
 from opwright.ops.contract.operator import (
@@ -69,6 +71,13 @@ def _axes(rules: Rules, params: ResizeParams, count: int) -> tuple[int, ...]:
     return tuple(axis for letter, axis in image.axes.items() if letter in "DHW")
 
 
+def _scaled(size: int, scale: float, number: type[np.floating[Any]]) -> int:
+    """A symbolic size stays one."""
+    if scale.is_integer() and size * int(scale) < 2**24:
+        return size * int(scale)
+    return applied(lambda it: math.floor(number(it) * number(scale)), size, name=("resized", scale, number.__name__))
+
+
 def _targets(rules: Rules, params: ResizeParams) -> tuple[tuple[int, ...], tuple[int, ...], tuple[float, ...]]:
     """The axes, and a size for each; scales too, if they place the samples."""
     shape, stated = rules.inputs["input"].shape, rules.stated().shape
@@ -88,7 +97,7 @@ def _targets(rules: Rules, params: ResizeParams) -> tuple[tuple[int, ...], tuple
     rules.stop_if_broken()
     if not sizes:
         number = np.float32 if rules.convention is Convention.ONNX else np.float64
-        return axes, tuple(math.floor(number(shape[axis]) * number(scale)) for axis, scale in zip(axes, scales)), scales
+        return axes, tuple(_scaled(shape[axis], scale, number) for axis, scale in zip(axes, scales)), scales
     if params.aspect is AspectPolicy.STRETCH or not axes or not all(sizes) or not all(shape[axis] for axis in axes):
         return axes, sizes, scales
     common = (min if params.aspect is AspectPolicy.NOT_LARGER else max)(new / shape[x] for x, new in zip(axes, sizes))
@@ -155,7 +164,7 @@ class Resize(Operator[ResizeParams]):
 
     def work(self, node: Node[ResizeParams]) -> int:
         work, size = node.input.size + node.output.size, node.input.size
-        for stretch in sorted(stretches_of(node), key=lambda s: s.resized / s.size) if node.output.size else ():
+        for stretch in sorted(stretches_of(node), key=lambda s: s.resized > s.size) if node.output.size else ():
             size = size // stretch.size * stretch.resized
             # A table entry costs far more than a term, in time and in memory, and so does each pass.
             work += tap_count(node.params, stretch) * (size + 1000 * stretch.resized + 10000)

@@ -9,6 +9,7 @@ from opwright.core.dtypes import FLOATS, Array, DType
 from opwright.core.params import Params
 from opwright.core.rules import Rules
 from opwright.core.schema import Ints, OneInt
+from opwright.core.symbols import applied
 from opwright.numerics.bounds import Bands
 from opwright.numerics.rounding import round_to_float
 from opwright.ops.contract.bounds import estimated
@@ -98,7 +99,7 @@ def _transform(node: Node[Any], inputs: Arrays, axes: Sequence[int], lengths: Se
 
 class _Fourier(Operator[P]):
     def work(self, node: Node[P]) -> int:
-        return node.input.size + 4 * node.output.size * node.output.size.bit_length()
+        return node.input.size + 4 * node.output.size * applied(int.bit_length, node.output.size)
 
     def error_bound(self, node: Node[P], inputs: Arrays) -> Bands:
         return estimated(node, inputs, 64)

@@ -111,14 +111,13 @@ def add_map(
     counting, last = axes[whole + 1 :], (cut.size - 1) % stretch + 1
     if cut.size > stretch or not counting:
         counting.insert(0, _Axis(-(-cut.size // stretch), tuple(step * stretch for step in cut.strides)))
-    words = np.zeros((len(counting), AXIS_WORDS), np.int64)
-    words[:, : 2 + len(sources)] = [(axis.size, *axis.strides) for axis in counting]
+    words = [(axis.size, *axis.strides, *[0] * (AXIS_WORDS - 2 - len(sources))) for axis in counting]
     operands = [_operand(plan, source.buffer, run, column) for column, source in enumerate(sources, 1)]
     first, second, third, fourth = operands + [Operand(NOWHERE, CONTIGUOUS, NOWHERE)] * (MOST_OPERANDS - len(operands))
     arguments = MapArgs(
         target,
         *(first, second, third, fourth),
-        axes=plan.table(words),
+        axes=plan.integers(words),
         axis_count=len(counting),
         length=stretch * inner,
         last_length=last * inner,

@@ -9,8 +9,10 @@ import numpy as np
 from opwright.backends.cpu.kernels.gather import TakeArgs, blend_rows, take_rows
 from opwright.backends.cpu.kernels.loops import WIDENED
 from opwright.backends.cpu.plan import INPUT, NOWHERE, OUTPUT, Buffer, HostStep, Kernel, Packing, Plan, Step
-from opwright.backends.cpu.target import LANES, VECTOR_BYTES
+from opwright.backends.cpu.planners.strided import run_lanes
+from opwright.backends.cpu.target import LANES
 from opwright.core.dtypes import DType
+from opwright.core.symbols import is_symbol
 from opwright.core.tensor import TensorInfo
 from opwright.ops.contract.operator import Arrays, Node
 from opwright.ops.indexing.indices import placed
@@ -21,7 +23,7 @@ from opwright.ops.resize.tables import AxisTable, axis_tables
 def take_step(source: Buffer, target: Buffer, info: TensorInfo, axis: int, indices: Buffer, count: int) -> Step:
     run, rows = math.prod(info.shape[axis + 1 :]) * info.dtype.itemsize, math.prod(info.shape[:axis]) * count
     arguments = TakeArgs(source, target, indices, info.shape[axis], count, run, NOWHERE, 1)
-    return Step(take_rows(min(VECTOR_BYTES, 1 << (run.bit_length() - 1))), arguments, rows, rows * (2 + run // 32))
+    return Step(take_rows(run_lanes(run)), arguments, rows, rows * (2 + run // 32))
 
 
 def _plan_gather(node: Node[Any], plan: Plan) -> None:
@@ -34,7 +36,9 @@ def _plan_gather(node: Node[Any], plan: Plan) -> None:
         return {"rows": np.where(inside, indices, -1).reshape(-1)}
 
     info, form = TensorInfo(shape=(count,), dtype=DType.INT64), (size, params.negative_indices, params.out_of_range)
-    rows = plan.packing("rows", Packing(info, ("indices",), [HostStep(check, ("indices",))], form))
+    rows = plan.packing(
+        "rows", Packing(info, ("indices",), [HostStep(check, ("indices",), any_size=not is_symbol(size))], form)
+    )
     plan.steps.append(take_step(INPUT, OUTPUT, node.input, params.axis, rows, count))
 
 

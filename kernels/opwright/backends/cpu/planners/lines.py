@@ -9,6 +9,7 @@ from opwright.backends.cpu.kernels.lines import WIDEST_TILE, Geometry
 from opwright.backends.cpu.kernels.loops import WIDENED
 from opwright.backends.cpu.plan import Step
 from opwright.backends.cpu.target import LANES
+from opwright.core.symbols import larger, smaller
 from opwright.ops.contract.operator import Node
 
 # A tile that is read more than once should stay in the second-level cache.
@@ -29,7 +30,7 @@ class Lines(NamedTuple):
         return cls(math.prod(shape[:first]), math.prod(shape[first:stop]), math.prod(shape[stop:]))
 
     def geometry(self, rereads: bool = True) -> Geometry:
-        tile = min(max(_REREAD_ELEMENTS // self.length // 64, 1) * 64, WIDEST_TILE) if rereads else WIDEST_TILE
+        tile = smaller(larger(_REREAD_ELEMENTS // self.length // 64, 1) * 64, WIDEST_TILE) if rereads else WIDEST_TILE
         return Geometry(self.length, self.inner, tile, -(-self.inner // tile))
 
     def step(self, code: Any, arguments: Any, cost: int) -> Step:

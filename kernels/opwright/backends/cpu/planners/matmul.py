@@ -7,7 +7,7 @@ import numpy as np
 
 from opwright.backends.cpu.kernels.gemm.arguments import MatrixOffsets, Run
 from opwright.backends.cpu.plan import ADDEND, INPUT, OUTPUT, Buffer, Kernel, Layer, Plan
-from opwright.backends.cpu.planners.gemm.problem import Addend, Problem, Weights, adds_same_shape, plain_rows
+from opwright.backends.cpu.planners.gemm.problem import Addend, Problem, Weights, adds_same_shape, plain_rows, times
 from opwright.backends.cpu.planners.gemm.steps import add_gemm, can_multiply
 from opwright.backends.cpu.planners.output_stage import with_table_pass
 from opwright.backends.cpu.planners.strided import View, add_permute
@@ -72,11 +72,14 @@ def _plan_batched(node: Node[Any], plan: Plan, alpha: float, addend_port: str | 
         left, right = _batch_indices(shape.a_batch, shape.batch), _batch_indices(shape.b_batch, shape.batch)
     # Each matrix of weights has column sums of its own, and so channels of its own.
     offsets = MatrixOffsets(
-        source=left * rows * depth, weights=right, target=np.arange(len(left)) * rows * columns, channel=right * columns
+        source=times(left, rows * depth),
+        weights=right,
+        target=times(np.arange(len(left)), rows * columns),
+        channel=times(right, columns),
     )
     addend = None
     if addend_port:
-        starts = _batch_indices(added_batch, shape.batch)[: len(left)] * added_rows * added_columns
+        starts = times(_batch_indices(added_batch, shape.batch)[: len(left)], added_rows * added_columns)
         offsets = offsets._replace(addend=starts)
         addend = Addend(Buffer(addend_port), added_columns * (added_rows > 1), int(added_columns > 1), beta)
     problem = Problem(

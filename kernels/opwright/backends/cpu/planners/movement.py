@@ -33,7 +33,7 @@ def _plan_slice(node: Node[Any], plan: Plan) -> None:
     assert isinstance(node.operator, Slicing)
     view = View.of(INPUT, node.input)
     for axis, run in enumerate(node.operator.ranges(node)):
-        view = view.narrow(axis, run.start, len(run), run.step)
+        view = view.narrow(axis, run.start, run.size, run.step)
     _plan_dense(node, plan, view)
 
 

@@ -9,6 +9,7 @@ from opwright.backends.cpu.kernels.pool_methods import Method, Requantization
 from opwright.backends.cpu.target import VECTOR_BYTES
 from opwright.core.dtypes import Array, DType
 from opwright.core.settings import settings
+from opwright.core.symbols import applied
 from opwright.numerics.rounding import Rounding
 from opwright.numerics.windows import Slide
 from opwright.ops.contract.operator import Node
@@ -126,6 +127,10 @@ def _bands(node: Pool, geometry: Geometry) -> int:
     return next((count for count in range(wanted, 4 * wanted) if geometry.cells % count == 0), 1)
 
 
+def _largest_divisor(number: int, most: int) -> int:
+    return next(count for count in range(max(min(most, number), 1), 0, -1) if number % count == 0)
+
+
 def global_passes(node: Pool, widest: int, tallest: int) -> list[Geometry]:
     """A global window ignores a plane's shape, so its rows can be as long as suits a kernel, up to `widest`.
 
@@ -134,7 +139,7 @@ def global_passes(node: Pool, widest: int, tallest: int) -> list[Geometry]:
     """
 
     def reshaped(planes: int, cells: int) -> Geometry:
-        width = max(count for count in range(1, min(max(widest, 1), cells) + 1) if cells % count == 0)
+        width = applied(_largest_divisor, cells, max(widest, 1))
         return Geometry(planes, (Slide(), Slide(cells // width, cells // width), Slide(width, width)), whole.channels)
 
     whole = Geometry.of(node)

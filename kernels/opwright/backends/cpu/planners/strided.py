@@ -21,6 +21,7 @@ from opwright.backends.cpu.kernels.copies import (
 from opwright.backends.cpu.plan import Buffer, Code, Plan, Step
 from opwright.backends.cpu.target import VECTOR_BYTES
 from opwright.core.dtypes import DType
+from opwright.core.symbols import larger
 from opwright.core.tensor import TensorInfo, dense_strides
 
 _UNSIGNED = {1: DType.UINT8, 2: DType.UINT16, 4: DType.UINT32, 8: DType.UINT64}
@@ -68,6 +69,14 @@ def _moved(buffer: Buffer, nbytes: int) -> Buffer:
     return replace(buffer, offset=buffer.offset + nbytes)
 
 
+def run_lanes(run: int) -> int:
+    """The widest vector of bytes that fits in a run."""
+    lanes = VECTOR_BYTES
+    while lanes > run:
+        lanes //= 2
+    return lanes
+
+
 def copy_steps(plan: Plan, source: View, target: View, itemsize: int) -> list[Step]:
     """Steps that copy `source` to `target`, which has the same shape. Their tables go into `plan`."""
     assert source.shape == target.shape
@@ -75,22 +84,21 @@ def copy_steps(plan: Plan, source: View, target: View, itemsize: int) -> list[St
         return []
     axes = _merged([*map(Axis, source.shape, source.strides, target.strides), Axis(itemsize, 1, 1)])
     run = axes.pop().size if axes and axes[-1][1:] == (1, 1) else 1
-    if run in _UNSIGNED and not any(axis.source % run or axis.target % run for axis in axes):
+    if run <= 8 and run in _UNSIGNED and not any(axis.source % run or axis.target % run for axis in axes):
         code, unit = _element_kernel(axes, run), run
     else:
-        lanes = min(VECTOR_BYTES, 1 << (run.bit_length() - 1))
-        code, unit = _Choice(copy_runs(lanes), _take_longest_inner(axes), Axis(run, 1, 1)), 1
+        code, unit = _Choice(copy_runs(run_lanes(run)), _take_longest_inner(axes), Axis(run, 1, 1)), 1
 
     steps = []
     for row_shift, rows, row_tiles in _tiles(code.rows, code.row_tile(unit)):
         for column_shift, columns, column_tiles in _tiles(code.columns, code.column_tile(unit)):
             outer = _merged([*axes, row_tiles, column_tiles])[::-1]
             assert len(outer) <= MOST_AXES
-            table = np.array([(size, s // unit, t // unit) for size, s, t in outer], np.int64)
+            table = [(size, s // unit, t // unit) for size, s, t in outer]
             arguments = CopyArgs(
                 _moved(source.buffer, row_shift * rows.source + column_shift * columns.source),
                 _moved(target.buffer, row_shift * rows.target + column_shift * columns.target),
-                plan.table(table),
+                plan.integers(table),
                 len(outer),
                 *(rows.size, rows.source // unit, rows.target // unit),
                 *(columns.size, columns.source // unit, columns.target // unit),
@@ -129,10 +137,10 @@ class _Choice(NamedTuple):
 
     def column_tile(self, unit: int) -> int:
         # A transposition reads one stream for each column, and the hardware follows only so many.
-        return max(64, _PLANE_BYTES // (unit * self.rows.size)) if self.transposes else _PLANE_BYTES // unit
+        return larger(64, _PLANE_BYTES // (unit * self.rows.size)) if self.transposes else _PLANE_BYTES // unit
 
     def row_tile(self, unit: int) -> int:
-        return max(64 if self.transposes else MOST_WAYS, _PLANE_BYTES // (unit * self.columns.size))
+        return larger(64 if self.transposes else MOST_WAYS, _PLANE_BYTES // (unit * self.columns.size))
 
 
 def _merged(axes: Sequence[Axis]) -> list[Axis]:
@@ -177,6 +185,9 @@ def _element_kernel(axes: list[Axis], itemsize: int) -> _Choice:
 
 def _tiles(axis: Axis, tile: int) -> Iterator[tuple[int, Axis, Axis]]:
     """(first index, a tile, the axis that counts such tiles). The last tile takes the remainder, so none is short."""
+    if axis.size <= tile:
+        yield 0, axis, Axis()
+        return
     # A remainder is a step, and so a pass over memory, of its own: not worth it for an axis of a few tiles.
     whole = 0 if axis.size % tile and axis.size < 4 * tile else axis.size // tile - (axis.size % tile > 0)
     if whole > 0:

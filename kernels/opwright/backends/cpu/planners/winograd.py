@@ -9,7 +9,7 @@ from opwright.backends.cpu.kernels.gemm.arguments import TILE_ROWS, GemmArgs, Ma
 from opwright.backends.cpu.kernels.winograd import POSITIONS, WinogradArgs, winograd_3x3
 from opwright.backends.cpu.plan import ADDEND, INPUT, NOWHERE, OUTPUT, SCRATCH, Layer, Plan, Step
 from opwright.backends.cpu.planners.gemm.blocking import even_blocks, in_odd_lines
-from opwright.backends.cpu.planners.gemm.problem import Problem, Weights, ceil_div, plain_rows
+from opwright.backends.cpu.planners.gemm.problem import Problem, Weights, ceil_div, plain_rows, times
 from opwright.backends.cpu.planners.gemm.steps import by_rows, gemm_step
 from opwright.backends.cpu.planners.gemm.weights import pack_bias
 from opwright.backends.cpu.planners.output_stage import plan_stage
@@ -39,9 +39,10 @@ def suits(node: Node[Any]) -> bool:
         return False
     plain = all((slide.window, slide.stride, slide.dilation) == (3, 1, 1) for slide in slides_of(node))
     wide = min(node.input.extent("C"), node.output.extent("C")) >= _LEAST_CHANNELS
+    if not (plain and wide and node.scale == 1 and node.input.axes["C"] == 3):
+        return False
     # A picture one pixel high would throw half of each patch away.
-    full = _LEAST_PATCHES <= _patches(node) <= node.output.size // node.output.extent("C") // 3
-    return plain and wide and full and node.scale == 1 and node.input.axes["C"] == 3
+    return _LEAST_PATCHES <= _patches(node) <= node.output.size // node.output.extent("C") // 3
 
 
 def _transformed(weights: Array) -> Array:
@@ -75,7 +76,9 @@ def plan_winograd(node: Node[Any], plan: Plan) -> None:
         rows=block,
         columns=columns,
         target_row=row,
-        offsets=MatrixOffsets(source=positions * source_matrix, weights=positions, target=positions * target_matrix),
+        offsets=MatrixOffsets(
+            source=times(positions, source_matrix), weights=positions, target=times(positions, target_matrix)
+        ),
         channels=columns,
         weights=Weights("weights", POSITIONS, lambda weights: _transformed(ordered_weights(node, weights)), form),
     )

@@ -42,7 +42,7 @@ def _plan_slice(node: Node[Any], plan: Plan) -> None:
     assert isinstance(node.operator, Slicing)
     runs = list(zip(node.operator.ranges(node), dense_strides(node.input.shape)))
     start = sum(run.start * stride for run, stride in runs)
-    add_gather(node, plan, tuple(len(run) for run, _ in runs), [run.step * stride for run, stride in runs], start)
+    add_gather(node, plan, tuple(run.size for run, _ in runs), [run.step * stride for run, stride in runs], start)
 
 
 def _plan_expand(node: Node[Any], plan: Plan) -> None:

@@ -4,10 +4,13 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from opwright.backends.cpu.kernels.gemm.arguments import Image, MatrixOffsets, Run
 from opwright.backends.cpu.plan import ADDEND, Buffer, Layer
 from opwright.backends.cpu.planners.strided import View
 from opwright.core.dtypes import Array
+from opwright.core.symbols import is_symbol
 from opwright.ops.contract.operator import Node
 
 
@@ -74,6 +77,16 @@ def plain_rows(size: int, rows: int, depth: int) -> Image:
 
 def adds_same_shape(node: Node[Any]) -> bool:
     return node.inputs[ADDEND.name].shape == node.output.shape
+
+
+def times(numbers: int | Array, size: int) -> Any:
+    """NumPy's own product would tie the plan to the present value of a symbolic size."""
+    if isinstance(numbers, np.ndarray) and is_symbol(size):
+        products = np.empty(len(numbers), object)
+        for index, number in enumerate(numbers.tolist()):
+            products[index] = number * size
+        return products
+    return numbers * size
 
 
 def ceil_div(number: int, step: int) -> int:

@@ -24,12 +24,13 @@ from opwright.backends.cpu.kernels.gemm.packing import gemm_pack_rows
 from opwright.backends.cpu.kernels.output_stage import Stage
 from opwright.backends.cpu.plan import NOWHERE, SCRATCH, Buffer, Code, Layer, Plan, Step
 from opwright.backends.cpu.planners.gemm.blocking import choose_blocking, in_odd_lines
-from opwright.backends.cpu.planners.gemm.problem import Addend, Problem, ceil_div
+from opwright.backends.cpu.planners.gemm.problem import Addend, Problem, ceil_div, times
 from opwright.backends.cpu.planners.gemm.weights import has_weight_zeros, pack_bias, pack_weights
 from opwright.backends.cpu.planners.output_stage import plan_stage
 from opwright.backends.cpu.target import LANES
-from opwright.core.dtypes import EIGHT_BIT, Array, DType
+from opwright.core.dtypes import EIGHT_BIT, DType
 from opwright.core.memory import aligned_size
+from opwright.core.symbols import larger
 from opwright.ops.contract.operator import Node
 from opwright.ops.linear.requantization import operands_of
 
@@ -60,7 +61,7 @@ def gemm_step(node: Node[Any], plan: Plan, problem: Problem, scratch_at: int = 0
     source = node.inputs[problem.source_port]
     word = _choose_word(node, problem)
     words, vectors = ceil_div(problem.depth, word.elements), ceil_div(problem.columns, LANES)
-    offsets = problem.offsets._replace(weights=problem.offsets.weights * words * vectors * LANES)
+    offsets = problem.offsets._replace(weights=times(problem.offsets.weights, words * vectors * LANES))
     offset_table = np.stack(np.broadcast_arrays(*offsets), -1).reshape(-1, len(offsets))
     shape = Shape(len(offset_table), problem.rows, problem.columns, words, problem.target_row)
 
@@ -81,7 +82,7 @@ def gemm_step(node: Node[Any], plan: Plan, problem: Problem, scratch_at: int = 0
         target=problem.target,
         weights=packed.panels,
         bias=pack_bias(node, plan, problem.channels, word.sum),
-        offsets=plan.table(offset_table),
+        offsets=plan.integers(offset_table),
         shape=shape,
         blocking=blocking,
         packing=packing,
@@ -96,7 +97,7 @@ def gemm_step(node: Node[Any], plan: Plan, problem: Problem, scratch_at: int = 0
         ),
     )
     items = shape.matrices * ceil_div(shape.rows, blocking.block_rows) * ceil_div(shape.columns, blocking.panel_columns)
-    cost = shape.matrices * max(shape.rows, 4) * (words + 8) * vectors // 2
+    cost = shape.matrices * larger(shape.rows, 4) * (words + 8) * vectors // 2
     return Step(
         gemm(word, word.sum if has_output_stage else stage.dtype),
         arguments,
@@ -148,11 +149,11 @@ def _plan_row_packing(
     line_words = blocking.block_words if len(runs) == 1 else in_odd_lines(blocking.block_words + LANES)
     lines = replace(SCRATCH, offset=scratch_at)
     return RowPacking(
-        gemm_pack_rows(word, dtype), lines, line_words, problem.image, plan.table(runs), plan.table(first_runs)
+        gemm_pack_rows(word, dtype), lines, line_words, problem.image, plan.integers(runs), plan.integers([first_runs])
     )
 
 
-def _runs_in_blocks(runs: Sequence[Run], block: int) -> tuple[Array, Array]:
+def _runs_in_blocks(runs: Sequence[Run], block: int) -> tuple[list[Run], list[int]]:
     """The runs, cut where a block of K ends; and the index of each block's first, with their count at the end."""
     pieces: list[Run] = []
     firsts, filled = [], 0
@@ -163,4 +164,4 @@ def _runs_in_blocks(runs: Sequence[Run], block: int) -> tuple[Array, Array]:
             taken = min(length, block - filled % block)
             pieces.append(Run(z, y, start, taken))
             start, length, filled = start + taken, length - taken, filled + taken
-    return np.array(pieces, np.int64), np.array([*firsts, len(pieces)], np.int64)
+    return pieces, [*firsts, len(pieces)]

@@ -12,6 +12,7 @@ from opwright.backends.cpu.planners.output_stage import per_channel
 from opwright.backends.cpu.planners.strided import View, copy_steps
 from opwright.backends.cpu.target import LANES
 from opwright.core.dtypes import Array, DType
+from opwright.core.symbols import upper_bound
 from opwright.core.tensor import TensorInfo
 from opwright.ops.contract.operator import Arrays, Node
 
@@ -74,9 +75,9 @@ def has_weight_zeros(node: Node[Any], port: str) -> bool:
 
 
 def pack_bias(node: Node[Any], plan: Plan, channels: int, dtype: DType) -> Buffer:
-    zeros = per_channel(0, channels, dtype)
     if "bias" not in node.inputs:
-        return plan.table(zeros)
+        return plan.table(per_channel(0, upper_bound(channels), dtype))
+    zeros = per_channel(0, channels, dtype)
     info, name = TensorInfo.of(zeros), "<bias>"
     steps: list[Step | HostStep] = [
         HostStep(lambda arrays: {name: per_channel(arrays["bias"], channels, dtype)}, ("bias",))
