@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import opwright
+from opwright.graph.partition import PartitionTemplate
 from tests.support import random_array
 
 
@@ -70,6 +71,13 @@ class Net:
             bound = tolerance * max(np.abs(wanted).max(), 1) if wanted.dtype.kind == "f" else 0
             np.testing.assert_allclose(fused.arrays[name], wanted, rtol=0, atol=bound, strict=True)
         return [operation.name for operation in model.operations() if not operation.node.operator.is_view]
+
+
+def counted_templates(monkeypatch):
+    """A list that grows each time that part of a graph is translated and optimised."""
+    made, make = [], PartitionTemplate.__init__
+    monkeypatch.setattr(PartitionTemplate, "__init__", lambda *it: made.append(None) or make(*it))
+    return made
 
 
 def refused(function, *arguments, **keywords):

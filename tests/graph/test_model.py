@@ -137,9 +137,9 @@ def test_a_batch_too_large_is_refused_before_anything_is_allocated():
 
 
 def test_a_named_back_end_that_cannot_serve_is_refused_at_load():
-    net = Net(x=[2, 8])
-    net.unary("fft", "x")
-    assert_refused(refused(net.load, backend="cpu"), "backend_supports", code="UNSUPPORTED", says="'fft0'")
+    net = Net(x={"shape": [2, 8], "dtype": "float64"})
+    net.binary("matmul", "x", net.constant(np.ones((8, 2)), "float64"))
+    assert_refused(refused(net.load, backend="cpu"), "backend_supports", code="UNSUPPORTED", says="'matmul0'")
 
 
 def test_a_long_chain_needs_no_recursion():

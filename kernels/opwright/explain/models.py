@@ -20,10 +20,11 @@ from opwright.explain.faults import alternatives
 from opwright.explain.layers import BY_SHAPE, Checked, Layers
 from opwright.explain.search import Fit
 from opwright.explain.trials import MISFITS, Trial
-from opwright.explain.walking import Walker, operands, traced
+from opwright.explain.walking import Walker
 from opwright.explain.wording import with_summary
 from opwright.graph.builder import Operation
 from opwright.graph.form import Graph
+from opwright.graph.interpreter import operands, traced
 from opwright.graph.model import Model
 from opwright.ops.contract.alternatives import listed
 from opwright.ops.contract.operator import Arrays

@@ -3,18 +3,14 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
-from weakref import WeakValueDictionary
 
 import numpy as np
 
-from opwright.backends.reference import run_reference
 from opwright.core.dtypes import Array
 from opwright.explain.expectation import Expectation, expect, ulp
 from opwright.graph.builder import Operation
-from opwright.graph.form import Graph
-from opwright.graph.inputs import match_inputs
-from opwright.graph.tensor import Tensor
-from opwright.graph.trace import Trace, input_key
+from opwright.graph.interpreter import operands
+from opwright.graph.trace import Trace
 from opwright.ops.contract.bounds import wide_results
 from opwright.ops.contract.operator import Arrays
 
@@ -29,36 +25,6 @@ class Step(NamedTuple):
     expected: dict[str, Expectation]
     drift: Arrays
     """The part of each output's slack that comes from inputs that were not dumped."""
-
-
-def traced(graph: Graph, arrays: Arrays) -> tuple[Trace, Arrays]:
-    """The operations for these inputs, and the inputs by key. Values that decide shapes are our own."""
-    feeds = match_inputs(graph, arrays)
-    trace = Trace(graph, {name: feed.info for name, feed in feeds.items()}, WeakValueDictionary())
-    given = {input_key(name): feed.convert(arrays[name]) for name, feed in feeds.items()}
-    values = dict(given)
-    while undecided := trace.advance():
-        needed = undecided.needed
-        for operation in (*trace.builder.emitted, *([needed] if isinstance(needed, Operation) else [])):
-            if any(not it.is_constant and it.key not in values for it in operation.outputs.values()):
-                results = run_reference(operation.node, operands(trace, operation, values))
-                values |= {operation.outputs[port].key: array for port, array in results.items()}
-        kept = {tensor.key for operation in trace.retry().builder.emitted for tensor in operation.outputs.values()}
-        trace = trace.retry()
-        if isinstance(needed, Tensor):
-            trace.builder.values[needed.key] = values[needed.key]
-        else:
-            shapes = {tensor.key: values[tensor.key].shape for tensor in needed.outputs.values()}
-            trace.builder.shapes = (trace.builder.shapes or {}) | shapes
-        values = {key: array for key, array in values.items() if key in kept or key in given}
-    return trace, given
-
-
-def operands(trace: Trace, operation: Operation, values: Arrays) -> Arrays:
-    return {
-        port: trace.builder.value(tensor) if tensor.is_constant else values[tensor.key]
-        for port, tensor in operation.inputs.items()
-    }
 
 
 @dataclass

@@ -1,22 +1,34 @@
-"""Joins concurrent runs of one model into a batch, so that they share a device's launches."""
+"""A batch of items that were meant to run one at a time.
 
-import threading
-import time
-from collections.abc import Callable, Hashable, Sequence
-from concurrent.futures import Future
-from typing import Any, Generic, TypeVar
+It runs as one where every operation is known to keep the items apart, and otherwise item by item.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
+from opwright.backends.cpu.backend import choose_kernel
+from opwright.core.deadline import check_deadline
+from opwright.core.dtypes import Array
+from opwright.core.schema import quote
+from opwright.core.status import OpwrightError, refusal
+from opwright.core.tensor import TensorInfo
 from opwright.graph.builder import Operation
-from opwright.ops.contract.operator import Arrays
+from opwright.graph.epilogues import fuse_epilogues
+from opwright.graph.executor import Execution
+from opwright.graph.form import Graph
+from opwright.graph.lowering import within_limit
+from opwright.graph.partition import check_outs
+from opwright.graph.passes import optimise
+from opwright.graph.passes.rewriter import Rewriter
+from opwright.graph.state import ModelState, RunRecord
+from opwright.graph.trace import Trace, input_key
+from opwright.ops.contract.operator import Arrays, Infos
 from opwright.ops.elementwise.base import Elementwise
-from opwright.runtime.device_times import record_times, times_since
 
-BATCHES = (2, 4, 8, 16, 32)
 _ON_IMAGES = ("conv2d", "depthwise_conv2d", "conv3d", "pool2d", "pool3d", "convert_layout", "batch_norm")
-
-R = TypeVar("R")
+_SUMMING = ("conv2d", "depthwise_conv2d", "conv3d", "fully_connected", "matmul")
 
 
 def _keeps_items_apart(operation: Operation, batch: int) -> bool:
@@ -28,6 +40,10 @@ def _keeps_items_apart(operation: Operation, batch: int) -> bool:
         return all(tensor.rank == node.output.rank for tensor in varying.values())
     if name == "concat":
         return bool(params.axis)
+    if name == "matmul":
+        return (
+            list(varying) == ["a"] and not params.transpose_a and operation.inputs["b"].rank == 2 <= varying["a"].rank
+        )
     if list(varying) != ["input"] or len(node.outputs) > 1:
         return False
     if name in _ON_IMAGES:
@@ -43,61 +59,91 @@ def _keeps_items_apart(operation: Operation, batch: int) -> bool:
     return node.operator.is_view or name in ("activation", "quantize", "dequantize")
 
 
-def is_batch_of(together: Sequence[Operation], batch: int, alone: Sequence[Operation]) -> bool:
-    """Whether the operations for a batch are sure to give each item what it would get alone."""
-
-    def meaning(operation: Operation) -> tuple[Any, ...]:
-        constants = {port: tensor.key for port, tensor in operation.inputs.items() if tensor.is_constant}
-        shapes = [tensor.shape[1:] for tensor in operation.outputs.values()]
+def _meaning(rewriter: Rewriter) -> list[Any]:
+    """All that the operations do to one item. A computed tensor is named by the place where it is made."""
+    places = {it.key: (at, port) for at, each in enumerate(rewriter.operations) for port, it in each.outputs.items()}
+    meaning: list[Any] = [places.get(tensor.key, tensor.key) for tensor in rewriter.targets]
+    for operation in rewriter.operations:
         node = operation.node
-        return node.operator, node.operator.is_view or node.params, constants, shapes
+        reads = {port: places.get(tensor.key, tensor.key) for port, tensor in operation.inputs.items()}
+        gives = [(info.shape[1:], info.dtype, info.quantization) for info in node.outputs.values()]
+        meaning.append((node.operator, node.operator.is_view or node.params, reads, gives))
+    # Floats round otherwise in another kernel, which a larger batch might get.
+    kernels = (
+        choose_kernel(it.node) for it in fuse_epilogues(rewriter) if it.name in _SUMMING and it.output.dtype.is_float
+    )
+    return [*meaning, *(kernel and kernel.name for kernel in kernels)]
 
-    same = [*map(meaning, together)] == [*map(meaning, alone)]
-    return same and all(_keeps_items_apart(operation, batch) for operation in together)
+
+def with_batch(inputs: Infos, batched: Collection[str], batch: int) -> Infos:
+    return {name: it.replace(shape=(batch, *it.shape[1:])) if name in batched else it for name, it in inputs.items()}
 
 
-class Batcher(Generic[R]):
-    """The first caller waits for the window and for the batch before it, and then runs for all who have joined."""
+def keeps_items_apart(
+    graph: Graph, state: ModelState, inputs: Infos, wanted: Collection[str], batches: Collection[int]
+) -> bool:
+    """Whether a batch of each of these sizes, along axis 0 of every input, gives each item what it would get alone."""
 
-    def __init__(self, window_seconds: float) -> None:
-        self._window = window_seconds
-        self._open: dict[Hashable, list[tuple[Arrays, Future[Any]]]] = {}
-        self._joining, self._running = threading.Lock(), threading.Lock()
+    def meaning(batch: int) -> list[Any] | None:
+        trace = Trace(graph, with_batch(inputs, inputs, batch), state.folded, wanted)
+        if trace.advance():
+            return None
+        targets = [trace.output(name) for name in wanted]
+        if any(tensor.is_constant or tensor.shape[:1] != (batch,) for tensor in targets):
+            return None
+        rewriter = optimise(trace.builder, targets, frozenset(map(input_key, inputs)), state.passes)
+        return _meaning(rewriter) if all(_keeps_items_apart(it, batch) for it in rewriter.operations) else None
 
-    def submit(self, arrays: Arrays, run: Callable[[Arrays], Callable[[int], R]]) -> R:
-        """`arrays` is a batch of one. `run` takes a larger batch, and gives a function from an index to its result."""
-        key, own = tuple((name, it.shape, it.dtype) for name, it in arrays.items()), Future[Any]()
-        with self._joining:
-            members = self._open.setdefault(key, [])
-            index = len(members)
-            members.append((arrays, own))
-            if len(members) == BATCHES[-1]:
-                del self._open[key]
-        if index == 0:
-            self._lead(key, members, run)
-        result_of, times = own.result()
-        if index and times:
-            record_times(times)
-        result: R = result_of(index)
-        return result
+    try:
+        alone = meaning(1)
+        return alone is not None and all(meaning(batch) == alone for batch in batches)
+    except OpwrightError:
+        return False
 
-    def _lead(
-        self, key: Hashable, members: list[tuple[Arrays, Future[Any]]], run: Callable[[Arrays], Callable[[int], R]]
-    ) -> None:
-        time.sleep(self._window)
-        with self._running:
-            with self._joining:
-                if self._open.get(key) is members:
-                    del self._open[key]
-            # Only powers of two are planned.
-            items = [arrays for arrays, _ in members]
-            items += items[:1] * ((1 << (len(items) - 1).bit_length()) - len(items))
-            try:
-                started = time.perf_counter()
-                result_of = run({name: np.concatenate([it[name] for it in items]) for name in items[0]})
-            except BaseException as error:
-                for _, future in members:
-                    future.set_exception(error)
-            else:
-                for _, future in members:
-                    future.set_result((result_of, times_since(started)))
+
+def fixed_batch_inputs(graph: Graph, inputs: Infos) -> tuple[list[str], int]:
+    """The inputs that bring several items where the file has a batch of 1, and how many items."""
+    sizes = {name: it.shape[0] for name, it in inputs.items() if graph.inputs[name].fixed_batch and it.shape[0] > 1}
+    if len(set(sizes.values())) > 1:
+        listed = ", ".join(f"{size} for {quote(name)}" for name, size in sizes.items())
+        raise refusal("batch_matches", "inputs", f"the inputs must have the same batch size, or 1, not {listed}")
+    return list(sizes), max(sizes.values(), default=1)
+
+
+class ItemByItem:
+    """Runs each item alone, and joins the outputs along axis 0. Inputs without a batch serve every item."""
+
+    def __init__(self, item: Execution, batched: Collection[str], batch: int, constant: Collection[str]) -> None:
+        """`constant` names the outputs that are the graph's constants, of which there is one for all items."""
+        self.item, self.batch = item, batch
+        self._keys, self._constant = frozenset(map(input_key, batched)), constant
+        within_limit(batch * item.output_bytes, "max_output_bytes", "the outputs would take {} bytes")
+
+    def run(self, arrays: Arrays, out: Arrays | None = None, record: RunRecord | None = None) -> Arrays:
+        items = []
+        for at in range(self.batch):
+            check_deadline()
+            own = {key: array[at : at + 1] if key in self._keys else array for key, array in arrays.items()}
+            items.append(self.item.run(own, None, record))
+        results = {
+            name: first if name in self._constant else _joined(name, [item[name] for item in items])
+            for name, first in items[0].items()
+        }
+        known: Mapping[str, Any] = record.infos if record else {}
+        infos = {
+            name: known[name].replace(shape=it.shape) if known else TensorInfo.of(it) for name, it in results.items()
+        }
+        if record:
+            record.infos = infos
+        if out:
+            check_outs(out, infos, list(arrays.values()))
+            for name, array in out.items():
+                array[...] = results[name]
+        return results | (out or {})
+
+
+def _joined(name: str, parts: Sequence[Array]) -> Array:
+    if len({part.shape[1:] for part in parts}) > 1:
+        message = f"the items of the batch give {quote(name)} shapes that cannot be joined, so send them one at a time"
+        raise refusal("batch_outputs", "inputs", message)
+    return np.concatenate([np.atleast_1d(part) for part in parts])

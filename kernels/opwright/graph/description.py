@@ -7,7 +7,7 @@ from opwright.backends.interface import VIEW
 from opwright.core.status import Answer
 from opwright.core.tensor import TensorInfo
 from opwright.graph.form import Graph
-from opwright.graph.partition import KernelRun
+from opwright.graph.state import KernelRun
 
 FUSED, NONE = "fused", "none"
 UNDECIDED = "undecided"
@@ -38,7 +38,7 @@ class NodeDescription(NodeKernel):
 
 
 class FreeDimension(Answer):
-    """An axis whose size may change from run to run. The tensor's shape shows one size that works."""
+    """An axis whose size may change from run to run. The tensor's TensorInfo shows a size in its place."""
 
     tensor: str
     axis: int
@@ -50,6 +50,8 @@ class ModelDescription(Answer):
     inputs: dict[str, TensorInfo]
     outputs: dict[str, TensorInfo]
     free_dimensions: list[FreeDimension]
+    shapes: dict[str, list[int | str]] = {}
+    """The shape of each input and output, with a name in place of each size that is free."""
     labels: int
     """How many class names the model has."""
     weight_bytes: int

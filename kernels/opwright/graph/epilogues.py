@@ -1,6 +1,6 @@
-"""Lets the CPU's convolutions and products take on what no call can ask of them.
+"""Fuses a scale and an addition into the output stage of the CPU's convolutions and matrix products.
 
-The passes speak only of the registry's operators, so their graph suits every back end. These joins come after the
+The passes speak only of the registry's operators, so their graph suits every back end. These fusions come after the
 back end is chosen. Like a pass, they leave alone a tensor that is asked for.
 """
 
@@ -8,19 +8,17 @@ from dataclasses import replace
 
 from opwright.backends.cpu.backend import choose_kernel
 from opwright.backends.cpu.plan import ADDEND, Layer
-from opwright.backends.interface import EMPTY, REFERENCE, NodePlan
 from opwright.graph.builder import Operation
 from opwright.graph.passes.rewriter import Rewriter, is_plain
 from opwright.graph.tensor import Tensor
-from opwright.runtime.selection import plan_node
 
 _LAYERS = ("conv2d", "conv3d", "fully_connected", "matmul")
 
 
-def _as_layer(rewriter: Rewriter, operation: Operation, **changes: float) -> Operation:
+def _as_layer(rewriter: Rewriter, operation: Operation, scale: float = 1.0) -> Operation:
     node, weights = operation.node, operation.inputs.get("weights")
     is_inner = bool(weights and weights.is_constant) and all(it.key != operation.output.key for it in rewriter.targets)
-    return replace(operation, node=Layer(node.operator, node.params, node.inputs, node.outputs, is_inner, **changes))
+    return replace(operation, node=Layer(node.operator, node.params, node.inputs, node.outputs, is_inner, scale))
 
 
 def _layer_before(rewriter: Rewriter, tensor: Tensor) -> tuple[list[Operation], float] | None:
@@ -35,17 +33,15 @@ def _layer_before(rewriter: Rewriter, tensor: Tensor) -> tuple[list[Operation], 
     return ([layer, *between], scale) if layer and is_plain(layer) else None
 
 
-def _fuse_addition(
-    rewriter: Rewriter, addition: Operation, planned: dict[Operation, NodePlan]
-) -> tuple[Operation, list[Operation]] | None:
-    """A residual connection, or attention's scale and mask: the joined operation, and those that it replaces."""
+def _fuse_addition(rewriter: Rewriter, addition: Operation) -> tuple[Operation, list[Operation]] | None:
+    """A residual connection, or attention's scale and mask: the fused operation, and those that it replaces."""
     if addition.name != "add" or len({it.dtype for it in (*addition.inputs.values(), addition.output)}) > 1:
         return None
     for ours, other in (addition.inputs.values(), reversed(list(addition.inputs.values()))):
         if ours.shape != addition.output.shape or not (found := _layer_before(rewriter, ours)):
             continue
         (layer, *_), scale = found
-        if planned[layer].kernel in (REFERENCE, EMPTY):
+        if not choose_kernel(layer.node):
             continue
         node = replace(
             layer.node,
@@ -61,19 +57,14 @@ def _fuse_addition(
     return None
 
 
-def fuse_epilogues(rewriter: Rewriter, plans: list[NodePlan]) -> dict[Operation, NodePlan]:
-    """`plans` are those of the rewriter's operations, all on the CPU."""
-    planned: dict[Operation, NodePlan] = {}
-    for operation, plan in zip(rewriter.operations, plans):
-        if found := _fuse_addition(rewriter, operation, planned):
-            joined, replaced = found
+def fuse_epilogues(rewriter: Rewriter) -> list[Operation]:
+    """The rewriter's operations as the CPU runs them."""
+    operations: dict[Operation, Operation] = {}
+    for operation in rewriter.operations:
+        if found := _fuse_addition(rewriter, operation):
+            operations[operation], replaced = found
             for each in replaced:
-                del planned[each]
-            planned[joined] = plan_node(joined.node)
-        elif operation.name == "conv2d" and plan.kernel not in (REFERENCE, EMPTY):
-            layer = _as_layer(rewriter, operation).node
-            kernel = choose_kernel(layer)
-            planned[operation] = plan_node(layer) if kernel and kernel.name != plan.kernel else plan
+                del operations[each]
         else:
-            planned[operation] = plan
-    return planned
+            operations[operation] = _as_layer(rewriter, operation) if operation.name == "conv2d" else operation
+    return list(operations.values())

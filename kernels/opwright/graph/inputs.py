@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import NamedTuple
 
+import numpy as np
+
 from opwright.core.dtypes import Array, DType
 from opwright.core.schema import quote, suggest
 from opwright.core.status import OpwrightError, parse, refusal
@@ -16,26 +18,37 @@ from opwright.runtime.copying import contiguous
 
 
 class MatchedInput(NamedTuple):
+    name: str
+    """The graph's own, where the caller used a second name."""
     info: TensorInfo
     convert: Callable[[Array], Array]
     """Makes any array of the same shape, type and memory order into the tensor that kernels read."""
 
 
+def input_name(graph: Graph, name: str) -> str:
+    """The graph's own name for an input that may be called by its second name."""
+    return name if name in graph.inputs else graph.input_aliases.get(name, name)
+
+
 def match_inputs(graph: Graph, arrays: Mapping[str, Array]) -> dict[str, MatchedInput]:
-    problems, feeds = Problems(), {}
+    """By the caller's names."""
+    problems, matched, given = Problems(), {}, dict[str, str]()
     for name, array in arrays.items():
+        own, field = input_name(graph, name), f"inputs.{str(name)[:200]}"
         try:
-            if name not in graph.inputs:
-                message = f"there is no input {quote(name)}{suggest(str(name), graph.inputs)}"
-                raise refusal("unknown_input", f"inputs.{str(name)[:200]}", message)
-            feeds[name] = _feed(name, graph.inputs[name], array)
+            if own not in graph.inputs:
+                hint = suggest(str(name), [*graph.inputs, *graph.input_aliases])
+                raise refusal("unknown_input", field, f"there is no input {quote(name)}{hint}")
+            if given.setdefault(own, name) != name:
+                raise refusal("repeated_input", field, f"{quote(name)} and {quote(given[own])} name the same input")
+            matched[name] = MatchedInput(own, *_match(name, graph.inputs[own], array))
         except OpwrightError as error:
             problems.add(error)
     for name in graph.inputs:
-        if name not in arrays and name not in graph.constants:
+        if name not in given and name not in graph.constants:
             problems.add(refusal("missing_input", f"inputs.{name}", f"the input {quote(name)} is missing"))
     problems.raise_if_any()
-    return feeds
+    return matched
 
 
 def _fitted(declared: GraphInput, shape: tuple[int, ...]) -> tuple[int, ...] | None:
@@ -50,11 +63,21 @@ def _fitted(declared: GraphInput, shape: tuple[int, ...]) -> tuple[int, ...] | N
     return shape if fits else None
 
 
-def _feed(name: str, declared: GraphInput, array: Array) -> MatchedInput:
+def _may_convert(given: DType, wanted: TensorInfo) -> bool:
+    """Integers are then checked value by value. Floats only widen, so that no run depends on lucky digits."""
+    if wanted.quantization:
+        # Numbers of the same width, or floats, are more likely on another scale than the same stored values.
+        return given.is_integer and given.itemsize > wanted.dtype.itemsize
+    if given.is_float:
+        return wanted.dtype in (DType.FLOAT32, DType.FLOAT64) and given.itemsize < wanted.dtype.itemsize
+    return True
+
+
+def _match(name: str, declared: GraphInput, array: Array) -> tuple[TensorInfo, Callable[[Array], Array]]:
     field, wanted = f"inputs.{name}", declared.info
     bits = storage.holds_bits(array.dtype, wanted.dtype)
     dtype = storage.payload_dtype(array.dtype, wanted.dtype if bits else None, field)
-    if dtype is not wanted.dtype and dtype not in declared.rounds:
+    if dtype is not wanted.dtype and dtype not in declared.rounds and not _may_convert(dtype, wanted):
         message = f"{quote(name)} must be {wanted.dtype}, but its data is {dtype}"
         raise refusal("dtype_matches", f"{field}.dtype", message, wanted.dtype, dtype)
     shape = _fitted(declared, array.shape)
@@ -66,13 +89,24 @@ def _feed(name: str, declared: GraphInput, array: Array) -> MatchedInput:
         raise _wrong_shape(name, declared, array.shape)
     info = parse(TensorInfo, {**wanted.stated(), "shape": shape}, field)
     if shape == array.shape and array.dtype == info.dtype.numpy and not reverse:
-        return MatchedInput(info, contiguous)
-    return MatchedInput(info, partial(_converted, TensorInfo(shape=shape, dtype=dtype), info.dtype, reverse, field))
+        return info, contiguous
+    return info, partial(_converted, name, TensorInfo(shape=shape, dtype=dtype), info.dtype, reverse)
 
 
-def _converted(stored: TensorInfo, dtype: DType, reverse: bool, field: str, array: Array) -> Array:
-    tensor = storage.tensor_in(array.T if reverse else array, stored, field)
-    return contiguous(tensor if dtype is stored.dtype else round_to_float(tensor, dtype))
+def _converted(name: str, stored: TensorInfo, dtype: DType, reverse: bool, array: Array) -> Array:
+    tensor = storage.tensor_in(array.T if reverse else array, stored, f"inputs.{name}")
+    if dtype is stored.dtype:
+        return contiguous(tensor)
+    if stored.dtype.is_float:
+        return contiguous(round_to_float(tensor, dtype))
+    with np.errstate(all="ignore"):
+        converted = tensor.astype(dtype.numpy)
+        # Wrapping between signed and unsigned survives the way back, but not a look at the sign.
+        lost = (converted.astype(tensor.dtype) != tensor) | ((converted < 0) != (tensor < 0)) | np.isinf(converted)
+    if lost.any():
+        message = f"{quote(name)} must be {dtype}, but its data is {stored.dtype} and holds {tensor[lost].flat[0]}"
+        raise refusal("dtype_matches", f"inputs.{name}.dtype", f"{message}, which {dtype} cannot", dtype, stored.dtype)
+    return contiguous(converted)
 
 
 def _wrong_shape(name: str, declared: GraphInput, shape: tuple[int, ...]) -> OpwrightError:

@@ -3,13 +3,14 @@
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from opwright.backends.interface import VIEW
 from opwright.core.arrays import SupportsDLPack, TensorLike, as_array
 from opwright.core.call import Backend
+from opwright.core.deadline import time_limit
 from opwright.core.dtypes import Array
 from opwright.core.forking import cached_property
 from opwright.core.lru import Lru
@@ -19,33 +20,38 @@ from opwright.core.status import Code, OpwrightError, refusal
 from opwright.files.archive import Bytes
 from opwright.files.labels import fitted_labels
 from opwright.graph import pictures
-from opwright.graph.batching import BATCHES, Batcher, is_batch_of
+from opwright.graph.batcher import BATCHES, Batcher
+from opwright.graph.batching import ItemByItem, fixed_batch_inputs, keeps_items_apart, with_batch
 from opwright.graph.builder import Operation
-from opwright.graph.checking import checked_trace, free_dimensions, required_inputs
-from opwright.graph.description import UNDECIDED, ModelDescription, NodeDescription, NodeTime, node_times
+from opwright.graph.checking import checked_trace, required_inputs
+from opwright.graph.description import UNDECIDED, FreeDimension, ModelDescription, NodeDescription, NodeTime, node_times
+from opwright.graph.executor import Execution, Executor
 from opwright.graph.form import Graph
-from opwright.graph.inputs import match_inputs
+from opwright.graph.free_axes import free_axes
+from opwright.graph.inputs import input_name, match_inputs
 from opwright.graph.labels import Score, class_count, top_scores
+from opwright.graph.lowering import plan_operations
 from opwright.graph.options import ModelOptions
-from opwright.graph.partition import KernelRun, ModelState, Partition, RunRecord, plan_operations
 from opwright.graph.passes import PASSES, optimise, passes_for
 from opwright.graph.passes.rewriter import Rewriter, Rule
 from opwright.graph.rounding import check_used
 from opwright.graph.selection import numbered_tensors, select
-from opwright.graph.trace import Trace, input_key
+from opwright.graph.state import KernelRun, ModelState, RunRecord
+from opwright.graph.trace import input_key
 from opwright.ops.contract.operator import Arrays, Infos
 from opwright.runtime.plan_cache import PlanCache
 
 _MOST_PLANS = 32
+_WARMING_SECONDS = 5
 
 Inputs = Mapping[str, TensorLike] | Array | SupportsDLPack
 Selection = str | Sequence[str] | None
 
 
 class _Plan(NamedTuple):
-    feeds: list[tuple[str, Any]]
+    inputs: list[tuple[str, Callable[[Array], Array]]]
     """The key and the conversion of each input, in the caller's order."""
-    partition: Partition
+    execution: Execution | ItemByItem
 
 
 @dataclass(frozen=True)
@@ -69,15 +75,17 @@ class Model:
         rounding = {operator.lower(): mode for operator, mode in (self.options.rounding or {}).items()}
         self.graph = graph = replace(graph, rounding=rounding)
         self.labels: tuple[str, ...] = self.options.labels or ()
-        self._shared = ModelState(self.options.backend, passes_for(self.options.backend, passes))
-        self._plans: PlanCache[_Plan] = PlanCache(_MOST_PLANS, self._shared.planning)
-        self.trace = checked_trace(graph, self._shared.folded)
+        self._state = ModelState(self.options.backend, passes_for(self.options.backend, passes))
+        self._plans: PlanCache[_Plan] = PlanCache(_MOST_PLANS, self._state.planning)
+        self._executor = Executor(graph, self._state)
+        self.trace = checked_trace(graph, self._state.folded)
         """Every node's own operations, unfused, at the shapes of `inputs`."""
-        known = {**graph.declared, **{name: tensor.info for name, tensor in self.trace.tensors.items()}}
+        known = {name: it.info for name, it in graph.declared_outputs.items()} | dict(graph.declared)
+        known |= {name: tensor.info for name, tensor in self.trace.tensors.items()}
         self.inputs: Infos = {name: known[name] for name in required_inputs(graph)}
-        """A free axis is shown at a size that works, which for a batch is 1."""
+        """A free axis shows a size that works, if a trial found one. `describe` tells which are free."""
         self.outputs: Infos = {name: known[name] for name in graph.outputs if name in known}
-        """For inputs of those shapes. One is missing if an input's values decide its shape and the file is silent."""
+        """For inputs of those shapes. One is missing if only a run can tell its shape and the file is silent."""
         self._check_options()
         window = settings().batch_window_ms if self.options.backend is Backend.OPENCL else None
         self._batcher = None if window is None else Batcher[Result](window / 1000)
@@ -89,7 +97,7 @@ class Model:
             used = {(nodes[it.sources[0]].operator, it.name): it.node.operator for it in self.trace.builder.emitted}
             check_used(self.graph.rounding, used)
         if options.backend not in (Backend.AUTO, Backend.REFERENCE):
-            self._works()
+            self._kernel_runs()
         counts = [class_count(info) for info in self.outputs.values()]
         classifier = len(counts) == 1 and max(next(iter(self.outputs.values())).shape, default=1) == counts[0]
         if classifier:
@@ -108,8 +116,8 @@ class Model:
 
         `out` holds arrays to write some of them into. A model with one input also takes a bare array.
         """
-        partition, arrays = self._prepare(inputs, outputs)
-        return partition.run(arrays, out)
+        execution, arrays = self._prepare(inputs, outputs)
+        return execution.run(arrays, out)
 
     def compute(
         self, inputs: Inputs, outputs: Selection = None, out: Arrays | None = None, profile: bool = False
@@ -124,24 +132,12 @@ class Model:
 
     def _can_batch(self, arrays: Arrays) -> bool:
         """Whether these are one item, and every batch of such items is known to keep them apart."""
-
-        def operations(batch: int) -> list[Operation] | None:
-            items = {name: np.broadcast_to(it, (batch, *it.shape[1:])) for name, it in arrays.items()}
-            infos = {name: feed.info for name, feed in match_inputs(self.graph, items).items()}
-            trace = Trace(self.graph, infos, self._shared.folded, self.graph.outputs)
-            if trace.advance() or any(trace.tensors[name].is_constant for name in self.graph.outputs):
-                return None
-            targets = [trace.tensors[name] for name in self.graph.outputs]
-            rewriter = optimise(trace.builder, targets, frozenset(map(input_key, infos)), self._shared.passes)
-            return rewriter.operations if all(it.shape[:1] == (batch,) for it in targets) else None
-
         if not all(it.shape[:1] == (1,) and it.flags.c_contiguous for it in arrays.values()):
             return False
-        try:
-            alone = operations(1)
-            return bool(alone) and all(is_batch_of(operations(size) or (), size, alone or ()) for size in BATCHES)
-        except OpwrightError:
-            return False
+        infos = {it.name: it.info for it in match_inputs(self.graph, arrays).values()}
+        as_given = all(info.shape == array.shape for info, array in zip(infos.values(), arrays.values()))
+        are_free = all(self.graph.inputs[name].any_rank or 0 in self.graph.inputs[name].free for name in infos)
+        return as_given and are_free and keeps_items_apart(self.graph, self._state, infos, self.graph.outputs, BATCHES)
 
     def _compute_batch(self, arrays: Arrays) -> Callable[[int], Result]:
         whole = self._compute(arrays, None, None, False)
@@ -151,16 +147,16 @@ class Model:
         )
 
     def _compute(self, inputs: Inputs, outputs: Selection, out: Arrays | None, profile: bool) -> Result:
-        partition, arrays = self._prepare(inputs, outputs)
+        execution, arrays = self._prepare(inputs, outputs)
         record = RunRecord([] if profile else None)
-        results = partition.run(arrays, out, record)
-        kernels = list(dict.fromkeys(work.kernel for work in record.works if work.kernel != VIEW)) or [VIEW]
-        times = node_times(self.graph, record.works, record.seconds) if profile else []
+        results = execution.run(arrays, out, record)
+        kernels = list(dict.fromkeys(it.kernel for it in record.kernel_runs if it.kernel != VIEW)) or [VIEW]
+        times = node_times(self.graph, record.kernel_runs, record.seconds) if profile else []
         return Result(results, record.infos, kernels, times)
 
-    def _prepare(self, inputs: Inputs, outputs: Selection) -> tuple[Partition, Arrays]:
-        (feeds, partition), arrays = self._planned(inputs, outputs)
-        return partition, {name: convert(array) for (name, convert), array in zip(feeds, arrays.values())}
+    def _prepare(self, inputs: Inputs, outputs: Selection) -> tuple[Execution | ItemByItem, Arrays]:
+        (conversions, execution), arrays = self._planned(inputs, outputs)
+        return execution, {key: convert(array) for (key, convert), array in zip(conversions, arrays.values())}
 
     def _planned(self, inputs: Inputs, outputs: Selection) -> tuple[_Plan, Arrays]:
         if not isinstance(inputs, Mapping):
@@ -171,11 +167,21 @@ class Model:
         return self._plans.get(key, lambda: self._plan(arrays, selection)), arrays
 
     def _plan(self, arrays: Arrays, selection: Selection) -> _Plan:
-        wanted, feeds = select(self.graph, selection), match_inputs(self.graph, arrays)
-        infos = {name: feed.info for name, feed in feeds.items()}
-        trace = Trace(self.graph, infos, self._shared.folded, wanted.values())
-        partition = Partition(self._shared, trace, frozenset(map(input_key, feeds)), wanted)
-        return _Plan([(input_key(name), feed.convert) for name, feed in feeds.items()], partition)
+        graph = self.graph
+        wanted, matched = select(graph, selection), match_inputs(graph, arrays).values()
+        conversions, infos = [(input_key(it.name), it.convert) for it in matched], {it.name: it.info for it in matched}
+        batched, batch = fixed_batch_inputs(graph, infos)
+        is_whole = len(batched) == len(infos)
+        if not batched or (is_whole and keeps_items_apart(graph, self._state, infos, wanted.values(), [batch])):
+            return _Plan(conversions, Execution(self._executor, infos, wanted))
+        item = Execution(self._executor, with_batch(infos, batched, 1), wanted)
+        tensors = self.trace.tensors
+        constant = [
+            key
+            for key, name in wanted.items()
+            if name not in graph.outputs and name in tensors and tensors[name].is_constant
+        ]
+        return _Plan(conversions, ItemByItem(item, batched, batch, constant))
 
     def _only_input(self) -> str:
         if len(self.inputs) != 1:
@@ -187,22 +193,30 @@ class Model:
         """Plans, compiles and packs all that a run at the shapes of `inputs` needs."""
         if sum(info.nbytes for info in self.inputs.values()) > 1 << 30:
             return
+        zeros = {name: np.zeros(info.shape, info.dtype.numpy) for name, info in self.inputs.items()}
+        if len(self.trace.operations) == len(self.graph.nodes):
+            self.run(zeros)
+            return
+        # The trial sizes need not work, zeros need not be valid where values decide shapes, and a loop need not end.
         try:
-            self.run({name: np.zeros(info.shape, info.dtype.numpy) for name, info in self.inputs.items()})
+            with time_limit(_WARMING_SECONDS):
+                self.run(zeros)
         except OpwrightError as error:
-            # Zeros need not be valid where values decide shapes.
-            if len(self.trace.operations) == len(self.graph.nodes) or error.status.code is not Code.INVALID_ARGUMENT:
+            if error.status.code not in (Code.INVALID_ARGUMENT, Code.LIMIT_EXCEEDED):
                 raise
 
     def memory(self, inputs: Inputs) -> tuple[int, int]:
         """The bytes of the arena for these inputs, and of the largest set of tensors that is alive at once."""
-        program = self._prepare(inputs, None)[0].program
+        execution = self._planned(inputs, None)[0].execution
+        program = (execution.item if isinstance(execution, ItemByItem) else execution).first.program
         return program.arena_bytes, program.peak_live_bytes
 
     def working_bytes(self, inputs: Inputs, outputs: Selection = None) -> int:
         """The arena and the outputs of a run, up to the first value that decides shapes."""
-        partition = self._planned(inputs, outputs)[0].partition
-        return partition.program.arena_bytes + sum(info.nbytes for info in partition.infos.values())
+        execution = self._planned(inputs, outputs)[0].execution
+        if isinstance(execution, ItemByItem):
+            return execution.item.first.program.arena_bytes + 2 * execution.batch * execution.item.output_bytes
+        return execution.first.program.arena_bytes + execution.output_bytes
 
     def operations(self) -> list[Operation]:
         """What runs at the shapes of `inputs`, after the passes."""
@@ -212,10 +226,11 @@ class Model:
         undecided = [node for index, node in enumerate(self.graph.nodes) if index not in self.trace.operations]
         names = [*self.graph.outputs, *(name for node in undecided for name in node.inputs)]
         targets = [self.trace.tensors[name] for name in names if name in self.trace.tensors]
-        return optimise(self.trace.builder, targets, (), self._shared.passes)
+        return optimise(self.trace.builder, targets, (), self._state.passes)
 
-    def _works(self) -> list[KernelRun]:
-        planned = plan_operations(self.graph, self._optimised(), self._shared, self.inputs | self.outputs)
+    def _kernel_runs(self) -> list[KernelRun]:
+        moved_bytes = sum(info.nbytes for info in (self.inputs | self.outputs).values())
+        planned = plan_operations(self.graph, self._optimised(), self._state, moved_bytes)
         return [KernelRun(operation.sources, plan.kernel) for operation, plan in planned.items()]
 
     def describe(self) -> ModelDescription:
@@ -233,13 +248,18 @@ class Model:
                 inputs=list(node.inputs),
                 outputs={name: tensors[name].info for name in node.outputs if name in tensors},
             )
-            for node, row in zip(self.graph.nodes, node_times(self.graph, self._works()))
+            for node, row in zip(self.graph.nodes, node_times(self.graph, self._kernel_runs()))
         ]
+        free = free_axes(self.trace, self._state.folded)
         return ModelDescription(
             format=self.graph.format,
             inputs=self.inputs,
             outputs=self.outputs,
-            free_dimensions=free_dimensions(self.trace, self._shared.folded),
+            free_dimensions=[FreeDimension(tensor=name, axis=axis, name=label) for (name, axis), label in free.items()],
+            shapes={
+                name: [free.get((name, axis), size) for axis, size in enumerate(info.shape)]
+                for name, info in (self.inputs | self.outputs).items()
+            },
             labels=len(self.labels),
             weight_bytes=sum(constant.info.nbytes for constant in self.graph.constants.values()),
             nodes=nodes,
@@ -253,7 +273,7 @@ class Model:
 
     def picture(self, data: Bytes, name: str | None = None) -> Array:
         """A picture file as a batch of one for an input, with the model's preprocessing."""
-        name = self._only_input() if name is None else name
+        name = self._only_input() if name is None else input_name(self.graph, name)
         if name not in self.inputs:
             message = f"there is no input {quote(name)}{suggest(name, self.inputs)}"
             raise refusal("unknown_input", f"inputs.{name[:200]}", message)

@@ -15,6 +15,7 @@ from opwright.files.documents import Document
 from opwright.files.payloads import Files, Inputs, Payloads, read_payloads
 from opwright.files.pictures import is_picture
 from opwright.files.values import array_from_data
+from opwright.graph.inputs import input_name
 from opwright.graph.model import Model, Result
 from opwright.graph.selection import select
 
@@ -26,7 +27,9 @@ def model_inputs(model: Model, call: Document, files: Files) -> Payloads:
         return model.picture(content, name) if is_picture(content) else None
 
     call, arrays, warnings = read_payloads(
-        Inputs(list(model.inputs), model.graph.inputs.__contains__, picture), call, files
+        Inputs(list(model.inputs), lambda name: input_name(model.graph, name) in model.graph.inputs, picture),
+        call,
+        files,
     )
     if call:
         parsed = parse(Call, call)
@@ -95,12 +98,14 @@ def _check_agrees(spec: TensorSpec, info: TensorInfo, field: str) -> None:
 
 
 def _tensor(model: Model, name: str, spec: TensorSpec, payload: Array | None) -> Array:
-    _require_known("input", name, list(model.graph.inputs))
-    declared, field = model.inputs.get(name) or model.graph.inputs[name].info, f"inputs.{name}"
-    _check_agrees(spec, declared, field)
+    own, field = input_name(model.graph, name), f"inputs.{name}"
+    _require_known("input", own, list(model.graph.inputs))
+    declared = model.inputs.get(own) or model.graph.inputs[own].info
+    # Another type is converted if that loses nothing.
+    _check_agrees(spec.replace(dtype=None), declared, field)
     known: dict[str, Any] = {"layout": spec.layout or declared.layout}
     if spec.is_bytes or spec.is_strided or spec.lanes or spec.packing:
-        known |= {"dtype": declared.dtype, "shape": declared.shape if spec.shape is None else spec.shape}
+        known |= {"dtype": spec.dtype or declared.dtype, "shape": declared.shape if spec.shape is None else spec.shape}
     spec = spec.replace(**known)
     if spec.data is not None:
         if payload is not None:

@@ -1,194 +1,240 @@
-"""A graph, ready to run on inputs of fixed shapes.
+"""The parts in which a graph is planned and run.
 
-Most graphs are one partition: one Program. Where a computed value decides later shapes, the partition ends, and
-the rest of the graph is planned for each value that comes up.
+Most graphs are one partition. Where a computed value decides later shapes, or a loop runs, the partition ends, and
+the rest of the graph is planned once that result is there. A template is a partition with symbolic sizes: it holds
+the translation, the passes and the packed weights, and gives the partition for any sizes that pass its guards.
 """
 
-import threading
 import time
-from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import NamedTuple
-from weakref import WeakValueDictionary
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import partial
+from typing import Any
 
-from opwright.backends.interface import REFERENCE, VIEW, NodePlan
-from opwright.backends.reference import run_reference
+import numpy as np
+
+from opwright.backends.interface import REFERENCE
 from opwright.core.call import Backend
-from opwright.core.dtypes import Array
-from opwright.core.settings import settings
-from opwright.core.status import Code, OpwrightError, refusal
+from opwright.core.deadline import check_deadline
+from opwright.core.dtypes import DType
+from opwright.core.forking import cached_property, delay_fork
+from opwright.core.recording import active_recording
+from opwright.core.status import OpwrightError, refusal
+from opwright.core.symbols import free_size, value_at
+from opwright.core.tensor import TensorInfo
 from opwright.graph.builder import Operation
-from opwright.graph.epilogues import fuse_epilogues
-from opwright.graph.form import Graph
-from opwright.graph.passes import PASSES, optimise
-from opwright.graph.passes.rewriter import Rewriter, Rule
+from opwright.graph.lowering import LoweredGraph, NeedsPlainSizes, within_limit
+from opwright.graph.passes import optimise
+from opwright.graph.state import KernelRun, ModelState, RunRecord
 from opwright.graph.tensor import Tensor
 from opwright.graph.trace import Trace, at_node
-from opwright.ops.contract.operator import Arrays, Infos, Node
-from opwright.ops.movement.reshaping import ReshapeParams
-from opwright.ops.registry import find_operator
+from opwright.ops.contract.operator import Arrays, Node, Operator
 from opwright.runtime.copying import check_out, contiguous
+from opwright.runtime.node_function import node_function
 from opwright.runtime.plan_cache import PlanCache
-from opwright.runtime.program import Task
-from opwright.runtime.selection import check_backend, make_program, plan_nodes, uses_device
+from opwright.runtime.selection import plan_node
+from opwright.runtime.signatures import with_sizes
 
-_CONTINUATIONS = 16
-
-
-@dataclass
-class ModelState:
-    """What all the plans of one model have in common. A derived weight lives as long as some plan holds it."""
-
-    backend: Backend = Backend.AUTO
-    passes: Sequence[Rule] = PASSES
-    folded: WeakValueDictionary[str, Array] = field(default_factory=WeakValueDictionary)
-    packed: WeakValueDictionary[Hashable, Array] = field(default_factory=WeakValueDictionary)
-    planning: "threading.RLock" = field(default_factory=threading.RLock)
+SYMBOLIC_SIZES = range(2, 1 << 40)
+"""Sizes of 0 and 1 change how tensors broadcast and which kernels suit, so they get templates of their own."""
+_MOST_SYMBOLS = 32
+_MOST_TEMPLATES = 32
+_MOST_FOLLOWERS = 16
 
 
-class KernelRun(NamedTuple):
-    """An operation as it runs."""
+class ControlFlow(Operator[Any]):
+    """An operation that runs graphs of its own. Only its run tells the shapes and types of its outputs."""
 
-    sources: tuple[int, ...]
-    kernel: str
+    bounded_outputs = True
 
-
-@dataclass
-class RunRecord:
-    """What a run did."""
-
-    seconds: list[float] | None
-    works: list[KernelRun] = field(default_factory=list)
-    infos: Infos = field(default_factory=dict)
+    def run(self, inputs: Arrays, state: ModelState) -> Arrays:
+        raise NotImplementedError
 
 
-def plan_operations(graph: Graph, rewriter: Rewriter, shared: ModelState, ends: Infos) -> dict[Operation, NodePlan]:
-    """`ends` are the tensors that go in and come out. Under opencl, a node without a kernel runs on the CPU."""
-    operations, backend = rewriter.operations, shared.backend
-    for operation in () if backend is Backend.OPENCL else operations:
-        try:
-            check_backend(operation.node, backend)
-        except OpwrightError as error:
-            node = graph.nodes[operation.sources[0]]
-            raise at_node(error, operation.sources[0], node.name, node.operator) from None
-    plans = plan_nodes([it.node for it in operations], backend, sum(info.nbytes for info in ends.values()))
-    joins = shared.passes and backend is not Backend.OPENCL and not uses_device(plans)
-    return fuse_epilogues(rewriter, plans) if joins else dict(zip(operations, plans))
+class Templates:
+    """Those that start at one point of a graph."""
+
+    def __init__(self, state: ModelState) -> None:
+        self._state = state
+        self._entries: list[tuple[Hashable, PartitionTemplate]] = []
+        """The last used comes first."""
+
+    def partition(self, key: Hashable, given: Sequence[int], make: Callable[[], "PartitionTemplate"]) -> "Partition":
+        """`key` holds all that is not symbolic, and `given` the values that a template's formula starts from."""
+        with delay_fork(), self._state.planning:
+            for position, (its_key, template) in enumerate(self._entries):
+                if its_key == key and (terms := template.formula.evaluate(given)):
+                    self._entries.insert(0, self._entries.pop(position))
+                    return Partition(template, given, terms)
+            try:
+                template = make()
+            except Exception as error:
+                if len(given) > 1:
+                    raise NeedsPlainSizes from error
+                raise
+            self._entries[:] = (key, template), *self._entries[: _MOST_TEMPLATES - 1]
+            return Partition(template, given, template.recording.values)
 
 
-def _within(amount: int, setting: str, what: str) -> None:
-    if amount > (limit := getattr(settings(), setting)):
-        message = f"{what.format(amount)}, above the limit of {limit} (OPWRIGHT_{setting.upper()})"
-        raise refusal(setting, "inputs", message, f"at most {limit}", amount, code=Code.LIMIT_EXCEEDED)
+class PartitionTemplate:
+    """It is made inside the recording of its sizes."""
 
+    def __init__(
+        self, state: ModelState, trace: Trace, given: frozenset[str], wanted: Mapping[str, str], is_symbolic: bool
+    ) -> None:
+        """`given` holds the keys that earlier partitions leave; `wanted` the graph's tensor for each output's name."""
+        self.state, self.graph, self.is_symbolic = state, trace.graph, is_symbolic
+        undecided, builder = trace.advance(), trace.builder
+        self.needed = needed = undecided.needed if undecided else None
+        reads = [] if needed is None else [needed] if isinstance(needed, Tensor) else list(needed.inputs.values())
 
-def _inner(key: str) -> str:
-    """Keeps a Program's own tensors apart from its outputs, which have the names that the caller chose."""
-    return f"\0{key}"
+        def computed(tensors: Sequence[Tensor]) -> dict[str, Tensor]:
+            return {it.key: it for it in tensors if not (it.is_constant or it.key in given or it.key in builder.sizes)}
 
+        targets = computed(reads) if needed else {name: trace.output(tensor) for name, tensor in wanted.items()}
+        if needed and targets:
+            # Whatever else is needed later comes along, so that nothing is computed twice.
+            targets |= computed(trace.still_needed(wanted.values()))
+        self.infos = {name: tensor.info for name, tensor in targets.items()}
+        rewriter = optimise(builder, list(targets.values()), given, state.passes)
+        self.lowered = LoweredGraph(trace.graph, rewriter, state, given, self.infos)
+        sizes = rewriter.builder.sizes
+        self.size_tensors = [(it, sizes[it.key]) for it in (*self.lowered.fed.values(), *reads) if it.key in sizes]
+        self.recording = active_recording.get()
+        self.formula = self.recording.formula()
+        if needed:
+            self.constants = {it.key: builder.value(it) for it in reads if it.is_constant}
+            self.followers: PlanCache[Partition] = PlanCache(_MOST_FOLLOWERS, state.planning)
+            self._later = Templates(state)
+            self._rest = (trace, given.union(targets), wanted)
 
-def _view(tensor: Tensor, name: str) -> Task:
-    params = ReshapeParams.model_construct(shape=tensor.shape, zero_copies_size=False)
-    node = Node(find_operator("reshape"), params, {"input": tensor.info}, {"output": tensor.info})
-    return Task(node, {"input": _inner(tensor.key)}, {"output": name})
+    def follower(self, terms: Sequence[int], found: Sequence[tuple[Any, Sequence[Any]]]) -> "Partition":
+        """`found` has a dtype with numbers: the value that was needed, or the shape of each output that was."""
+        is_few = self.is_symbolic and sum(len(numbers) for _, numbers in found) <= _MOST_SYMBOLS
+
+        def is_free(number: Any) -> bool:
+            return is_few and type(number) is int and number in SYMBOLIC_SIZES
+
+        def make() -> PartitionTemplate:
+            with self.recording.continued(terms).active():
+                least = SYMBOLIC_SIZES.start
+                return self._following(
+                    [
+                        (dtype, [free_size(it, least) if is_free(it) else it for it in numbers])
+                        for dtype, numbers in found
+                    ]
+                )
+
+        key = [(dtype, *(None if is_free(it) else repr(it) for it in numbers)) for dtype, numbers in found]
+        sizes = [number for _, numbers in found for number in numbers if is_free(number)]
+        return self._later.partition(tuple(key), [*terms, *sizes], make)
+
+    def _following(self, found: Sequence[tuple[Any, Sequence[Any]]]) -> "PartitionTemplate":
+        (stopped, given, wanted), needed = self._rest, self.needed
+        if isinstance(needed, Operation):
+            keys = [tensor.key for tensor in needed.outputs.values()]
+            infos = {
+                key: TensorInfo(shape=tuple(shape), dtype=DType.of(dtype)) for key, (dtype, shape) in zip(keys, found)
+            }
+            trace, given = stopped.resumed({}, infos), given.union(infos)
+        else:
+            assert needed
+            trace = stopped.resumed({needed.key: list(found[0][1])}, {})
+        return PartitionTemplate(self.state, trace, given, wanted, self.is_symbolic)
 
 
 class Partition:
-    def __init__(self, shared: ModelState, trace: Trace, given: frozenset[str], wanted: Mapping[str, str]) -> None:
-        """`given` holds the keys that earlier partitions leave; `wanted` the graph's tensor for each output's name."""
-        undecided = trace.advance()
-        self._needed = needed = undecided.needed if undecided else None
-        if needed is None:
-            targets = {name: trace.tensors[tensor] for name, tensor in wanted.items()}
-        else:
-            reads = [needed] if isinstance(needed, Tensor) else list(needed.inputs.values())
-            targets = {it.key: it for it in reads if it.key not in given and not it.is_constant}
-            if targets:
-                # Whatever else is needed later comes along, so that nothing is computed twice.
-                later = [*trace.still_needed(), *(trace.tensors[it] for it in wanted.values() if it in trace.tensors)]
-                targets |= {it.key: it for it in later if it.key not in given and not it.is_constant}
-            self._constants = {it.key: trace.builder.value(it) for it in reads if it.is_constant}
-            self._later: PlanCache[Partition] = PlanCache(_CONTINUATIONS, shared.planning)
-            self._rest = (shared, trace, given.union(targets), wanted)
-        self.infos = {name: tensor.info for name, tensor in targets.items()}
-        rewriter = optimise(trace.builder, list(targets.values()), given, shared.passes)
-        self._build(shared, trace.graph, rewriter, given)
+    """A template at plain sizes."""
 
-    def _build(self, shared: ModelState, graph: Graph, rewriter: Rewriter, given: frozenset[str]) -> None:
-        operations = rewriter.operations
-        _within(sum(it.nbytes for it in self.infos.values()), "max_output_bytes", "the outputs would take {} bytes")
-        _within(sum(it.node.operator.work(it.node) for it in operations), "max_work", "it would take {} operations")
-        fed = {_inner(it.key): it.info for each in operations for it in each.inputs.values() if it.key in given}
-        planned = plan_operations(graph, rewriter, shared, fed | self.infos)
-        operations, plans = list(planned), list(planned.values())
-        self._works = [KernelRun(operation.sources, plan.kernel) for operation, plan in zip(operations, plans)]
-        tasks = [
-            Task(
-                operation.node,
-                {port: _inner(tensor.key) for port, tensor in operation.inputs.items()},
-                {port: _inner(tensor.key) for port, tensor in operation.outputs.items()},
+    def __init__(self, template: PartitionTemplate, given: Sequence[int], terms: Sequence[int]) -> None:
+        self._template, self._given, self._terms = template, tuple(given), terms
+        plain = partial(value_at, terms=terms)
+        self.infos = with_sizes(template.infos, plain)
+        self.program = template.lowered.program(terms)
+        within_limit(self.program.arena_bytes, "max_output_bytes", "the activations would take {} bytes")
+        self._sizes = {
+            tensor.key: np.array([*map(plain, values)]).astype(tensor.dtype.numpy).reshape(tensor.shape)
+            for tensor, values in template.size_tensors
+        }
+        if isinstance(template.needed, Operation):
+            self._needed_kernel, self._compute_needed = _function_of(
+                with_sizes(template.needed.node, plain), template.state
             )
-            for operation in operations
-        ]
-        tasks += map(_view, rewriter.targets, self.infos)
-        reads = [*(tensor for operation in operations for tensor in operation.inputs.values()), *rewriter.targets]
-        self._reads = {_inner(tensor.key): tensor.key for tensor in reads if tensor.key in given}
-        constants = {_inner(tensor.key): rewriter.builder.value(tensor) for tensor in reads if tensor.is_constant}
-        packed = dict(shared.packed.items())
-        plans += [NodePlan(VIEW)] * len(self.infos)
-        self.program = make_program(tasks, list(self._reads), list(self.infos), constants, packed, plans)
-        # The Program keeps only this dict's arrays that it uses.
-        shared.packed.update(packed)
-        packed.clear()
-        _within(self.program.arena_bytes, "max_output_bytes", "the activations would take {} bytes")
 
     def run(self, arrays: Arrays, out: Arrays | None = None, record: RunRecord | None = None) -> Arrays:
-        """`arrays` holds the inputs by key, and is added to."""
+        """Runs it and those that follow it. `arrays` holds the inputs by key, and is added to."""
         partition = self
-        while partition._needed is not None:
+        while partition._template.needed is not None:
             arrays |= partition._run_program(arrays, None, record)
             partition = partition._next(arrays, record)
         if out:
-            partition._check_out(out, list(arrays.values()))
+            check_outs(out, partition.infos, list(arrays.values()))
         if record:
             record.infos = partition.infos
         return partition._run_program(arrays, out, record)
 
     def _run_program(self, arrays: Arrays, out: Arrays | None, record: RunRecord | None) -> Arrays:
+        if self._sizes:
+            arrays |= self._sizes
         seconds = record.seconds if record else None
-        results = self.program.run({name: arrays[key] for name, key in self._reads.items()}, out, seconds)
+        results = self.program.run(
+            {name: arrays[key] for name, key in self._template.lowered.inputs.items()}, out, seconds
+        )
         if record:
-            record.works += self._works
+            record.kernel_runs += self._kernel_runs
             if seconds:
-                del seconds[len(record.works) :]
+                del seconds[len(record.kernel_runs) :]
         return results
 
-    def _check_out(self, out: Arrays, others: list[Array]) -> None:
-        for name, array in out.items():
-            if name not in self.infos:
-                raise refusal("unknown_output", "out", f"out holds {name!r}, which is not among the outputs")
-            check_out(name, array, self.infos[name].shape, self.infos[name].dtype.numpy, others)
-            others.append(array)
+    @cached_property
+    def _kernel_runs(self) -> list[KernelRun]:
+        return [
+            KernelRun(it.sources, kernel) for it, kernel in zip(self._template.lowered.operations, self.program.kernels)
+        ]
 
     def _next(self, arrays: Arrays, record: RunRecord | None) -> "Partition":
-        needed = self._needed
-        if isinstance(needed, Tensor):
-            value = arrays[needed.key]
-            return self._later.get(value.tobytes(), lambda: self._plan_rest({needed.key: value.copy()}, {}))
+        check_deadline()
+        template, needed = self._template, self._template.needed
+        key: Hashable
+        if isinstance(needed, Operation):
+            results = self._run_needed(needed, arrays, record)
+            key = found = tuple([(array.dtype, array.shape) for array in results])
+            return template.followers.get((self._given, key), lambda: template.follower(self._terms, found))
         assert needed
-        started, known = time.perf_counter(), arrays | self._constants
-        results = run_reference(needed.node, {port: known[tensor.key] for port, tensor in needed.inputs.items()})
-        arrays |= {tensor.key: contiguous(results[port]) for port, tensor in needed.outputs.items()}
+        value = arrays[needed.key]
+        return template.followers.get(
+            (self._given, value.tobytes()), lambda: template.follower(self._terms, [(None, value.reshape(-1).tolist())])
+        )
+
+    def _run_needed(self, operation: Operation, arrays: Arrays, record: RunRecord | None) -> list[Any]:
+        template, started = self._template, time.perf_counter()
+        inputs = {
+            port: (template.constants if it.is_constant else arrays)[it.key] for port, it in operation.inputs.items()
+        }
+        try:
+            results = self._compute_needed(inputs)
+        except OpwrightError as error:
+            source = template.graph.nodes[operation.sources[0]]
+            raise at_node(error, operation.sources[0], source.name, source.operator) from None
+        arrays |= {tensor.key: contiguous(results[port]) for port, tensor in operation.outputs.items()}
         if record:
-            record.works.append(KernelRun(needed.sources, REFERENCE))
+            record.kernel_runs.append(KernelRun(operation.sources, self._needed_kernel))
             if record.seconds is not None:
                 record.seconds.append(time.perf_counter() - started)
-        shapes = {tensor.key: arrays[tensor.key].shape for tensor in needed.outputs.values()}
-        return self._later.get(tuple(shapes.values()), lambda: self._plan_rest({}, shapes))
+        return [arrays[tensor.key] for tensor in operation.outputs.values()]
 
-    def _plan_rest(self, values: Arrays, shapes: dict[str, tuple[int, ...]]) -> "Partition":
-        shared, stopped, given, wanted = self._rest
-        trace = stopped.retry()
-        trace.builder.values |= values
-        trace.builder.shapes = (trace.builder.shapes or {}) | shapes
-        return Partition(shared, trace, given.union(shapes), wanted)
+
+def _function_of(node: Node[Any], state: ModelState) -> tuple[str, Callable[[Arrays], Arrays]]:
+    """The kernel's name and the function for a node whose outputs' shapes only its run can tell."""
+    if isinstance(node.operator, ControlFlow):
+        return node.operator.name, partial(node.operator.run, state=state)
+    plan = plan_node(node, Backend.REFERENCE if state.backend is Backend.REFERENCE else Backend.AUTO)
+    return plan.kernel if plan.padded_outputs else REFERENCE, node_function(node, plan)
+
+
+def check_outs(out: Arrays, infos: Mapping[str, TensorInfo], others: list[Any]) -> None:
+    """Refuses arrays that cannot take these outputs. `others` are the run's other arrays."""
+    for name, array in out.items():
+        if name not in infos:
+            raise refusal("unknown_output", "out", f"out holds {name!r}, which is not among the outputs")
+        check_out(name, array, infos[name].shape, infos[name].dtype.numpy, others)
+        others.append(array)

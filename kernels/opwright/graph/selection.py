@@ -26,10 +26,12 @@ def select(graph: Graph, selection: str | Sequence[str] | None) -> dict[str, str
     for item in dict.fromkeys([selection] if isinstance(selection, str) else map(str, selection)):
         if item in known:
             wanted[item] = item
+        elif item in graph.output_aliases:
+            wanted[item] = graph.output_aliases[item]
         elif item == "*":
             wanted |= {name: name for name in (*computed, *graph.outputs)}
         elif not re.fullmatch("#[0-9]{1,9}", item):
-            message = f"there is no tensor {quote(item)}{problems.hint(item, known)}"
+            message = f"there is no tensor {quote(item)}{problems.hint(item, [*known, *graph.output_aliases])}"
             problems.add(refusal("unknown_output", "outputs", message))
         elif (index := int(item[1:])) < len(numbered) and numbered[index] in known:
             wanted[item] = numbered[index]

@@ -1,8 +1,10 @@
-"""Translates a graph's nodes in order, for inputs of fixed shapes."""
+"""Translates a graph's nodes in order, for inputs of given shapes, which may be symbolic."""
 
 import copy
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections import ChainMap
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import partial
+from typing import Any
 from weakref import WeakValueDictionary
 
 from opwright.core.dtypes import Array
@@ -12,8 +14,9 @@ from opwright.core.status import Code, OpwrightError, Violation, refusal
 from opwright.core.tensor import TensorInfo
 from opwright.graph.builder import Builder, Operation, Undecided
 from opwright.graph.constants import Absent, Constants
-from opwright.graph.form import Graph
+from opwright.graph.form import Graph, GraphNode
 from opwright.graph.rounding import overridden
+from opwright.graph.sequences import TensorSequence
 from opwright.graph.tensor import Tensor
 
 _MOST_VIOLATIONS = 1000
@@ -93,6 +96,16 @@ def input_key(name: str) -> str:
     return f"input {name}"
 
 
+def translated(node: GraphNode, builder: Builder, known: Mapping[str, Tensor | None]) -> dict[str, Tensor]:
+    """Emits a node's operations, and gives its outputs by name."""
+    assert node.translate
+    given = node.translate(builder, [known[name] if name else None for name in node.inputs])
+    results = dict(zip(node.outputs, [given] if isinstance(given, Tensor) else given))
+    if missing := [name for name in node.outputs if name and results.get(name) is None]:
+        raise refusal("unknown_output", "outputs", f"it does not give an output for {quote(missing[0])}")
+    return {name: tensor for name, tensor in results.items() if name and tensor}
+
+
 class Trace:
     """The graph's operations before any pass: each node's own, with nothing fused."""
 
@@ -109,6 +122,7 @@ class Trace:
         self.builder = Builder(Constants(folded, work_divisor))
         self.tensors: dict[str, Tensor] = {}
         """By the graph's own names."""
+        self._sequences: dict[str, TensorSequence] = {}
         self.operations: dict[int, Sequence[Operation]] = {}
         """By the index of their node."""
         for name, (info, array) in graph.constants.items():
@@ -118,12 +132,6 @@ class Trace:
         self.tensors |= {name: Tensor(input_key(name), info) for name, info in inputs.items()}
         self._pending = _needed_nodes(graph, wanted)
         """Last first."""
-
-    def fork(self) -> "Trace":
-        other = copy.copy(self)
-        other.builder, other._pending = self.builder.fork(), list(self._pending)
-        other.tensors, other.operations = dict(self.tensors), dict(self.operations)
-        return other
 
     def advance(self) -> Undecided | None:
         """Goes to the end, or up to a node that cannot be planned before what precedes it has run."""
@@ -135,52 +143,75 @@ class Trace:
             self._pending.pop()
         return None
 
-    def retry(self) -> "Trace":
-        """A copy without the operations of the node at which `advance` stopped, which will be emitted again."""
-        other = self.fork()
-        emitted = other.builder.emitted
-        while emitted and emitted[-1].sources == (self._pending[-1],):
-            emitted.pop()
+    def resumed(self, values: Mapping[str, list[Any]], infos: Mapping[str, TensorInfo]) -> "Trace":
+        """A copy that knows what `advance` stopped for: a tensor's flat values, or the outputs of an operation.
+
+        The node at which it stopped is translated again from its start, and gives the same keys.
+        """
+        other = copy.copy(self)
+        other.builder, other._pending = self.builder.fork(), list(self._pending)
+        other.tensors, other._sequences, other.operations = (
+            dict(self.tensors),
+            dict(self._sequences),
+            dict(self.operations),
+        )
+        builder = other.builder
+        builder.values, builder.infos = {**builder.values, **values}, {**(builder.infos or {}), **infos}
+        while builder.emitted and builder.emitted[-1].sources == (self._pending[-1],):
+            builder.emitted.pop()
         return other
 
-    def still_needed(self) -> list[Tensor]:
-        """What the nodes that are left will read of those that are done."""
-        names = (name for index in self._pending for name in self.graph.nodes[index].inputs)
-        return [self.tensors[name] for name in names if name in self.tensors]
+    def output(self, name: str) -> Tensor:
+        """A sequence comes out as all its values in a row."""
+        return self._sequences[name].pack(self.builder)[0] if name in self._sequences else self.tensors[name]
 
-    def check(self, problems: Problems) -> None:
-        """Checks every node that can be checked without running anything."""
-        self.builder.shapes = None
+    def still_needed(self, wanted: Iterable[str]) -> list[Tensor]:
+        """What the nodes that are left, and the caller, will read of those that are done."""
+        names = [*(name for index in self._pending for name in self.graph.nodes[index].inputs), *wanted]
+        sequences = (self._sequences[name] for name in names if name in self._sequences)
+        items = [tensor for it in sequences for tensor in (*(it.packed or ()), *it.tail)]
+        return [*(self.tensors[name] for name in names if name in self.tensors), *items]
+
+    def checks(self) -> Iterator[OpwrightError | None]:
+        """Checks each node that can be checked without running anything, and gives its fault or None."""
+        self.builder.infos, is_broken = None, False
         while self._pending:
-            node = self.graph.nodes[index := self._pending.pop()]
+            node, fault = self.graph.nodes[index := self._pending.pop()], None
             try:
-                if node.translate and all(name in self.tensors for name in node.inputs if name):
+                if node.translate and all(
+                    name in self.tensors or name in self._sequences for name in filter(None, node.inputs)
+                ):
                     self._translate(index)
+                    yield None
                     continue
             except Undecided:
+                yield None
                 continue
             except OpwrightError as error:
-                problems.add(error)
-            if problems.violations:
+                fault = error
+            is_broken = is_broken or bool(fault or self.graph.broken) or not node.translate
+            if is_broken:
                 declared = self.graph.declared
                 self.tensors |= {it: Tensor(input_key(it), declared[it]) for it in node.outputs if it in declared}
+            yield fault
 
     def _translate(self, index: int) -> None:
         node, builder = self.graph.nodes[index], self.builder
-        assert node.translate
         builder.sources, first = (index,), len(builder.emitted)
         builder.overrides = partial(overridden, self.graph.rounding, file_name=node.operator)
+        known: Any = ChainMap(self.tensors, self._sequences) if self._sequences else self.tensors
         try:
-            given = node.translate(builder, [self.tensors[name] if name else None for name in node.inputs])
-            results = dict(zip(node.outputs, [given] if isinstance(given, Tensor) else given))
-            if missing := [name for name in node.outputs if name and results.get(name) is None]:
-                raise refusal("unknown_output", "outputs", f"it does not give an output for {quote(missing[0])}")
+            results = translated(node, builder, known)
         except OpwrightError as error:
             raise at_node(error, index, node.name, node.operator) from None
         except Absent:
             mistake = refusal("value_needed", "inputs", "a constant's values decide its shapes, so give them as data")
             raise at_node(mistake, index, node.name, node.operator) from None
-        self.tensors |= {name: tensor for name, tensor in results.items() if name and tensor}
+        for name, tensor in results.items():
+            if isinstance(tensor, TensorSequence):
+                self._sequences[name] = tensor
+            else:
+                self.tensors[name] = tensor
         self.operations[index] = builder.emitted[first:]
 
 

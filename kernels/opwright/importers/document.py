@@ -128,7 +128,7 @@ def _input(name: str, given: GraphDocumentInput) -> GraphInput:
     shape = [1 if isinstance(size, str) else size for size in given.shape]
     info = parse(TensorInfo, {**dict(given), "shape": shape}, f"inputs.{name}")
     if info.rank > 1 and shape[0] == 1 and not free and info.axes.get("N", None if info.layout else 0) == 0:
-        free = {0: "batch"}
+        return GraphInput(info, {0: "batch"}, fixed_batch=True)
     return GraphInput(info, free)
 
 

@@ -114,7 +114,9 @@ def import_mobilenet(files: Mapping[str, memoryview], options: ModelOptions) -> 
     side = options.resolution or (160 if len(arrays["Conv2d_0_weights"]) == 24 else 224)
     shape = (1, side, side, 3) if layout is Layout.NHWC else (1, 3, side, side)
     rounds = () if dtype is DType.FLOAT32 else (DType.FLOAT32,)
-    source = GraphInput(TensorInfo(shape=shape, dtype=dtype, layout=layout), {0: "batch"}, rounds=rounds)
+    source = GraphInput(
+        TensorInfo(shape=shape, dtype=dtype, layout=layout), {0: "batch"}, rounds=rounds, fixed_batch=True
+    )
     return Graph("mobilenet_v1", {"input": source}, constants, _nodes(), ["output"])
 
 

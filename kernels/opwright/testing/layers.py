@@ -2,11 +2,9 @@
 
 from collections.abc import Iterator, Mapping
 from typing import Any
-from weakref import WeakValueDictionary
 
 import numpy as np
 
-from opwright.backends.reference import run_reference
 from opwright.core.call import Call, Convention, TensorSpec
 from opwright.core.dtypes import Array
 from opwright.core.rules import channels_last_by_default
@@ -14,10 +12,9 @@ from opwright.core.schema import quote
 from opwright.core.status import refusal
 from opwright.files import storage
 from opwright.graph.builder import Operation
-from opwright.graph.inputs import match_inputs
+from opwright.graph.interpreter import run_emitted, traced
 from opwright.graph.model import Model
 from opwright.graph.tensor import Tensor
-from opwright.graph.trace import Trace, input_key
 from opwright.ops.contract.operator import Arrays
 from opwright.ops.resolve import resolve
 from opwright.testing.case import Case, make_case
@@ -30,38 +27,11 @@ class _Run:
     """The model's own operations, unfused, each run on its reference."""
 
     def __init__(self, model: Model, inputs: Arrays) -> None:
-        feeds = match_inputs(model.graph, inputs)
-        self.trace = Trace(model.graph, {name: feed.info for name, feed in feeds.items()}, WeakValueDictionary())
-        self._values = {
-            input_key(name): feed.convert(array) for (name, feed), array in zip(feeds.items(), inputs.values())
-        }
-        while undecided := self.trace.advance():
-            needed = undecided.needed
-            self._run_emitted()
-            if isinstance(needed, Operation):
-                self._run(needed)
-            self.trace = self.trace.retry()
-            builder = self.trace.builder
-            if isinstance(needed, Operation):
-                assert builder.shapes is not None
-                builder.shapes |= {tensor.key: self._values[tensor.key].shape for tensor in needed.outputs.values()}
-            else:
-                builder.values[needed.key] = self.value(needed)
-        self._run_emitted()
+        self.trace, self._values = traced(model.graph, inputs)
+        run_emitted(self.trace, self._values)
 
     def value(self, tensor: Tensor) -> Array:
         return self.trace.builder.constants.value(tensor.key) if tensor.is_constant else self._values[tensor.key]
-
-    def _run_emitted(self) -> None:
-        for operation in self.trace.builder.emitted:
-            if not all(it.is_constant or it.key in self._values for it in operation.outputs.values()):
-                self._run(operation)
-
-    def _run(self, operation: Operation) -> None:
-        results = run_reference(
-            operation.node, {port: self.value(operation.inputs[port]) for port in operation.node.inputs}
-        )
-        self._values |= {tensor.key: results[port] for port, tensor in operation.outputs.items()}
 
 
 def _dump_fields(call: Call) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from opwright.core.symbols import always_equal
 from opwright.graph.builder import Operation
 from opwright.graph.passes.rewriter import Rewriter
 from opwright.graph.tensor import Tensor
@@ -39,12 +40,10 @@ def drop_copies(rewriter: Rewriter, operation: Operation) -> Tensor | None:
     if not (operation.node.operator.is_view or operation.name in ("copy", "cast", "expand")):
         return None
     source, output = operation.inputs["input"], operation.output
-    same = (source.shape, source.dtype, source.info.quantization) == (
-        output.shape,
-        output.dtype,
-        output.info.quantization,
-    )
-    return source if same else None
+    same = (source.dtype, source.info.quantization) == (output.dtype, output.info.quantization)
+    # Saturating takes a narrow float's infinities to its largest values.
+    clamps = operation.name == "cast" and source.dtype.is_float and source.dtype.itemsize == 1
+    return source if same and always_equal(source.shape, output.shape) and not clamps else None
 
 
 def merge_permutes(rewriter: Rewriter, operation: Operation) -> Tensor | None:

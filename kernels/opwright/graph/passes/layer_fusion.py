@@ -4,12 +4,13 @@ import math
 from functools import partial
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from opwright.backends.cpu.backend import kernels_for
-from opwright.core.dtypes import EIGHT_BIT, Array, DType
+from opwright.core.dtypes import EIGHT_BIT, FLOATS, Array, DType
 from opwright.core.tensor import TensorInfo
-from opwright.graph.builder import Operation
+from opwright.graph.builder import Builder, Operation
 from opwright.graph.passes.rewriter import Rewriter, is_plain
 from opwright.graph.tensor import Tensor
 from opwright.numerics.activations import NO_ACTIVATION, Activation, ActivationFunction
@@ -69,6 +70,19 @@ def _scaled(axis: int, weights: Array, factor: Array) -> Array:
     return round_to_float(weights * spread, DType.of(weights.dtype))
 
 
+def _scales_safely(builder: Builder, weights: Tensor, axis: int, factor: Array) -> bool:
+    """Whether each channel's largest weight stays finite, and does not sink among the subnormals and lose digits."""
+    if weights.dtype not in FLOATS or weights.info.quantization:
+        return False
+    others = tuple(other for other in range(weights.rank) if other != axis)
+    before = np.abs(builder.value(weights)).max(others, initial=0).astype(np.float64)
+    limits = ml_dtypes.finfo(weights.dtype.numpy)  # type: ignore[no-untyped-call]
+    with np.errstate(all="ignore"):
+        after = before * np.abs(factor)
+    keeps_digits = (after >= float(limits.tiny)) | (after >= before) | (factor == 0) | (before < float(limits.tiny))
+    return bool((keeps_digits & (after <= float(limits.max))).all())
+
+
 def fold_scale_and_shift(rewriter: Rewriter, operation: Operation) -> Tensor | None:
     """Batch norm, or arithmetic with one constant for each channel, goes into the weights and bias before it."""
     if operation.name not in ("batch_norm", "add", "sub", "mul", "div") or not operation.output.dtype.is_float:
@@ -83,22 +97,23 @@ def fold_scale_and_shift(rewriter: Rewriter, operation: Operation) -> Tensor | N
         return None
     with np.errstate(all="ignore"):
         terms = _factor_and_offset(rewriter, operation, port, axis)
-    if terms is None or not all(np.isfinite(term).all() for term in terms):
+    if terms is None or not all(np.isfinite(term).all() for term in terms) or not weights.is_constant:
         return None
     factor, offset = (np.broadcast_to(np.asarray(term, np.float64), layer.output.shape[axis]) for term in terms)
     builder, changed = rewriter.builder, {}
     if (factor != 1).any():
-        if not (weights.is_constant and weights.dtype.is_float and weights.shape[weights_axis] == len(factor)):
+        if weights.shape[weights_axis] != len(factor) or not _scales_safely(builder, weights, weights_axis, factor):
             return None
         scale = partial(_scaled, weights_axis)
-        scaled = builder.derived(f"scaled {weights_axis}", weights.info, scale, weights, builder.constant(factor))
-        # Half precision has little range, and a factor can take weights out of it.
-        if weights.dtype is DType.FLOAT16 and not np.isfinite(builder.value(scaled)).all():
-            return None
-        changed[weights_port] = scaled
-    total = offset + (builder.value(bias).astype(np.float64).reshape(-1) * factor if bias else 0)
+        label = f"scaled {weights_axis}"
+        changed[weights_port] = builder.derived(label, weights.info, scale, weights, builder.constant(factor))
     wide = DType.FLOAT64 if layer.output.dtype is DType.FLOAT64 else DType.FLOAT32
-    changed["bias"] = builder.constant(round_to_float(total, wide))
+    with np.errstate(all="ignore"):
+        total = offset + (builder.value(bias).astype(np.float64).reshape(-1) * factor if bias else 0)
+        rounded = round_to_float(total, wide)
+    if not np.isfinite(rounded).all():
+        return None
+    changed["bias"] = builder.constant(rounded)
     rewriter.absorb(layer)
     return rewriter.rebuild(layer, {"activation": getattr(operation.params, "activation", NO_ACTIVATION)}, **changed)
 

@@ -1,13 +1,15 @@
-"""Passes that recognise layers which an exporter has spelt out in primitives."""
+"""Passes that recognise layers which an exporter has written out in primitives."""
 
 import math
 
+from opwright.core.dtypes import DType
 from opwright.graph.builder import Operation
 from opwright.graph.passes.rewriter import Rewriter, is_plain
 from opwright.graph.tensor import Tensor
 
 _MOST_FACTORS = 6
 _GELU_CUBE = 0.044715
+_TOLERANCES = {DType.FLOAT64: 1e-14, DType.FLOAT32: 1e-6, DType.FLOAT16: 1e-3, DType.BFLOAT16: 4e-3}
 
 
 class _Match:
@@ -16,7 +18,7 @@ class _Match:
     def __init__(self, rewriter: Rewriter, last: Operation) -> None:
         self.rewriter, self.passed = rewriter, [last]
         # Exporters write constants with as few digits as their type holds.
-        self._tolerance = 1e-6 if last.output.dtype.itemsize > 2 else 4e-3
+        self._tolerance = _TOLERANCES.get(last.output.dtype, 0.0)
 
     def near(self, value: float | None, wanted: float) -> bool:
         return value is not None and math.isclose(value, wanted, rel_tol=self._tolerance)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from opwright.core.recording import active_recording
 from opwright.core.status import OpwrightError
 from opwright.graph.builder import Builder, Operation
 from opwright.graph.tensor import Tensor
@@ -45,6 +46,8 @@ class Rewriter:
         """The producer, if it is one of these, gives nothing else, and its output is read just once, unchanged."""
         operation = self.producer(tensor)
         if not operation or operation.name not in operators or len(operation.outputs) > 1:
+            return None
+        if operation.node.operator.needs_reference(operation.node):
             return None
         same = operation.output.info.quantization == tensor.info.quantization
         return operation if same and self._readers[tensor.key] == 1 else None
@@ -96,6 +99,21 @@ class Rewriter:
             self.operations = self._live()
 
     def _replacement(self, rule: Rule, operation: Operation) -> Mapping[str, Tensor]:
+        """No rewrite is worth a plan that serves one shape only, and one that is not made assumes nothing."""
+        recording = active_recording.get()
+        assumptions, pins = recording.assumptions, recording.pins
+        results = self._attempt(rule, operation)
+        if recording.assumptions > assumptions and (not results or recording.pins > pins):
+            recording.take_back(assumptions)
+            self.builder.forget_resolutions()
+            self.memo.clear()
+            return {}
+        return results
+
+    def _attempt(self, rule: Rule, operation: Operation) -> Mapping[str, Tensor]:
+        # A scaled or narrow operation means more than its name and the usual parameters say.
+        if operation.node.operator.needs_reference(operation.node):
+            return {}
         self.builder.sources = operation.sources
         try:
             given = rule(self, operation)

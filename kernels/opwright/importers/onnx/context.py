@@ -85,7 +85,7 @@ class NodeContext:
     def numbers(self, index: int) -> list[Any] | None:
         """The values of an input that decides shapes. They become part of the plan."""
         tensor = self.optional(index)
-        return None if tensor is None else list(self.builder.value(tensor).reshape(-1).tolist())
+        return None if tensor is None else self.builder.numbers(tensor)
 
     def ints(self, index: int, attribute: str = "") -> list[int] | None:
         """Likewise for integers, which earlier opsets may hold in an attribute."""

@@ -43,7 +43,7 @@ class NodeContext:
         if self[index].info.size != 1:
             message = f"input {index} must hold one number, not {list(self[index].shape)}"
             raise refusal("value_form", f"inputs[{index}]", message)
-        return self.builder.value(self[index]).item()
+        return self.builder.numbers(self[index])[0]
 
     def image(self, index: int = 0) -> Tensor:
         return self[index].tagged(layout=Layout.NDHWC if self[index].rank == 5 else Layout.NHWC)
@@ -54,7 +54,7 @@ class NodeContext:
         if not info.dtype.is_integer or info.size > _MOST_INTEGERS or count not in (None, info.size):
             message = f"input {index} must hold {count or 'a few'} integers, not {info.dtype} {list(info.shape)}"
             raise refusal("value_form", f"inputs[{index}]", message)
-        return [int(value) for value in self.builder.value(self[index]).flat]
+        return self.builder.numbers(self[index])
 
     def pairs(self, index: int, count: int) -> list[list[int]]:
         flat = self.ints(index, 2 * count)

@@ -9,7 +9,7 @@ import numpy as np
 from opwright.backends.reference import run_reference
 from opwright.core.dtypes import Array
 from opwright.core.tensor import TensorInfo
-from opwright.explain.walking import operands, traced
+from opwright.graph.interpreter import operands, traced
 from opwright.graph.model import Model
 from opwright.numerics.conversion import real_values
 from opwright.ops.contract.operator import Arrays

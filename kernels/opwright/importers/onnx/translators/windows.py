@@ -75,8 +75,8 @@ def _fit_windows(image: Tensor, params: dict[str, Any]) -> list[int]:
         stride, dilation, (before, after) = (params[name][axis] for name in ("strides", "dilations", "padding"))
         require(min(stride, dilation) > 0, f"strides and dilations must be positive, not {stride} and {dilation}")
         padded, span = before + size + after, (params["window"][axis] - 1) * dilation + 1
-        steps = (padded - span) / stride
-        count = 1 + (math.ceil(steps) if params["rounding"] == "ceil" else math.trunc(steps))
+        rounds_up = params["rounding"] == "ceil" or padded < span
+        count = 1 + (padded - span + (stride - 1) * rounds_up) // stride
         require(count >= 0, f"a window of {span} cells does not fit the padded input's {before} + {size} + {after}")
         if count and span > padded and params["rounding"] == "floor":
             if params.get("count_overhang"):
