@@ -77,3 +77,19 @@ def test_fourier_transforms_along_two_axes():
         params = {"inverse": inverse, "onesided": onesided, "lengths": lengths}
         x = values(rng, (2, 6, 9, 2) if inverse else (2, 6, 9), special=0)
         check("fft2d", {"params": params}, "fourier_lines", absolute=1e-12, input=x)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "convention"), [("uint8", "tflite"), ("int8", "tflite"), ("int16", "tflite"), ("uint8", "onnx")]
+)
+def test_quantised_bilinear_resize_is_exact(dtype, convention):
+    shapes, ways = [(1, 2, 2, 1), (2, 5, 6, 19), (1, 9, 3, 32)], ("half_pixel", "asymmetric", "align_corners")
+    for shape, sizes, coordinates in itertools.product(shapes, ([1, 1], [10, 12], [13, 4]), ways):
+        x = values(rng, shape, dtype)
+        params = {"mode": "linear", "axes": [1, 2], "sizes": sizes, "coordinates": coordinates}
+        call = {
+            "convention": convention,
+            "params": params,
+            "inputs": {"input": quantized(x, 0.1, 3 * (dtype != "int16"))},
+        }
+        check("resize", call, "resize_quantized", input=x)
