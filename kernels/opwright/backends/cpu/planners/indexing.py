@@ -7,8 +7,6 @@ import math
 from functools import partial
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from opwright.backends.cpu.kernels.elementwise import map_cast
 from opwright.backends.cpu.kernels.scatter import (
     COMBINED,
@@ -68,7 +66,7 @@ def _locate(node: Node[Any], plan: Plan) -> tuple[Buffer, int, int]:
     arguments = LocateArgs(
         Buffer("indices"),
         rows,
-        plan.table(np.array(sizes, np.int64)),
+        plan.integers([sizes]),
         len(sizes),
         total // (outer * inner),
         inner,
