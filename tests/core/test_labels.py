@@ -18,6 +18,7 @@ PETS = ("café", "dog, old", "owl")
         '0,"café"\n1,"dog, old"\n2,"owl"',
         '"0","café"\n"1","dog, old"\n"2","owl"',
         "2\towl\n0\tcafé\n1\tdog, old",
+        "sep=;\r\n0;café;\r\n;;\r\n1;dog, old;\r\n2;owl;",
         "0. café\n1. dog, old\n2. owl",
         "0 - café\n1 - dog, old\n2 - owl",
         "0: 'café',\n1: 'dog, old',\n2: 'owl'",

@@ -54,16 +54,16 @@ def test_everything_unsupported_is_listed_with_its_node():
         ("MyOp", [0], [1], None),
         ("FULLY_CONNECTED", [1, 5], [2], ("FullyConnected", {"weightsFormat": 1})),
         ("ADD", [2, 2], [3], ("Add", {"fusedActivationFunction": 5})),
-        ("REAL", [6], [4], None),
+        ("SKIP_GRAM", [6], [4], None),
     ]
-    tensors = [x, x, x, x, x, const(np.eye(4), "float32"), T((4,), "complex64")]
+    tensors = [x, x, x, x, x, const(np.eye(4), "float32"), T((4,), "string")]
     status = refused(opwright.load_model, build(tensors, operators, [3, 4]))
     for says in (
         "node 0 't1' (custom MyOp)",
         "weights_format = 'SHUFFLED4x16INT8'",
         "node 2",
-        "(REAL)",
-        "tensor 't6': it is complex64",
+        "(SKIP_GRAM)",
+        "tensor 't6': it is string",
     ):
         assert_refused(status, "tflite_supported", code="UNSUPPORTED", says=says)
 

@@ -1,12 +1,15 @@
 """Each builtin, in a file of its own, against LiteRT's reference kernels. Integers must be identical."""
 
+import struct
+from pathlib import Path
+
 import numpy as np
 import pytest
 from flatbuffers import flexbuffers
 
 import opwright
 from opwright.importers.tflite.table import BUILTINS
-from support.oracles.tflite_files import T, const, litert, single
+from support.oracles.tflite_files import T, build, const, interpreter, litert, single
 from support.prerequisites import ROOT
 from tests.support import random_array
 
@@ -243,6 +246,31 @@ detection |= {"nms_iou_threshold": 0.5, "y_scale": 10.0, "x_scale": 10.0, "h_sca
 boxes = [T((1, 20, 4)), T((1, 20, 3)), const(RNG.uniform(0.1, 0.9, (20, 4)), "float32")]
 case("TFLite_Detection_PostProcess", boxes, [T(())] * 4, bytes(flexbuffers.Dumps(detection)))
 
+for name in ("SUM", "PROD", "MAX", "MIN"):
+    case(f"UNSORTED_SEGMENT_{name}", [X, const([[0, 3, -1, 0, 3, 1, 1]] * 2), const([5])], X)
+case("SEGMENT_SUM", [T((4, 3)), const([0, 0, 1, 2])], X)
+case("SPARSE_TO_DENSE", [const([[0, 1], [2, 0]]), const([3, 2]), T((2,)), T(())], X, ("SparseToDense", {}))
+case("SPARSE_TO_DENSE", [const([4, 1]), const([5]), T(()), T(())], X, ("SparseToDense", {}))
+for sizes, starts in (((2, 3, 6, 4), [1, 2, 0, 0]), ((1, 3, 2, 4), [1, 9, -1, 0]), (IMAGE, [1] * 4)):
+    case("DYNAMIC_UPDATE_SLICE", [X, T(sizes), const(starts)], X)
+case("REVERSE_SEQUENCE", [X, const([3, 7])], X, ("ReverseSequence", {"seqDim": 1}))
+case("REVERSE_SEQUENCE", [X, const([0, 1, 6, 4])], X, ("ReverseSequence", {"seqDim": 2, "batchDim": 3}))
+case("MATRIX_DIAG", [X], X)
+case("MATRIX_SET_DIAG", [X, T((2, 7, 4))], X)
+case("MATRIX_SET_DIAG", [T((2, 3, 5)), T((2, 3))], X)
+case("WHERE", [MASK], T((1, 4), "int64"))
+case("UNIQUE", [T((300,), "int8")], [T((1,), "int8"), T((300,), "int32")], ("Unique", {}))
+case("BUCKETIZE", [X], WHOLE, ("Bucketize", {"boundaries": [-1, 0, 0.5]}))
+case("BITCAST", [X], WHOLE)
+case("FAKE_QUANT", [X], X, ("FakeQuant", {"min": -0.7, "max": 1.3, "numBits": 4}))
+case("ATAN2", [X, const(RNG.standard_normal(IMAGE), "float32")], X)
+EDGES = np.meshgrid(*[[0.0, -0.0, 2, -2, np.inf, -np.inf]] * 2)
+case("ATAN2", [const(it, "float32") for it in EDGES], X)
+corners = RNG.random((30, 2))
+limits = [const(np.hstack([corners, corners + 0.5]), "float32"), T((30,)), const(12), *[const(0.3, "float32")] * 2]
+case("NON_MAX_SUPPRESSION_V4", limits, [T((12,), "int32"), T((), "int32")])
+case("NON_MAX_SUPPRESSION_V5", [*limits, const(0, "float32")], [T((12,), "int32"), T((12,)), T((), "int32")])
+
 
 def values_for(described, positive):
     array = random_array(np.random.default_rng(len(described.shape)), described.shape, described.dtype)
@@ -268,10 +296,54 @@ def test_a_builtin_agrees_with_litert(name, inputs, outputs, options, positive):
             np.testing.assert_array_equal(ours, theirs, strict=True)
 
 
-def test_every_builtin_has_a_case_and_is_documented():
+@pytest.mark.parametrize("part", ["REAL", "IMAG", "COMPLEX_ABS"])
+@pytest.mark.parametrize(("rows", "lengths"), [(1, [1, 16]), (3, [4, 8])])
+def test_the_parts_of_a_fourier_transform(part, rows, lengths):
+    shape = (2, lengths[0], lengths[1] // 2 + 1)
+    spectra = [T(it, "complex64") for it in (shape, (*shape, 1), shape, (2, shape[1] * shape[2]))]
+    operators = [
+        ("RFFT2D", [0, 1], [4], None),
+        ("EXPAND_DIMS", [4, 2], [5], None),
+        ("SQUEEZE", [5], [6], ("Squeeze", {"squeezeDims": [-1]})),
+        ("RESHAPE", [6, 3], [7], None),
+        (part, [7], [8], None),
+    ]
+    tensors = [T((2, rows, 12)), const(lengths), const(-1), const([2, -1]), *spectra, T(spectra[-1].shape)]
+    data, x = build(tensors, operators, [8]), values_for(tensors[0], False)
+    ours = opwright.load_model(data, backend="reference").run(x)["t8"]
+    np.testing.assert_allclose(ours, litert(data, [x]).get_tensor(8), atol=1e-5, strict=True)
+
+
+def assert_agrees_with_xnnpack(tensors, operators):
+    """LiteRT runs MediaPipe's operators only through this delegate."""
+    data, x = build(tensors, operators, [len(tensors) - 1]), values_for(tensors[0], False)
+    runner = interpreter.Interpreter(model_content=data)
+    runner.allocate_tensors()
+    runner.set_tensor(0, x)
+    runner.invoke()
+    [ours] = opwright.load_model(data, backend="reference").run(x).values()
+    np.testing.assert_allclose(ours, runner.get_tensor(len(tensors) - 1), atol=1e-5, strict=True)
+
+
+@pytest.mark.parametrize(("padding", "window", "sizes"), [(1, 2, (14, 12)), (1, 4, (14, 12)), (2, 3, (15, 13))])
+def test_mediapipes_transposed_convolution(padding, window, sizes):
+    tensors = [X, *weights("float32", (3, window, window, 4), 3), T((2, *sizes, 3))]
+    options = struct.pack("<3i", padding, 2, 2)
+    assert_agrees_with_xnnpack(tensors, [("Convolution2DTransposeBias", [0, 1, 2], [3], options)])
+
+
+def test_mediapipes_pooling_and_unpooling():
+    whole, pooled, options = T((2, 6, 6, 4)), T((2, 3, 3, 4)), struct.pack("<10i", 2, *[2] * 4, *[0] * 5)
+    operators = [("MaxPoolingWithArgmax2D", [0], [1, 2], options), ("MaxUnpooling2D", [1, 2], [3], options)]
+    assert_agrees_with_xnnpack([whole, pooled, pooled, whole], operators)
+    data = single("MaxPoolingWithArgmax2D", [T((1, 2, 2, 1))], [T((1, 1, 1, 1))] * 2, options)
+    results = opwright.load_model(data, backend="reference").run(np.float32([3, 1, 7, 2]).reshape(1, 2, 2, 1))
+    assert [it.item() for it in results.values()] == [7, np.float32(2.1)]
+
+
+def test_every_builtin_is_tested_and_documented():
     names = {name.removeprefix("custom ") for name in BUILTINS}
-    assert {name for name in names if name not in BUILTINS or not BUILTINS[name].states} == {
-        parameters.values[0] for parameters in CASES
-    }
-    page = (ROOT / "docs" / "models.md").read_text()
+    tests = "".join(path.read_text() for path in Path(__file__).parent.glob("test_tflite*.py"))
+    assert [name for name in names - {parameters.values[0] for parameters in CASES} if f'"{name}"' not in tests] == []
+    page = (ROOT / "docs" / "tflite.md").read_text()
     assert [name for name in names if f"`{name}`" not in page] == []

@@ -65,6 +65,51 @@ def test_int8_lstm():
     np.testing.assert_array_equal(ours, theirs, strict=True)
 
 
+def lstm_weights():
+    return [
+        *(floats(4, depth) for depth in (3, 4) for _ in range(4)),
+        *[None] * 3,
+        *(floats(4) for _ in range(4)),
+        None,
+        None,
+    ]
+
+
+def test_one_step():
+    x, output, tanh = floats(2, 3, constant=False), floats(1, constant=False), {"fusedActivationFunction": 4}
+    rnn = both("RNN", [x, floats(4, 3), floats(4, 4), floats(4), state(2, 4)], output, "RNNOptions", **tanh)
+    lstm = both("LSTM", [x, *lstm_weights(), state(2, 4), state(2, 4)], output, "LSTMOptions", **tanh)
+    for ours, theirs in (rnn, lstm):
+        np.testing.assert_allclose(ours, theirs, atol=1e-5, strict=True)
+
+
+@pytest.mark.parametrize("time_major", [False, True])
+@pytest.mark.parametrize("merges", [False, True])
+@pytest.mark.parametrize("builtin", ["BIDIRECTIONAL_SEQUENCE_RNN", "BIDIRECTIONAL_SEQUENCE_LSTM"])
+def test_both_directions(builtin, merges, time_major):
+    # With merged outputs and the batch first, LiteRT's LSTM looks for a second item's state in the wrong place.
+    batch = 1 if merges and not time_major else 2
+    x = floats(*(5, batch)[:: 1 if time_major else -1], 3, constant=False)
+    if builtin.endswith("RNN"):
+        inputs = [
+            x,
+            *(it for _ in "fb" for it in (floats(4, 3), floats(4, 4), floats(4), state(batch, 4))),
+            *[None] * 3,
+        ]
+    else:
+        inputs = [x, *lstm_weights(), *lstm_weights(), *(state(batch, 4) for _ in range(4)), *[None] * 9]
+    fields = {"fusedActivationFunction": 4, "timeMajor": time_major, "mergeOutputs": merges}
+    arguments = (
+        builtin,
+        inputs,
+        [floats(1, constant=False)] * (2 - merges),
+        f"BidirectionalSequence{builtin[23:]}Options",
+    )
+    ours = opwright.load_model(tflite_model(*arguments, **fields), backend="reference").run(x.array)
+    theirs = run_tflite(*arguments, **fields)
+    np.testing.assert_allclose([*ours.values()], [theirs] if merges else theirs, atol=1e-5, strict=True)
+
+
 def test_other_variables_are_refused():
     data = tflite_model("ADD", [floats(2, constant=False), state(2)], [floats(2, constant=False)])
     assert_refused(refused(opwright.load_model, data), "tflite_supported", code="UNSUPPORTED", says="variable")

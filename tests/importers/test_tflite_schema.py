@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import opwright
-from opwright.importers.tflite.reading import ENUM_OPTIONS
+from opwright.importers.tflite.reading import ENUM_OPTIONS, default_options
 from opwright.importers.tflite.table import BUILTINS
 from support.oracles.tflite_files import T, const, model_of, packed, schema
 from tests.graph.support import refused
@@ -64,8 +64,9 @@ def assert_unsupported(model, says):
 
 
 def with_option(name, field, value):
-    options = (BUILTINS[name].options_type.removesuffix("Options"), {field: value})
-    return model_of(([X, X], [(name, [0], [1], options)], [1]))
+    kind = BUILTINS[name].options_type
+    fields = {index: 1 for index in fields_of(kind) if index.endswith("SubgraphIndex")} | {field: value}
+    return model_of(([X, X], [(name, [0], [1], (kind.removesuffix("Options"), fields))], [1]), ADD)
 
 
 OPTIONS = [
@@ -81,6 +82,12 @@ def test_every_option_is_handled_or_refused():
     assert ("FULLY_CONNECTED", "quantSpec", None) in unread
     for name, field, default in unread:
         assert_unsupported(with_option(name, field, another_value(field, default)), snake_case(field))
+
+
+def test_every_handled_option_is_read():
+    for name, field, _ in OPTIONS:
+        known, option = BUILTINS[name], snake_case(field)
+        assert option not in known.handled or option in default_options(known.options_type), (name, option)
 
 
 def test_a_value_past_the_end_of_any_enum_is_refused():

@@ -15,6 +15,7 @@ _QUOTED = re.compile(r"""'(?P<single>[^']{2,})',?|"(?P<double>(?:[^"]|"")+)",?""
 _REST_OF_A_NUMBER = re.compile(r"((to|or)\s+|-\s*)?[0-9]")
 _HEADING = re.compile(r"(class|label|display|category)?[ _]?(id|index|idx|no|number|name|label|class|category)", re.I)
 _NAME_HEADING = re.compile(r".*(name|label|class|category)", re.I)
+_EXCEL_HINT = re.compile(r"\Asep=.\r?\n")
 _DELIMITERS = ",;\t|"
 
 
@@ -30,8 +31,9 @@ def read_labels(text: str) -> Labels:
     text = text.removeprefix("\ufeff").rstrip()
     if (labels := _from_json(text)) is not None:
         return labels
-    lines = [line.strip() for line in text.splitlines()]
-    filled = [line for line in lines if line]
+    lines = [line.strip() for line in _EXCEL_HINT.sub("", text).splitlines()]
+    # A spreadsheet writes an empty row as its delimiters alone.
+    filled = [line for line in lines if line.strip(_DELIMITERS)]
     return _from_table(filled) or _from_numbered_lines(filled) or tuple(map(_unquoted, lines))
 
 
@@ -90,7 +92,10 @@ def _from_numbered_lines(lines: list[str]) -> Labels:
     matches = [match for match in map(_NUMBERED.fullmatch, lines) if match]
     if not lines or len(matches) < len(lines):
         return ()
-    numbers, names = [int(it["number"]) for it in matches], [_unquoted(it["name"]) for it in matches]
+    numbers, names = (
+        [int(it["number"]) for it in matches],
+        [_unquoted(it["name"].removesuffix(it["mark"])) for it in matches],
+    )
     has_gaps = max(numbers) - min(numbers) >= len(numbers)
     if has_gaps and any(map(_REST_OF_A_NUMBER.match, names)):
         return ()

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from opwright.core.call import Convention
 from opwright.core.dtypes import DType
@@ -11,10 +11,20 @@ from opwright.core.schema import quote
 from opwright.core.status import refusal
 from opwright.core.tensor import TensorInfo
 from opwright.graph.builder import Builder
-from opwright.graph.form import Tensor
+from opwright.graph.form import GraphNode, Tensor
 from opwright.importers.tflite.reading import unsupported
+from opwright.importers.tflite.records import FileTensor
+from opwright.importers.tflite.tensors import COMPLEX
 
 _MOST_INTEGERS = 4096
+
+
+class Callee(NamedTuple):
+    """A subgraph that an operator calls."""
+
+    nodes: Sequence[GraphNode]
+    inputs: Sequence[str]
+    outputs: Sequence[str]
 
 
 @dataclass(frozen=True)
@@ -26,6 +36,11 @@ class NodeContext:
     declared: Sequence[TensorInfo]
     """The outputs as the file describes them, for its own batch size."""
     intermediates: Sequence[TensorInfo]
+    file_inputs: Sequence[FileTensor | None]
+    packed_inputs: Mapping[int, Tensor]
+    """The bytes of the inputs whose values are narrower than a byte, by position."""
+    callees: Sequence[Callee]
+    callee_constants: Mapping[str, Tensor | None]
 
     def optional(self, index: int) -> Tensor | None:
         return self.inputs[index] if index < len(self.inputs) else None
@@ -37,6 +52,10 @@ class NodeContext:
 
     def stored(self, index: int) -> Tensor:
         return self[index].tagged(quantization=None)
+
+    def is_complex(self, index: int) -> bool:
+        tensor = self.file_inputs[index] if self.optional(index) else None
+        return tensor is not None and tensor.type == COMPLEX
 
     def number(self, index: int) -> Any:
         """The value of an input that stands for one number."""
@@ -88,6 +107,12 @@ class NodeContext:
 
     def full(self, shape: Sequence[int], value: float, dtype: DType) -> Tensor:
         return self.inner("expand", {"shape": tuple(shape)}, input=self.builder.constant(value, dtype))
+
+    def unsqueezed(self, tensor: Tensor, axis: int) -> Tensor:
+        return self.inner("unsqueeze", {"axes": [axis]}, input=tensor)
+
+    def selected(self, condition: Tensor, chosen: Tensor, other: Tensor) -> Tensor:
+        return self.inner("select", {"vector_picks_rows": False}, condition=condition, x=chosen, y=other)
 
     def several(self, operator: str, params: Mapping[str, Any] | None, /, **inputs: Tensor | None) -> list[Tensor]:
         """`inner` for an operator with several outputs."""

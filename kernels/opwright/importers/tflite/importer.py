@@ -10,22 +10,24 @@ from opwright.core.status import OpwrightError, parse, refusal
 from opwright.core.tensor import TensorInfo
 from opwright.graph.builder import Builder
 from opwright.graph.form import Constant, Graph, GraphInput, GraphNode, Tensor
-from opwright.graph.trace import Problems, at_node
+from opwright.graph.trace import Problems, at_node, check_wiring
 from opwright.importers.tflite import translators  # noqa: F401 (they fill BUILTINS)
-from opwright.importers.tflite.context import NodeContext
+from opwright.importers.tflite.context import Callee, NodeContext
+from opwright.importers.tflite.linking import linked_subgraph
 from opwright.importers.tflite.reading import File, unsupported
 from opwright.importers.tflite.records import FileOperator, FileTensor, Signature, Subgraph
-from opwright.importers.tflite.table import BUILTINS, checked_options
-from opwright.importers.tflite.tensors import constant_of, tensor_info
+from opwright.importers.tflite.table import BUILTINS, check_tensors, checked_options
+from opwright.importers.tflite.tensors import COMPLEX, PACKED_BITS, constant_of, tensor_info, unpacked
 
 _PICTURE_READERS = ("CONV_2D", "DEPTHWISE_CONV_2D", "AVERAGE_POOL_2D", "MAX_POOL_2D")
+_STATE_WARNING = "LiteRT keeps this model's state from one run to the next; here every run starts afresh"
 
 
 def import_tflite(data: bytes, signature_name: str | None, problems: Problems) -> Graph:
     """Whatever is added to `problems` is left out of the graph, or marked as broken."""
     file = File(data)
     signature = _chosen_signature(file, signature_name)
-    subgraph = file.subgraph(signature.subgraph)
+    subgraph = linked_subgraph(file, signature.subgraph)
     imported = _ImportedSubgraph(subgraph, problems)
     tensors, names, infos = subgraph.tensors, imported.names, imported.infos
     takes_pictures = any(operator.name in _PICTURE_READERS for operator in subgraph.operators)
@@ -38,6 +40,7 @@ def import_tflite(data: bytes, signature_name: str | None, problems: Problems) -
         declared={names[index]: infos[index] for index in imported.computed if index in infos},
         numbered=names,
         broken=imported.broken,
+        warnings=[_STATE_WARNING] * _has_state(subgraph),
         declared_outputs={names[it]: _declared(tensors[it], infos[it]) for it in subgraph.outputs if it in infos},
         input_aliases=_aliases(signature.inputs, subgraph.inputs, names),
         output_aliases=_aliases(signature.outputs, subgraph.outputs, names),
@@ -53,6 +56,11 @@ def _chosen_signature(file: File, name: str | None) -> Signature:
         message = f"there is no signature {quote(name)}{suggest(name, known)}; the file has {quote(known or 'none')}"
         raise refusal("unknown_signature", "signature", message, known, name)
     return file.signatures[name]
+
+
+def _has_state(subgraph: Subgraph) -> bool:
+    assigns = any(operator.name == "ASSIGN_VARIABLE" for operator in subgraph.operators)
+    return assigns or any(tensor.is_variable for tensor in subgraph.tensors)
 
 
 def _aliases(named: dict[str, int], allowed: tuple[int, ...], names: list[str]) -> dict[str, str]:
@@ -78,15 +86,19 @@ def _input(tensor: FileTensor, info: TensorInfo, takes_pictures: bool) -> GraphI
 
 
 class _ImportedSubgraph:
-    """A subgraph's tensors and operators in the graph's terms."""
+    """A subgraph's tensors and operators in the graph's terms. The names in one that is called have a `prefix`."""
 
-    def __init__(self, subgraph: Subgraph, problems: Problems) -> None:
-        self._subgraph, self._problems, self._states = subgraph, problems, _states(subgraph)
+    def __init__(self, subgraph: Subgraph, problems: Problems, prefix: str = "") -> None:
+        self._subgraph, self._problems = subgraph, problems
+        # In a subgraph that is called more than once, a state would have to last from call to call.
+        self._states = set() if prefix else _states(subgraph)
         self.computed = {index for operator in subgraph.operators for index in operator.outputs}
-        self.names = _names(subgraph.tensors)
+        self.names = [prefix + name for name in _names(subgraph.tensors)]
         self.infos: dict[int, TensorInfo] = {}
         self.constants: dict[str, Constant] = {}
-        used = subgraph.used()
+        """Also those of the subgraphs that it calls."""
+        used, self._ends = subgraph.used(), {*subgraph.inputs, *subgraph.outputs}
+        self._given = self.computed.union(subgraph.inputs)
         for index in sorted(used):
             try:
                 self._add_tensor(index)
@@ -95,31 +107,75 @@ class _ImportedSubgraph:
         self.broken = {self.names[index] for index in used - self.computed - self.infos.keys()}
         # A state is no tensor of the graph: the builtin makes its own zeros, for the batch of the run.
         self.names = ["" if index in self._states else name for index, name in enumerate(self.names)]
-        self.nodes = [self._node(index, operator) for index, operator in enumerate(subgraph.operators)]
+        self.nodes = [self._node(index, operator, prefix) for index, operator in enumerate(subgraph.operators)]
 
     def _add_tensor(self, index: int) -> None:
         tensor, field = self._subgraph.tensors[index], f"tensors[{index}]"
         if tensor.is_variable and index not in self._states:
             raise unsupported("it is a variable, which would keep its values from one run to the next", field)
+        if index in self._ends and (tensor.type in (COMPLEX, *PACKED_BITS) or tensor.blocks):
+            raise unsupported(f"it is {tensor.type}, which is not supported as an input or an output", field)
         info = tensor_info(tensor, field)
-        is_given = index in self.computed or index in self._subgraph.inputs
-        if not is_given and (tensor.data is not None or not info.size):
+        if index not in self._given and (tensor.data is not None or tensor.sparsity or not info.size):
             self.constants[self.names[index]] = constant_of(tensor, info, field)
         self.infos[index] = info
 
-    def _node(self, index: int, operator: FileOperator) -> GraphNode:
+    def _node(self, index: int, operator: FileOperator, prefix: str) -> GraphNode:
         inputs = [self.names[it] if it >= 0 else "" for it in operator.inputs]
         outputs = [self.names[it] for it in operator.outputs]
-        name, translate = outputs[0] if outputs else f"{operator.name}_{index}", None
+        name, known = outputs[0] if outputs else f"{prefix}{operator.name}_{index}", len(self._problems.violations)
+        called = [_ImportedSubgraph(it, self._problems, f"{name}/{at}/") for at, it in enumerate(operator.callees)]
+        constants = {constant: values for it in called for constant, values in it.constants.items()}
+        self.constants |= constants
+        translate = None
         try:
             options = checked_options(operator)
-            if not outputs:
-                raise refusal("required", "outputs", "it has no outputs")
-            if all(it in self.infos for it in (*operator.outputs, *operator.intermediates)):
-                translate = partial(_translate, operator, options, self.infos)
+            check_tensors(operator, self._subgraph.tensors)
+            is_whole = all(it in self.infos for it in (*operator.outputs, *operator.intermediates))
+            if is_whole and known == len(self._problems.violations):
+                callees = [it.as_callee() for it in called]
+                translate = partial(self._translate, operator, options, callees, list(constants))
         except OpwrightError as error:
             self._problems.add(at_node(error, index, name, operator.name))
-        return GraphNode(name, operator.name, inputs, outputs, translate)
+        return GraphNode(name, operator.name, [*inputs, *constants], outputs, translate)
+
+    def as_callee(self) -> Callee:
+        inputs, outputs = ([self.names[it] for it in ends] for ends in (self._subgraph.inputs, self._subgraph.outputs))
+        check_wiring(Graph("tflite", {}, self.constants, self.nodes, outputs, broken=inputs), self._problems)
+        return Callee(self.nodes, inputs, outputs)
+
+    def _translate(
+        self,
+        operator: FileOperator,
+        options: dict[str, Any],
+        callees: list[Callee],
+        constants: list[str],
+        builder: Builder,
+        given: list[Tensor | None],
+    ) -> list[Tensor]:
+        tensors = [self._subgraph.tensors[index] if index >= 0 else None for index in operator.inputs]
+        inputs, packed = [it and it.tagged(layout=None) for it in given[: len(tensors)]], {}
+        for at, (tensor, data) in enumerate(zip(tensors, given)):
+            if tensor and data and tensor.type in PACKED_BITS:
+                packed[at] = data
+                inputs[at] = unpacked(builder, data, PACKED_BITS[tensor.type], self.infos[operator.inputs[at]])
+        node = NodeContext(
+            builder,
+            inputs,
+            options,
+            declared_inputs=[self.infos.get(index) for index in operator.inputs],
+            declared=[self.infos[index] for index in operator.outputs],
+            intermediates=[self.infos[index] for index in operator.intermediates],
+            file_inputs=tensors,
+            packed_inputs=packed,
+            callees=callees,
+            callee_constants=dict(zip(constants, given[len(tensors) :])),
+        )
+        results = BUILTINS[operator.name].translate(node)
+        results = [results] if isinstance(results, Tensor) else results
+        if len(results) < len(node.declared):
+            raise refusal("output_count", "outputs", f"it has {len(node.declared)} outputs, but gives {len(results)}")
+        return list(map(_as_declared, results, node.declared))
 
 
 def _states(subgraph: Subgraph) -> set[int]:
@@ -148,25 +204,6 @@ def _at_tensor(error: OpwrightError, name: str) -> OpwrightError:
     violations = error.status.violations
     named = [it.model_copy(update={"message": f"tensor {quote(name)}: {it.message}"}) for it in violations]
     return OpwrightError.of(named, error.status.code)
-
-
-def _translate(
-    operator: FileOperator,
-    options: dict[str, Any],
-    infos: dict[int, TensorInfo],
-    builder: Builder,
-    inputs: list[Tensor | None],
-) -> list[Tensor]:
-    node = NodeContext(
-        builder,
-        [tensor and tensor.tagged(layout=None) for tensor in inputs],
-        options,
-        declared_inputs=[infos.get(index) for index in operator.inputs],
-        declared=[infos[index] for index in operator.outputs],
-        intermediates=[infos[index] for index in operator.intermediates],
-    )
-    results = BUILTINS[operator.name].translate(node)
-    return list(map(_as_declared, [results] if isinstance(results, Tensor) else results, node.declared))
 
 
 def _as_declared(tensor: Tensor, declared: TensorInfo) -> Tensor:

@@ -1,5 +1,6 @@
 """Reads a .tflite file into records. Every offset and length in it is distrusted."""
 
+import math
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,9 +13,18 @@ import tflite
 from opwright.core.dtypes import Array
 from opwright.core.settings import settings
 from opwright.core.status import Code, OpwrightError, refusal
+from opwright.core.tensor import MAX_RANK
 from opwright.graph.trace import check_size
-from opwright.importers.tflite.records import FileOperator, FileTensor, Signature, SparseLevel, Sparsity, Subgraph
-from opwright.importers.tflite.tables import accessors, enum_names, scalar, table_at, unknown_fields
+from opwright.importers.tflite.records import (
+    Blocks,
+    FileOperator,
+    FileTensor,
+    Signature,
+    SparseLevel,
+    Sparsity,
+    Subgraph,
+)
+from opwright.importers.tflite.tables import accessors, enum_names, filled_slots, scalar, table_at, unknown_fields
 
 ENUM_OPTIONS = {
     "padding": "Padding",
@@ -22,6 +32,7 @@ ENUM_OPTIONS = {
     "mode": "MirrorPadMode",
     "weights_format": "FullyConnectedOptionsWeightsFormat",
     "kernel_type": "LSTMKernelType",
+    "composite_attributes_format": "CustomOptionsFormat",
     **dict.fromkeys(
         ("quantized_bias_type", "output_type", "out_type", "in_data_type", "out_data_type", "idx_out_type"),
         "TensorType",
@@ -32,6 +43,7 @@ ENUM_OPTIONS = {
 _SCHEMA_VERSION = 3
 _TENSORS_A_NODE = 5
 _BUILTIN_CODE_SLOT = 3
+_BLOCK_FIELDS = 3
 _DAMAGE = (struct.error, LookupError, ValueError, TypeError, OverflowError, AttributeError)
 
 
@@ -83,6 +95,7 @@ class File:
         self._data = data
         # Many tables may point at one vector, so a small file could otherwise take unbounded time and memory.
         self._budget = 4 * len(data) + 4096
+        self._sparse_values = 0
         self._buffers: dict[int, Any] = {}
         self._subgraphs: dict[int, Subgraph] = {}
         with self._reading():
@@ -164,14 +177,36 @@ class File:
         levels = tuple(map(self._sparse_level, self._tables(table, "DimMetadata")))
         return Sparsity(self._numbers(table, "TraversalOrder"), self._numbers(table, "BlockMap"), levels)
 
-    def _tensor(self, tensor: Any) -> FileTensor:
+    def _blocks(self, graph: Any, details: Any) -> Blocks | None:
+        """None for what is not read: zero points, a block shape, or scales that are not stored floats."""
+        scales, zero_points, size = (scalar(details, slot) for slot in range(_BLOCK_FIELDS))
+        if not 0 <= scales < graph.TensorsLength():
+            raise ValueError(f"there is no tensor {scales}")
+        kind, data = (
+            enum_names("TensorType").get(graph.Tensors(scales).Type()),
+            self._buffer(graph.Tensors(scales).Buffer()),
+        )
+        if (
+            zero_points >= 0
+            or kind not in ("FLOAT16", "FLOAT32")
+            or data is None
+            or any(filled_slots(details, _BLOCK_FIELDS))
+        ):
+            return None
+        return Blocks(data.view(kind.lower()), size)
+
+    def _tensor(self, graph: Any, tensor: Any) -> FileTensor:
         quantization, sparsity, unread = tensor.Quantization(), tensor.Sparsity(), unknown_fields(tensor)
         if tensor.VariantTensorsLength():
             unread.append("variant_tensors")
+        blocks = None
         if quantization:
             unread += unknown_fields(quantization)
-            if details := quantization.DetailsType():
-                unread.append(f"details ({enum_names('QuantizationDetails').get(details, details)})")
+            details = enum_names("QuantizationDetails").get(quantization.DetailsType(), quantization.DetailsType())
+            if details == "BlockwiseQuantization":
+                blocks = self._blocks(graph, quantization.Details())
+            if details != "NONE" and not blocks:
+                unread.append(f"details ({details})")
         return FileTensor(
             self._text(tensor.Name()),
             enum_names("TensorType").get(tensor.Type(), f"type {tensor.Type()}").lower(),
@@ -183,6 +218,7 @@ class File:
             self._buffer(tensor.Buffer()),
             tensor.IsVariable(),
             sparsity and self._sparsity(sparsity),
+            blocks,
             tuple(unread),
         )
 
@@ -221,6 +257,13 @@ class File:
         name = self._operator_name(code)
         return FileOperator(name, inputs, outputs, inner, kind, options, custom.tobytes(), tuple(unread))
 
+    def _count_sparse(self, tensors: list[FileTensor]) -> None:
+        self._sparse_values += sum(abs(math.prod(tensor.shape[:MAX_RANK])) for tensor in tensors if tensor.sparsity)
+        if 4 * self._sparse_values > (limit := settings().max_inflated_bytes):
+            message = f"the sparse tensors have {self._sparse_values} values, which would take more than {limit} bytes"
+            message += " (OPWRIGHT_MAX_INFLATED_BYTES)"
+            raise refusal("max_inflated_bytes", "model", message, code=Code.LIMIT_EXCEEDED)
+
     def _subgraph(self, graph: Any) -> Subgraph:
         _refuse_unknown(graph)
         tensors, operators = self._tables(graph, "Tensors"), self._tables(graph, "Operators")
@@ -230,7 +273,8 @@ class File:
             message += f" ({_TENSORS_A_NODE} x OPWRIGHT_MAX_GRAPH_NODES)"
             raise refusal("graph_size", "model", message, code=Code.LIMIT_EXCEEDED)
         ends = (self._numbers(graph, "Inputs"), self._numbers(graph, "Outputs"))
-        subgraph = Subgraph([*map(self._tensor, tensors)], [*map(self._operator, operators)], *ends)
+        subgraph = Subgraph([self._tensor(graph, it) for it in tensors], [*map(self._operator, operators)], *ends)
+        self._count_sparse(subgraph.tensors)
         for index in subgraph.used():
             if not 0 <= index < len(subgraph.tensors):
                 raise ValueError(f"it refers to tensor {index}, but has {len(subgraph.tensors)}")

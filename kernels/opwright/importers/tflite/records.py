@@ -22,6 +22,13 @@ class Sparsity(NamedTuple):
     levels: tuple[SparseLevel, ...]
 
 
+class Blocks(NamedTuple):
+    """A scale for each run of `size` values along the last axis."""
+
+    scales: Array
+    size: int
+
+
 @dataclass(frozen=True)
 class FileTensor:
     name: str
@@ -35,6 +42,7 @@ class FileTensor:
     data: Array | None = None
     is_variable: bool = False
     sparsity: Sparsity | None = None
+    blocks: Blocks | None = None
     unread: tuple[str, ...] = ()
     """The fields that are set and that nothing here understands."""
 
@@ -50,6 +58,8 @@ class FileOperator:
     """An enum's value is its name, or its number if it has none."""
     custom_options: bytes = b""
     unread: tuple[str, ...] = ()
+    callees: tuple["Subgraph", ...] = ()
+    """The subgraphs that it calls, once it has been linked."""
 
 
 @dataclass(frozen=True)

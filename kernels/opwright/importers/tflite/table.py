@@ -8,7 +8,8 @@ from opwright.core.status import OpwrightError, refusal
 from opwright.graph.form import Tensor
 from opwright.importers.tflite.context import NodeContext
 from opwright.importers.tflite.reading import ENUM_OPTIONS, default_options, refusing_damage, unsupported
-from opwright.importers.tflite.records import FileOperator
+from opwright.importers.tflite.records import FileOperator, FileTensor
+from opwright.importers.tflite.tensors import COMPLEX
 
 Translator = Callable[[NodeContext], Tensor | Sequence[Tensor]]
 
@@ -22,6 +23,8 @@ class Builtin(NamedTuple):
     """Reads the options of a custom operator, each of which has a format of its own."""
     states: tuple[int, ...]
     """The inputs that LiteRT keeps from one run to the next. Here every run starts from zeros."""
+    takes: tuple[str, ...]
+    """The unusual tensors that it understands: complex64, and weights with scales in `blocks`."""
 
 
 BUILTINS: dict[str, Builtin] = {}
@@ -34,9 +37,10 @@ def builtin(
     *,
     parse_custom: Callable[[bytes], dict[str, Any]] | None = None,
     states: tuple[int, ...] = (),
+    takes: tuple[str, ...] = (),
 ) -> Callable[[Translator], Translator]:
     def register(translate: Translator) -> Translator:
-        BUILTINS[name] = Builtin(translate, options_type, frozenset(handled.split()), parse_custom, states)
+        BUILTINS[name] = Builtin(translate, options_type, frozenset(handled.split()), parse_custom, states, takes)
         return translate
 
     return register
@@ -66,3 +70,17 @@ def checked_options(operator: FileOperator) -> dict[str, Any]:
     if faults:
         raise OpwrightError.of([it for fault in faults for it in fault.status.violations], faults[0].status.code)
     return options
+
+
+def check_tensors(operator: FileOperator, tensors: Sequence[FileTensor]) -> None:
+    """Refuses the unusual tensors that an operator's builtin would misread."""
+    if not operator.outputs and operator.name not in ("VAR_HANDLE", "CALL_ONCE"):
+        raise refusal("required", "outputs", "it has no outputs")
+    takes = BUILTINS[operator.name].takes
+    for position, index in enumerate((*operator.inputs, *operator.outputs)):
+        if index >= 0 and tensors[index].type == COMPLEX and COMPLEX not in takes:
+            raise unsupported(f"it does not take {COMPLEX} tensors", "inputs")
+        if index >= 0 and tensors[index].blocks and ("blocks" not in takes or position != 1):
+            raise unsupported(
+                f"the field details (BlockwiseQuantization) of input {position} is not supported", "inputs"
+            )

@@ -42,7 +42,7 @@ def table_at(kind: str, data: bytes = _EMPTY_TABLE, position: int = 4) -> Any:
 @cache
 def accessors(kind: str) -> dict[str, str]:
     """The method that reads each field, by the field's name in the schema."""
-    helpers = re.compile(rf"(_|Init|GetRootAs|{kind}).*|.*(Length|IsNone|AsNumpy)")
+    helpers = re.compile(rf"Init|(_|GetRootAs|{kind}).*|.*(Length|IsNone|AsNumpy)")
     methods = [name for name in vars(getattr(tflite, kind)) if not helpers.fullmatch(name)]
     return {re.sub("(?<=.)([A-Z])", r"_\1", name).lower(): name for name in methods}
 
@@ -66,7 +66,7 @@ def scalar(table: Any, slot: int, form: str = "<i") -> Any:
     return struct.unpack_from(form, table.Bytes, table.Pos + offset)[0] if offset else 0
 
 
-def _filled_slots(table: Any, first: int) -> Iterator[int]:
+def filled_slots(table: Any, first: int) -> Iterator[int]:
     """The slots from `first` on whose bytes are not all 0. A field ends where the next one starts."""
     vtable = table.Pos - struct.unpack_from("<i", table.Bytes, table.Pos)[0]
     vtable_bytes, table_bytes = struct.unpack_from("<HH", table.Bytes, vtable)
@@ -87,7 +87,7 @@ def unknown_fields(table: Any) -> list[str]:
     kind, raw = type(table).__name__, table._tab
     names = {
         slot: _NEWER_FIELDS.get(kind, {}).get(slot, f"number {slot} of {kind}")
-        for slot in _filled_slots(raw, _slot_count(kind))
+        for slot in filled_slots(raw, _slot_count(kind))
     }
     return [
         name

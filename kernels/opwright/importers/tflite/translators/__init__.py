@@ -1,5 +1,15 @@
 """One module for each family of builtins. Importing it adds them to the table."""
 
-from opwright.importers.tflite.translators import arithmetic, custom, layers, movement, recurrent
+from opwright.importers.tflite.translators import (
+    arithmetic,
+    control_flow,
+    custom,
+    indexing,
+    layers,
+    movement,
+    recurrent,
+    signal,
+    weights,
+)
 
-__all__ = ["arithmetic", "custom", "layers", "movement", "recurrent"]
+__all__ = ["arithmetic", "control_flow", "custom", "indexing", "layers", "movement", "recurrent", "signal", "weights"]

@@ -4,13 +4,17 @@ import math
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from opwright.core.dtypes import EIGHT_BIT, DType
+from opwright.core.status import refusal
 from opwright.core.tensor import UNIT_QUANTIZATION, Quantization
 from opwright.graph.form import Tensor
 from opwright.importers.tflite.context import NodeContext
 from opwright.importers.tflite.reading import unsupported
 from opwright.importers.tflite.table import builtin
-from opwright.importers.tflite.translators.layers import activated, scaled
+from opwright.importers.tflite.translators.layers import activated
+from opwright.importers.tflite.translators.weights import scaled
 
 _UNARY = "ABS CEIL COS EXP FLOOR LOG LOGICAL_NOT ROUND RSQRT SIGN SIN SQRT SQUARE"
 _BINARY = "BITWISE_XOR FLOOR_DIV LOGICAL_AND LOGICAL_OR POW SQUARED_DIFFERENCE"
@@ -162,3 +166,40 @@ def _select(by_rows: bool, node: NodeContext) -> Tensor:
 
 builtin("SELECT")(partial(_select, True))
 builtin("SELECT_V2")(partial(_select, False))
+
+
+@builtin("BITCAST")
+def _bitcast(node: NodeContext) -> Tensor:
+    return node.inner("bit_cast", {"dtype": node.declared[0].dtype}, input=node.stored(0))
+
+
+@builtin("FAKE_QUANT", "FakeQuantOptions", "min max num_bits")
+def _fake_quant(node: NodeContext) -> Tensor:
+    """The range is first moved so that a step falls on 0."""
+    low, high, bits = np.float32(node.options["min"]), np.float32(node.options["max"]), node.options["num_bits"]
+    if not (low < high and 1 < bits <= 16 and np.isfinite(high - low)):
+        raise refusal("fake_quant_range", "options", f"{bits} bits cannot span {low} to {high}")
+    steps = 2**bits - 1
+    scale = (high - low) / steps
+    zero_point = min(max(math.floor(float(-low / scale) + 0.5), 0), steps)
+    low, high = -zero_point * scale, (steps - zero_point) * scale
+    result = node.inner("clip", {"min": float(low), "max": float(high)}, input=node[0])
+    for operator, number in (("sub", low), ("mul", 1 / scale), ("add", 0.5)):
+        result = node.inner(operator, a=result, b=node.builder.constant(number, result.dtype))
+    result = node.inner("mul", a=node.inner("floor", input=result), b=node.builder.constant(scale, result.dtype))
+    return node.inner("add", a=result, b=node.builder.constant(low, result.dtype))
+
+
+@builtin("ATAN2")
+def _atan2(node: NodeContext) -> Tensor:
+    dtype = node[0].dtype
+    zero, half_turn = node.builder.constant(0, dtype), node.builder.constant(math.pi, dtype)
+    # Two infinities then have a quotient.
+    y, x = (node.inner("clip", dict(zip(("min", "max"), dtype.limits)), input=node[index]) for index in (0, 1))
+
+    def has_sign_bit(tensor: Tensor) -> Tensor:
+        return node.inner("less", a=node.inner("add", a=tensor, b=node.inner("reciprocal", input=tensor)), b=zero)
+
+    slope = node.selected(node.inner("equal", a=y, b=zero), y, node.inner("div", a=y, b=x))
+    turn = node.selected(has_sign_bit(y), node.inner("neg", input=half_turn), half_turn)
+    return node.inner("add", a=node.inner("atan", input=slope), b=node.selected(has_sign_bit(x), turn, zero))

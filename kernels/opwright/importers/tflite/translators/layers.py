@@ -1,17 +1,16 @@
 """Builtins with weights or windows."""
 
-import math
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 from opwright.core.call import Convention
-from opwright.core.dtypes import EIGHT_BIT, DType
-from opwright.core.tensor import Quantization
+from opwright.core.dtypes import DType
 from opwright.graph.form import Tensor
 from opwright.importers.tflite.context import NodeContext
 from opwright.importers.tflite.reading import unsupported
 from opwright.importers.tflite.table import builtin
-from opwright.importers.tflite.tensors import NEGLIGIBLE_SCALE
+from opwright.importers.tflite.translators.weights import packed_product, real_weights, scaled
 
 _ACTIVATIONS = {name: name.lower() for name in ("NONE", "RELU", "RELU_N1_TO_1", "RELU6")}
 _PADDINGS = {"SAME": "same_upper", "VALID": "valid"}
@@ -30,33 +29,12 @@ def activated(node: NodeContext, tensor: Tensor) -> Tensor:
     return tensor if function == "none" else node.op("activation", {"function": function}, input=tensor)
 
 
-def _geometry(node: NodeContext, letters: str = "hw") -> dict[str, Any]:
+def geometry(node: NodeContext, letters: str = "hw") -> dict[str, Any]:
     return {
         "strides": [node.options[f"stride_{letter}"] for letter in letters],
         "dilations": [node.options.get(f"dilation_{letter}_factor", 1) for letter in letters],
         "padding": node.choice("padding", _PADDINGS),
     }
-
-
-def scaled(weights: Tensor) -> Tensor:
-    """To LiteRT, 8-bit weights without a scale have the scale 0."""
-    unscaled = weights.dtype in EIGHT_BIT and not weights.info.quantization
-    return weights.tagged(quantization=Quantization(scale=(NEGLIGIBLE_SCALE,))) if unscaled else weights
-
-
-def real_weights(node: NodeContext, weights: Tensor, dtype: DType) -> Tensor:
-    """The real values of weights that are quantised in a float model.
-
-    LiteRT reads them as int8 with no zero point, even from the UINT8 tensors that TensorFlow 1 wrote.
-    """
-    if not (dtype.is_float and weights.dtype in EIGHT_BIT):
-        return weights
-    quantization = scaled(weights).info.quantization
-    signed = weights.tagged(quantization=None)
-    if signed.dtype is DType.UINT8:
-        signed = node.inner("cast", {"dtype": DType.INT8, "overflow": "wrap"}, input=signed)
-    symmetric = signed.tagged(quantization=quantization and quantization.replace(zero_point=(0,)))
-    return node.inner("dequantize", {"dtype": dtype}, input=symmetric)
 
 
 def _operands(node: NodeContext, source: Tensor, bias_index: int = 2) -> dict[str, Tensor | None]:
@@ -71,60 +49,60 @@ def _operands(node: NodeContext, source: Tensor, bias_index: int = 2) -> dict[st
 @builtin("CONV_2D", "Conv2DOptions", f"{_DILATED} quantized_bias_type")
 def _conv2d(node: NodeContext) -> Tensor:
     groups = node.ranked(0, 4)[3] // max(node.ranked(1, 4)[3], 1)
-    params = {**_geometry(node), "groups": max(groups, 1), "activation": fused_activation(node)}
+    params = {**geometry(node), "groups": max(groups, 1), "activation": fused_activation(node)}
     return node.op("conv2d", {**params, "weights_layout": "OHWI"}, **_operands(node, node.image()))
 
 
 # LiteRT takes the multiplier from the weights, since converters have written wrong ones.
 @builtin("DEPTHWISE_CONV_2D", "DepthwiseConv2DOptions", f"{_DILATED} depth_multiplier")
 def _depthwise(node: NodeContext) -> Tensor:
-    params = {**_geometry(node), "activation": fused_activation(node), "weights_layout": "IHWO"}
+    params = {**geometry(node), "activation": fused_activation(node), "weights_layout": "IHWO"}
     return node.op("depthwise_conv2d", params, **_operands(node, node.image()))
 
 
 @builtin("CONV_3D", "Conv3DOptions", f"{_DILATED} stride_d dilation_d_factor")
 def _conv3d(node: NodeContext) -> Tensor:
-    params = {**_geometry(node, "dhw"), "activation": fused_activation(node), "weights_layout": "DHWIO"}
+    params = {**geometry(node, "dhw"), "activation": fused_activation(node), "weights_layout": "DHWIO"}
     return node.op("conv3d", params, **_operands(node, node.image()))
 
 
-def _transposed(node: NodeContext, letters: str, weights_layout: str) -> Tensor:
-    rank, geometry = len(letters) + 2, _geometry(node, letters)
-    sizes, cells, filters = node.ints(0, rank)[1:-1], node.ranked(2, rank)[1:-1], node.ranked(1, rank)
+def transposed_convolution(node: NodeContext, layout: str, sizes: Sequence[int], *, source: int, bias: int) -> Tensor:
+    """`layout` is that of the weights, and `sizes` are those of the output's spatial axes."""
+    letters = "dhw"[-len(sizes) :]
+    params, cells, filters = geometry(node, letters), node.ranked(source, len(layout)), node.ranked(1, len(layout))
     padding = []
-    for letter, size, count, stride, dilation in zip(letters, sizes, cells, geometry["strides"], geometry["dilations"]):
-        span = (filters[weights_layout.index(letter.upper())] - 1) * dilation + 1
+    for letter, size, count, stride, dilation in zip(letters, sizes, cells[1:], params["strides"], params["dilations"]):
+        span = (filters[layout.index(letter.upper())] - 1) * dilation + 1
         # The padding is that of the convolution which takes the output back to the input.
-        covered = size if geometry["padding"] == "same_upper" else size - span + 1
-        before = max((math.ceil(covered / max(stride, 1)) - 1) * stride + span - size, 0) // 2
+        covered = size if params["padding"] == "same_upper" else size - span + 1
+        before = max((covered - 1) // max(stride, 1) * stride + span - size, 0) // 2
         padding.append((before, max((count - 1) * stride + span - before - size, 0)))
-    params = {
-        **geometry,
-        "padding": padding,
-        "output_size": sizes,
-        "activation": fused_activation(node),
-        "weights_layout": weights_layout,
-    }
-    return node.op(f"conv_transpose{len(letters)}d", params, **_operands(node, node.image(2), bias_index=3))
+    params |= {"padding": padding, "output_size": sizes, "activation": fused_activation(node), "weights_layout": layout}
+    return node.op(f"conv_transpose{len(letters)}d", params, **_operands(node, node.image(source), bias))
 
 
-builtin("TRANSPOSE_CONV", "TransposeConvOptions", f"{_WINDOW} quantized_bias_type")(
-    partial(_transposed, letters="hw", weights_layout="OHWI")
-)
-builtin("CONV_3D_TRANSPOSE", "Conv3DOptions", f"{_DILATED} stride_d dilation_d_factor")(
-    partial(_transposed, letters="dhw", weights_layout="DHWOI")
-)
+@builtin("TRANSPOSE_CONV", "TransposeConvOptions", f"{_WINDOW} quantized_bias_type")
+def _transpose_conv(node: NodeContext) -> Tensor:
+    return transposed_convolution(node, "OHWI", node.ints(0, 4)[1:-1], source=2, bias=3)
+
+
+@builtin("CONV_3D_TRANSPOSE", "Conv3DOptions", f"{_DILATED} stride_d dilation_d_factor")
+def _conv3d_transpose(node: NodeContext) -> Tensor:
+    return transposed_convolution(node, "DHWOI", node.ints(0, 5)[1:-1], source=2, bias=3)
 
 
 @builtin(
     "FULLY_CONNECTED",
     "FullyConnectedOptions",
     "fused_activation_function keep_num_dims asymmetric_quantize_inputs quantized_bias_type",
+    takes=("blocks",),
 )
 def _fully_connected(node: NodeContext) -> Tensor:
     source, depth = node[0], node.ranked(1, 2)[1]
     if not node.options["keep_num_dims"]:
         source = node.builder.reshape(source, (-1, depth))
+    if product := packed_product(node, source):
+        return activated(node, product)
     params = {"activation": fused_activation(node), "flattened_axes": 1, "keep_dims": True}
     return node.op("fully_connected", params, **_operands(node, source))
 
@@ -139,10 +117,13 @@ def _batch_matmul(node: NodeContext) -> Tensor:
     return node.op("matmul", params, a=node[0], b=real_weights(node, node[1], node[0].dtype))
 
 
+def pool_params(node: NodeContext, kind: str) -> dict[str, Any]:
+    return {**geometry(node), "kind": kind, "window": [node.options["filter_height"], node.options["filter_width"]]}
+
+
 def _pool(kind: str, node: NodeContext) -> Tensor:
-    params = {**_geometry(node), "kind": kind, "window": [node.options["filter_height"], node.options["filter_width"]]}
     # LiteRT pools the stored values, whatever the output's scale.
-    pooled = node.inner("pool2d", params, input=node.image())
+    pooled = node.inner("pool2d", pool_params(node, kind), input=node.image())
     return activated(node, pooled.tagged(quantization=node.declared[0].quantization))
 
 

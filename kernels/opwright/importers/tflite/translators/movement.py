@@ -1,4 +1,4 @@
-"""Builtins that move, pick or make elements. They copy stored values, whatever the scales."""
+"""Builtins that move or make elements. They copy stored values, whatever the scales."""
 
 import math
 from functools import partial
@@ -9,7 +9,8 @@ from opwright.core.status import refusal
 from opwright.graph.form import Tensor
 from opwright.importers.tflite.context import NodeContext
 from opwright.importers.tflite.table import builtin
-from opwright.importers.tflite.translators.layers import activated, real_weights
+from opwright.importers.tflite.tensors import COMPLEX
+from opwright.importers.tflite.translators.layers import activated
 from opwright.ops.elementwise.base import broadcast_shape
 
 _MASKS = "begin_mask end_mask ellipsis_mask new_axis_mask shrink_axis_mask"
@@ -19,10 +20,14 @@ def _move(node: NodeContext, operator: str, **params: Any) -> Tensor:
     return node.inner(operator, params, input=node.stored(0))
 
 
-@builtin("RESHAPE", "ReshapeOptions", "new_shape")
+@builtin("RESHAPE", "ReshapeOptions", "new_shape", takes=(COMPLEX,))
 def _reshape(node: NodeContext) -> Tensor:
     source, given, planned = node[0], node.optional(1), node.declared_inputs[0]
-    shape = node.ints(1) if given and given.rank == 1 else list(node.options["new_shape"] or node.declared[0].shape)
+    shape = node.ints(1) if given and given.rank == 1 else list(node.options["new_shape"])
+    if not (shape or (given and given.rank == 1)):
+        shape = list(node.declared[0].shape)
+    elif node.is_complex(0):
+        shape = [*shape, 2]
     if shape == [0] and source.info.size == 1:
         shape = []  # This is how old converters wrote a scalar.
     # Converters write the batch size into the shape, which must follow when a run brings another.
@@ -32,18 +37,20 @@ def _reshape(node: NodeContext) -> Tensor:
     return _move(node, "reshape", shape=shape)
 
 
-@builtin("SQUEEZE", "SqueezeOptions", "squeeze_dims")
+@builtin("SQUEEZE", "SqueezeOptions", "squeeze_dims", takes=(COMPLEX,))
 def _squeeze(node: NodeContext) -> Tensor:
     planned = node.declared_inputs[0] or node[0].info
     ones = [axis for axis, size in enumerate(planned.shape) if size == 1]
-    named = {axis + planned.rank if -planned.rank <= axis < 0 else axis for axis in node.options["squeeze_dims"]}
+    rank = planned.rank - node.is_complex(0)
+    named = {axis + rank if -rank <= axis < 0 else axis for axis in node.options["squeeze_dims"]}
     axes = sorted(named) or ones
     return _move(node, "squeeze", axes=axes) if axes else node[0]
 
 
-@builtin("EXPAND_DIMS")
+@builtin("EXPAND_DIMS", takes=(COMPLEX,))
 def _expand_dims(node: NodeContext) -> Tensor:
-    return _move(node, "unsqueeze", axes=node.ints(1, 1))
+    [axis] = node.ints(1, 1)
+    return node.unsqueezed(node.stored(0), axis - (axis < 0 and node.is_complex(0)))
 
 
 @builtin("TRANSPOSE")
@@ -123,22 +130,6 @@ builtin("TILE")(partial(_with_list, "tile", "multiples"))
 builtin("BROADCAST_TO")(partial(_with_list, "expand", "shape"))
 
 
-@builtin("GATHER", "GatherOptions", "axis batch_dims")
-def _gather(node: NodeContext) -> Tensor:
-    return node.inner("gather", node.options, input=node.stored(0), indices=node[1])
-
-
-@builtin("GATHER_ND")
-def _gather_nd(node: NodeContext) -> Tensor:
-    return node.inner("gather_nd", input=node.stored(0), indices=node[1])
-
-
-@builtin("EMBEDDING_LOOKUP")
-def _embedding_lookup(node: NodeContext) -> Tensor:
-    table = real_weights(node, node[1], node.declared[0].dtype).tagged(quantization=None)
-    return node.inner("gather", {"axis": 0}, input=table, indices=node[0])
-
-
 def _depth(operator: str, node: NodeContext) -> Tensor:
     return node.inner(operator, node.options, input=node.image())
 
@@ -184,18 +175,6 @@ def _zeros_like(node: NodeContext) -> Tensor:
 @builtin("RANGE")
 def _range(node: NodeContext) -> Tensor:
     return node.op("range", {name: node.number(index) for index, name in enumerate(("start", "end", "step"))})
-
-
-@builtin("ONE_HOT", "OneHotOptions", "axis")
-def _one_hot(node: NodeContext) -> Tensor:
-    params = {"depth": node.ints(1, 1)[0], "on_value": node.number(2), "off_value": node.number(3)}
-    return node.op("one_hot", {**node.options, **params}, indices=node[0])
-
-
-@builtin("SCATTER_ND")
-def _scatter_nd(node: NodeContext) -> Tensor:
-    zeros = node.full(node.ints(2), 0, node[1].dtype)
-    return node.inner("scatter", {"reduction": "add"}, input=zeros, indices=node[0], updates=node.stored(1))
 
 
 @builtin("TOPK_V2")
