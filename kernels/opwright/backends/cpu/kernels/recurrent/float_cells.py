@@ -123,7 +123,7 @@ def _advance_gru(args: GruArgs, block: Block) -> None:
 
 def _advance_lstm(args: LstmArgs, block: Block) -> None:
     """The gates are input, forget, cell and output."""
-    sequence, projects = args.sequence, args.projection.count > 0
+    sequence, projects = args.sequence, args.projection.panel_count > 0
 
     def gate(number: int, row: Any, column: Any, cell: Any) -> Any:
         total = _total(block, number, row, column)

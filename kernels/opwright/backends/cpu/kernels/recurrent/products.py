@@ -22,8 +22,8 @@ BLOCK_ROWS = 64
 
 class Matrix(NamedTuple):
     panels: Address
-    count: int
-    """Of panels, in each direction."""
+    panel_count: int
+    """In each direction."""
     panel_bytes: int
     depth: int
     """The words in a row that it multiplies: values, or pairs of int16."""
@@ -34,7 +34,8 @@ class Rows(NamedTuple):
     stride: Any
 
     def at(self, row: Any) -> vec.Pointer:
-        return self.start + self.stride * row
+        start: vec.Pointer = self.start + self.stride * row
+        return start
 
 
 def sum_type(dtype: DType) -> DType:

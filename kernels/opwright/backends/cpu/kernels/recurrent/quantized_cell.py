@@ -75,7 +75,7 @@ def _look_up(table: vec.Pointer, x: Any) -> Any:
 
 
 def _advance(args: QuantizedLstmArgs, block: Block) -> None:
-    sequence, projects = args.sequence, args.projection.count > 0
+    sequence, projects = args.sequence, args.projection.panel_count > 0
     gates = (args.input_gate, args.forget_gate, args.cell_gate, args.output_gate)
 
     def gate(number: int, row: Any, column: Any, cell: Any) -> Any:

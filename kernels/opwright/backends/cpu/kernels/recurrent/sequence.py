@@ -93,8 +93,8 @@ class Block:
     def multiply(self, source: Rows, matrix: Matrix, first_panel: Any = 0, panels: Any = None) -> None:
         """Into the same columns of `sums`."""
         target = self.sums._replace(start=self.sums.start + first_panel * PANEL)
-        first = self.direction * matrix.count + first_panel
-        multiply(target, source, self._rows, matrix, first, matrix.count if panels is None else panels)
+        first = self.direction * matrix.panel_count + first_panel
+        multiply(target, source, self._rows, matrix, first, matrix.panel_count if panels is None else panels)
 
     def each_vector(self, count: Any, update: Callable[[Any, Any], None]) -> None:
         """`update(row, column)` for the items that have not ended. The last vector runs into spare columns."""

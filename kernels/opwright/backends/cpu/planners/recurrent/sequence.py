@@ -132,7 +132,7 @@ class Recurrence:
             centring = CentreArgs(INPUT, source, depth, row, self.node.input.zero_point)
             plan.steps.append(Step(centre_rows(), centring, rows, 3 * rows * depth // LANES))
         info = TensorInfo(shape=(rows, self.directions * self.columns), dtype=sum_type(dtype))
-        sums, panels = plan.temporary("<input sums>", info), self.directions * matrix.count
+        sums, panels = plan.temporary("<input sums>", info), self.directions * matrix.panel_count
         arguments, items = InputArgs(source, sums, matrix, rows, row, panels), ceil_div(rows, BLOCK_ROWS) * panels
         plan.steps.append(Step(recurrent_inputs(dtype), arguments, items, info.size * matrix.depth // LANES))
         return sums
