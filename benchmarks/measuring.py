@@ -77,13 +77,15 @@ def onnx_runtime(model: bytes, threads: int, inputs: Arrays) -> Call:
     return lambda: session.run(None, inputs)[0]
 
 
-def openvino(model: bytes, threads: int, inputs: Arrays) -> Call:
+def openvino(model: bytes, threads: int, inputs: Arrays, precision: str | None = "f32") -> Call:
+    """Without a precision, OpenVINO chooses."""
     import openvino
 
     core = openvino.Core()
     network = core.read_model(model)
     network.reshape({name: list(array.shape) for name, array in inputs.items()})
-    settings = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY"}
+    settings = {"INFERENCE_NUM_THREADS": threads, "PERFORMANCE_HINT": "LATENCY"}
+    settings |= {"INFERENCE_PRECISION_HINT": precision} if precision else {}
     request = core.compile_model(network, "CPU", settings).create_infer_request()
     return lambda: request.infer(inputs, share_inputs=True, share_outputs=True)[0]
 

@@ -9,6 +9,7 @@ import pytest
 import opwright
 from opwright.backends.cpu.planners.gemm import steps
 from tests.cpu.harness import run_prepared_guarded
+from tests.graph.support import Net
 from tests.support import random_array, reference
 
 
@@ -52,3 +53,22 @@ def test_other_precisions_do_not_round_to_bfloat16(precision):
     x, weights = np.full((1, 32), 1 + 2**-9, np.float32), np.ones((32, 32), np.float32)
     run = opwright.prepare("fully_connected", {"precision": precision}, constants={"weights": weights})
     np.testing.assert_array_equal(run(input=x), 32 + 2**-4)
+
+
+@pytest.mark.parametrize("residual", [False, True])
+def test_a_model_rounds_only_under_that_precision(residual):
+    net = Net(x=[3, 32])
+    layer = net.binary("matmul", "x", net.constant(np.ones((32, 32))))
+    name = net.binary("add", layer, net.binary("sub", "x", "x")) if residual else layer
+    x = np.full((3, 32), 1 + 2**-9, np.float32)
+    np.testing.assert_array_equal(net.load().run(x)[name], 32 + 2**-4)
+    np.testing.assert_array_equal(net.load(precision="bfloat16").run(x)[name], 32)
+
+
+def test_a_bfloat16_tensor_that_is_asked_for_keeps_its_subnormals():
+    net = Net(x={"shape": [1, 32], "dtype": "bfloat16"})
+    layer = net.binary("matmul", "x", net.constant(np.full((32, 32), 2.0**100), "bfloat16"))
+    last = net.unary("neg", layer)
+    tiny, ones = (np.full((1, 32), value, ml_dtypes.bfloat16) for value in (2.0**-130, 1))
+    np.testing.assert_array_equal(net.load(layer, last).run(tiny)[layer].astype(float), 2.0**-25)
+    np.testing.assert_array_equal(net.load().run(ones)[last].astype(float), -(2.0**105))

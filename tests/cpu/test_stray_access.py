@@ -14,7 +14,7 @@ import pytest
 
 import opwright
 from opwright.core.dtypes import DType
-from opwright.runtime import chains, program
+from opwright.runtime import chains, cpu_program
 from tests.cpu.comparison import check
 from tests.cpu.harness import run_guarded, run_model_guarded
 from tests.graph.support import Net
@@ -274,7 +274,7 @@ def test_winograd_and_joined_additions(residual):
 @pytest.mark.parametrize("dtype", ["float32", "uint8"])
 def test_chains(dtype, monkeypatch):
     rng, lengths = random.Random(dtype), []
-    monkeypatch.setattr(program, "chained", lambda *it: lengths.append(len(it[0])) or chains.chained(*it))
+    monkeypatch.setattr(cpu_program, "chained", lambda *it: lengths.append(len(it[0])) or chains.chained(*it))
     monkeypatch.setattr(chains, "_LEAST_TENSOR_BYTES", 0)
     monkeypatch.setattr(chains, "_MOST_REPEATED_ROWS", 99)
     monkeypatch.setattr(chains, "settings", lambda: SimpleNamespace(threads=2))

@@ -7,7 +7,8 @@ back end is chosen. Like a pass, they leave alone a tensor that is asked for.
 from dataclasses import replace
 
 from opwright.backends.cpu.backend import choose_kernel
-from opwright.backends.cpu.plan import ADDEND, Layer
+from opwright.backends.cpu.plan import ADDEND, Layer, allows_bfloat16
+from opwright.core.call import Precision
 from opwright.graph.builder import Operation
 from opwright.graph.passes.rewriter import Rewriter, is_plain
 from opwright.graph.tensor import Tensor
@@ -15,10 +16,14 @@ from opwright.graph.tensor import Tensor
 _LAYERS = ("conv2d", "conv3d", "fully_connected", "matmul")
 
 
-def _as_layer(rewriter: Rewriter, operation: Operation, scale: float = 1.0) -> Operation:
-    node, weights = operation.node, operation.inputs.get("weights")
-    is_inner = bool(weights and weights.is_constant) and all(it.key != operation.output.key for it in rewriter.targets)
-    return replace(operation, node=Layer(node.operator, node.params, node.inputs, node.outputs, is_inner, scale))
+def _as_layer(rewriter: Rewriter, operation: Operation, precision: Precision | None, scale: float = 1.0) -> Operation:
+    node, constants = operation.node, [port for port, tensor in operation.inputs.items() if tensor.is_constant]
+    is_inner = node.operator.multiplied[1] in constants and all(
+        it.key != operation.output.key for it in rewriter.targets
+    )
+    in_bfloat16 = allows_bfloat16(node, precision, constants, is_inner)
+    layer = Layer(node.operator, node.params, node.inputs, node.outputs, is_inner, scale, in_bfloat16)
+    return replace(operation, node=layer)
 
 
 def _layer_before(rewriter: Rewriter, tensor: Tensor) -> tuple[list[Operation], float] | None:
@@ -33,7 +38,9 @@ def _layer_before(rewriter: Rewriter, tensor: Tensor) -> tuple[list[Operation], 
     return ([layer, *between], scale) if layer and is_plain(layer) else None
 
 
-def _fuse_addition(rewriter: Rewriter, addition: Operation) -> tuple[Operation, list[Operation]] | None:
+def _fuse_addition(
+    rewriter: Rewriter, addition: Operation, precision: Precision | None
+) -> tuple[Operation, list[Operation]] | None:
     """A residual connection, or attention's scale and mask: the fused operation, and those that it replaces."""
     if addition.name != "add" or len({it.dtype for it in (*addition.inputs.values(), addition.output)}) > 1:
         return None
@@ -50,21 +57,23 @@ def _fuse_addition(rewriter: Rewriter, addition: Operation) -> tuple[Operation, 
         )
         sources = tuple(dict.fromkeys(index for it in (*found[0], addition) for index in it.sources))
         inputs = {**layer.inputs, ADDEND.name: other}
-        joined = _as_layer(rewriter, Operation(node, inputs, addition.outputs, sources), scale=scale)
+        joined = _as_layer(rewriter, Operation(node, inputs, addition.outputs, sources), precision, scale)
         kernel = choose_kernel(joined.node)
         if kernel and kernel.takes_addend(joined.node):
             return joined, found[0]
     return None
 
 
-def fuse_epilogues(rewriter: Rewriter) -> list[Operation]:
+def fuse_epilogues(rewriter: Rewriter, precision: Precision | None = None) -> list[Operation]:
     """The rewriter's operations as the CPU runs them."""
     operations: dict[Operation, Operation] = {}
     for operation in rewriter.operations:
-        if found := _fuse_addition(rewriter, operation):
+        if found := _fuse_addition(rewriter, operation, precision):
             operations[operation], replaced = found
             for each in replaced:
                 del operations[each]
+        elif operation.name in _LAYERS and choose_kernel(operation.node):
+            operations[operation] = _as_layer(rewriter, operation, precision)
         else:
-            operations[operation] = _as_layer(rewriter, operation) if operation.name == "conv2d" else operation
+            operations[operation] = operation
     return list(operations.values())

@@ -42,7 +42,7 @@ def _host_operations(graph: Graph, rewriter: Rewriter, state: ModelState) -> lis
         except OpwrightError as error:
             node = graph.nodes[operation.sources[0]]
             raise at_node(error, operation.sources[0], node.name, node.operator) from None
-    return fuse_epilogues(rewriter) if state.passes else rewriter.operations
+    return fuse_epilogues(rewriter, state.precision) if state.passes else rewriter.operations
 
 
 def plan_operations(graph: Graph, rewriter: Rewriter, state: ModelState, moved_bytes: int) -> dict[Operation, NodePlan]:

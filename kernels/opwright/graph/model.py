@@ -75,7 +75,7 @@ class Model:
         rounding = {operator.lower(): mode for operator, mode in (self.options.rounding or {}).items()}
         self.graph = graph = replace(graph, rounding=rounding)
         self.labels: tuple[str, ...] = self.options.labels or ()
-        self._state = ModelState(self.options.backend, passes_for(self.options.backend, passes))
+        self._state = ModelState(self.options.backend, passes_for(self.options.backend, passes), self.options.precision)
         self._plans: PlanCache[_Plan] = PlanCache(_MOST_PLANS, self._state.planning)
         self._executor = Executor(graph, self._state)
         self.trace = checked_trace(graph, self._state.folded)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
-from opwright.core.call import Backend
+from opwright.core.call import Backend, Precision
 from opwright.core.dtypes import Array
 from opwright.graph.passes import PASSES
 from opwright.graph.passes.rewriter import Rule
@@ -19,6 +19,7 @@ class ModelState:
 
     backend: Backend = Backend.AUTO
     passes: Sequence[Rule] = PASSES
+    precision: Precision | None = None
     folded: WeakValueDictionary[str, Array] = field(default_factory=WeakValueDictionary)
     packed: WeakValueDictionary[Hashable, Array] = field(default_factory=WeakValueDictionary)
     planning: "threading.RLock" = field(default_factory=threading.RLock)
