@@ -1,6 +1,6 @@
 """Runs the outside suites and writes docs/conformance.md: python -m tests.conformance.report"""
 
-from collections import Counter
+from collections import Counter, defaultdict
 
 import onnx
 
@@ -32,20 +32,20 @@ def _passes(test, *arguments):
 
 def onnx_section(outcomes):
     rows = []
-    for label, counted in (("core", True), ("other", False)):
+    for label, counted in (("counted", True), ("other", False)):
         verdicts = Counter(it.verdict for it in outcomes if it.counted is counted)
         rows.append([label, verdicts.total(), *(verdicts[name] for name in ("right", "unsupported", "wrong"))])
-    misses = [
-        [f"`{it.name}`", "core" if it.counted else "other", onnx_suite.MISSES.get(it.name, "Not explained.")]
-        for it in outcomes
-        if it.verdict == "wrong"
-    ]
+    causes = defaultdict(list)
+    for outcome in outcomes:
+        if outcome.verdict == "wrong":
+            causes[onnx_suite.MISSES.get(outcome.name, "Not explained.")].append(f"`{outcome.name}`")
     return (
-        f"## ONNX node tests\n\nFrom onnx {onnx.__version__}, through `opwright.onnx_backend`. A core test uses only "
-        f"{len(onnx_suite.required_operators())} common operators on\nbool, 8- to 64-bit integers and 16- to 64-bit "
-        "floats, and is neither a training mode nor an expanded function.\n\n"
+        f"## ONNX node tests\n\nFrom onnx {onnx.__version__}, through `opwright.onnx_backend`. A test counts if its "
+        "nodes are of the default domain, its\ninputs and outputs are tensors of real numbers or booleans, and it is "
+        "not one of training, losses, image decoding or\nTF-IDF. Bernoulli's tests are not run, since they expect one "
+        "particular random draw.\n\n"
         f"{_table(['tests', 'count', 'pass', 'refused as UNSUPPORTED', 'miss'], rows)}\n"
-        f"{_table(['miss', 'group', 'reason'], misses)}"
+        f"{_table(['misses', 'cause'], [[', '.join(names), cause] for cause, names in causes.items()])}"
     )
 
 

@@ -1,5 +1,7 @@
 """The importer refuses by name whatever it does not read. The lists come from ONNX's and ONNX Runtime's own schemas."""
 
+import re
+
 import numpy as np
 import onnx.defs
 import pytest
@@ -8,7 +10,7 @@ from onnx import AttributeProto, TensorProto, helper, numpy_helper
 import opwright
 from opwright.importers.onnx import import_proto
 from opwright.importers.onnx.registry import ANY, NEWEST_OPSET, NO_EFFECT, OLDEST_OPSET, plain_value, translators
-from support.prerequisites import oracle
+from support.prerequisites import ROOT, oracle
 from tests.importers.onnx.building import model_of
 from tests.support import assert_refused
 
@@ -20,6 +22,7 @@ _OTHER_VALUES = {
     "FLOATS": [0.77],
     "STRINGS": ["riddle"],
     "TENSOR": numpy_helper.from_array(np.float32([1])),
+    "TYPE_PROTO": helper.make_tensor_type_proto(TensorProto.FLOAT, []),
     "GRAPH": helper.make_graph([], "empty", [], []),
 }
 # Their strings are no choice among a few, and the translator parses them.
@@ -122,3 +125,9 @@ def test_a_tensor_field_that_is_not_read_is_refused_by_name(name):
 )
 def test_what_a_later_onnx_adds_is_refused(change, says):
     assert_refused(status_with(change), "onnx_supported", code="UNSUPPORTED", says=says)
+
+
+def test_the_manual_names_the_missing_standard_operators_and_the_contributed_ones():
+    words = set(re.findall(r"\w+", (ROOT / "docs" / "onnx.md").read_text()))
+    standard = {("", schema.name) for schema in onnx.defs.get_all_schemas() if not schema.domain}
+    assert {name for _, name in standard ^ translators().keys()} <= words

@@ -5,10 +5,12 @@ from typing import Any, NamedTuple
 
 from opwright.core.call import Convention
 from opwright.core.dtypes import DType
-from opwright.core.schema import quote
 from opwright.core.status import Code, OpwrightError, refusal
+from opwright.core.tensor import TensorInfo
 from opwright.graph.builder import Builder, Stated
+from opwright.graph.control_flow import inline
 from opwright.graph.form import GraphNode, Tensor
+from opwright.graph.sequences import TensorSequence
 
 
 class CheckedNode(NamedTuple):
@@ -32,26 +34,21 @@ class Subgraph(NamedTuple):
     outputs: Sequence[str]
     captured: tuple[str, ...]
     """The outer tensors that it reads."""
+    declared: Sequence[TensorInfo] = ()
+    """Its outputs, as far as the file describes them."""
 
     def translate(self, builder: Builder, outer: Mapping[str, Any], arguments: Sequence[Any] = ()) -> list[Any]:
         require(len(arguments) == len(self.inputs), f"its subgraph has {len(self.inputs)} inputs, not {len(arguments)}")
-        values = {"": None, **outer, **{name: it for name, it in zip(self.inputs, arguments) if name}}
-        for node in self.nodes:
-            assert node.translate
-            try:
-                results = node.translate(builder, [values[name] for name in node.inputs])
-            except OpwrightError as error:
-                label = f"inner node {quote(node.name.rpartition('#')[2].partition('/')[2])} ({node.operator})"
-                named = [it.model_copy(update={"message": f"{label}: {it.message}"}) for it in error.status.violations]
-                raise OpwrightError.of(named, error.status.code) from None
-            assert not isinstance(results, Tensor)
-            values |= {name: result for name, result in zip(node.outputs, results) if name}
-        return [values[name] for name in self.outputs]
+        return inline(builder, self.nodes, {**outer, **dict(zip(self.inputs, arguments))}, self.outputs)
 
 
 class NodeContext:
     def __init__(
-        self, checked: CheckedNode, builder: Builder, inputs: Sequence[Any], outer: Mapping[str, Any] | None = None
+        self,
+        checked: CheckedNode,
+        builder: Builder,
+        inputs: Sequence[Tensor | None],
+        outer: Mapping[str, Any] | None = None,
     ) -> None:
         self.name, self.op_type, self.opset, self.attributes, self.wanted, _ = checked
         self.builder = builder
@@ -67,8 +64,13 @@ class NodeContext:
 
     def optional(self, index: int) -> Tensor | None:
         value = self.inputs[index] if index < len(self.inputs) else None
-        require(value is None or isinstance(value, Tensor), f"its input {index} must be a tensor, not a sequence")
+        require(not isinstance(value, TensorSequence), f"its input {index} must be a tensor, not a sequence")
         return value
+
+    def value(self, index: int) -> Tensor:
+        """An input that may be a sequence."""
+        value = self.inputs[index] if index < len(self.inputs) else None
+        return value or self[index]
 
     def all(self) -> list[Tensor]:
         return [self[index] for index in range(len(self.inputs))]
@@ -140,6 +142,9 @@ class NodeContext:
 
     def concat(self, tensors: Sequence[Tensor], axis: int) -> Tensor:
         return self.op("concat", {"axis": axis}, **{f"input_{index}": it for index, it in enumerate(tensors)})
+
+    def stack(self, tensors: Sequence[Tensor], axis: int) -> Tensor:
+        return self.op("stack", {"axis": axis}, **{f"input_{index}": it for index, it in enumerate(tensors)})
 
     def sum(self, tensor: Tensor, axis: int) -> Tensor:
         return self.op("reduce", {"kind": "sum", "axes": [axis], "keep_dims": False}, input=tensor)

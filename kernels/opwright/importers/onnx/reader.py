@@ -20,6 +20,7 @@ from opwright.importers.onnx.protos import domain_of, text
 from opwright.importers.onnx.registry import Translator, translators
 from opwright.importers.onnx.scopes import Scope
 from opwright.importers.onnx.tensors import DTYPES, ReadExternal, TensorReader, type_name
+from opwright.importers.onnx.values import declared_or_empty
 
 _DEEPEST_NESTING = 32
 
@@ -118,7 +119,8 @@ class NodeReader:
     def _subgraph(self, proto: GraphProto, scope: Scope) -> Subgraph:
         self.read_initializers(proto, scope)
         inputs = [name for value in proto.input if (name := scope.name(value.name)) not in self.constants]
-        return self.subgraph_of(proto.node, inputs, [scope.name(value.name) for value in proto.output], scope)
+        subgraph = self.subgraph_of(proto.node, inputs, [scope.name(value.name) for value in proto.output], scope)
+        return subgraph._replace(declared=[*map(declared_or_empty, proto.output)])
 
     def subgraph_of(
         self, protos: Sequence[NodeProto], inputs: Sequence[str], outputs: Sequence[str], scope: Scope
@@ -143,9 +145,9 @@ def _translate(translator: Translator, checked: CheckedNode, builder: Builder, i
         results = translator.translate(node)
     except (IndexError, OverflowError, ValueError, ZeroDivisionError) as error:
         # Translators name the usual mistakes themselves. A damaged file can hold any other.
-        shapes = [list(it.shape) if isinstance(it, Tensor) else None for it in inputs[:10]]
+        shapes = [it and list(it.shape) for it in inputs[:10]]
         raise invalid(f"its attributes and its inputs, {shapes}, do not fit together: {error}") from error
     listed = [results] if isinstance(results, Tensor) else results
     # In ONNX a tensor has neither layout nor scales: each node that reads it says what it means.
-    bare = [it.tagged(layout=None, quantization=None) if isinstance(it, Tensor) else it for it in listed]
+    bare = [it and it.tagged(layout=None, quantization=None) for it in listed]
     return bare[: len(checked.wanted)] + [None] * (len(checked.wanted) - len(bare))

@@ -29,7 +29,7 @@ ANY, NO_EFFECT = Unrestricted.ANY, Unrestricted.NO_EFFECT
 FLAG = (0, 1)
 
 Handled = Collection[Any] | Unrestricted
-Translation = Callable[[NodeContext], Tensor | Sequence[Any]]
+Translation = Callable[[NodeContext], Tensor | Sequence[Tensor | None]]
 T = TypeVar("T", bound=Translation)
 
 _KINDS: dict[Any, int] = {

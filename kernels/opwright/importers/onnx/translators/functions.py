@@ -55,7 +55,7 @@ def _body(
     outputs = [f"output {index}" if named else "" for index, named in enumerate(wanted)]
     call = helper.make_node(op_type, inputs, outputs, **dict(attributes))
     function, reader = FunctionProto.FromString(_serialized_function(call, opset, types)), NodeReader(lambda path: None)
-    scope = Scope({"": opset}).call(function, inputs, outputs, {it.name: it for it in call.attribute}, f"#/{op_type}/")
+    scope = Scope({"": opset}).call(function, inputs, outputs, {it.name: it for it in call.attribute}, f"{op_type}/")
     body = reader.subgraph_of(function.node, inputs, outputs, scope)
     reader.stop_if_broken()
     return body, reader.constants

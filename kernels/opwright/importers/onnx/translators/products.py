@@ -102,5 +102,7 @@ def recurrent(node: NodeContext) -> list[Tensor | None]:
         "clip": node.get("clip"),
         **{name: node.flag(name) for name in ("input_forget", "linear_before_reset") if name in node.attributes},
     }
-    results = node.emit(f"{node.op_type.lower()}_sequence", params, dict(zip(_SEQUENCE_INPUTS, node.inputs)))
+    results = node.emit(
+        f"{node.op_type.lower()}_sequence", params, dict(zip(_SEQUENCE_INPUTS, map(node.optional, range(8))))
+    )
     return [results.get(port) for port in ("output", "hidden", "cell")]

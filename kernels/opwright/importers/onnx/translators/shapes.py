@@ -1,4 +1,4 @@
-"""Operators that read or change shapes, make tensors, or choose a branch."""
+"""Operators that read or change shapes, or make tensors."""
 
 import math
 
@@ -7,7 +7,7 @@ from onnx import TensorProto
 
 from opwright.core.dtypes import DType
 from opwright.graph.form import Tensor
-from opwright.importers.onnx.context import NodeContext, Subgraph, axes_of, axis_of, require, require_rank
+from opwright.importers.onnx.context import NodeContext, axes_of, axis_of, require, require_rank
 from opwright.importers.onnx.registry import ANY, FLAG, translates
 from opwright.importers.onnx.tensors import DTYPES
 
@@ -16,7 +16,7 @@ from opwright.importers.onnx.tensors import DTYPES
 @translates("Constant", value=ANY, sparse_value=ANY, value_int=ANY, value_ints=ANY, value_float=ANY, value_floats=ANY)
 @translates("Identity")
 def identity(node: NodeContext) -> Tensor:
-    return node[0]
+    return node.value(0)
 
 
 @translates("Shape", start=ANY, end=ANY)
@@ -95,9 +95,3 @@ def one_hot(node: NodeContext) -> Tensor:
     off, on = (int(value) if isinstance(value, bool) else value for value in values)
     params = {"depth": int(node.number(1)), "axis": node.get("axis"), "off_value": off, "on_value": on}
     return node.op("one_hot", {**params, "dtype": node[2].dtype}, indices=node[0])
-
-
-@translates("If", then_branch=ANY, else_branch=ANY)
-def branch(node: NodeContext) -> list[Tensor | None]:
-    body: Subgraph = node.get("then_branch" if node.number(0) else "else_branch")
-    return body.translate(node.builder, node.outer)

@@ -1,6 +1,7 @@
 """ONNX Runtime's attention operators: BERT's with its projections, the plain one, and the decoders' grouped one."""
 
 from itertools import accumulate, pairwise
+from typing import Any
 
 from opwright.core.dtypes import DType
 from opwright.graph.tensor import Tensor
@@ -12,7 +13,12 @@ from opwright.importers.onnx.translators.quantization import integer_product
 
 _SHARED = {"num_heads": int, "scale": 0.0, "unidirectional": 0, "mask_filter_value": -10000.0}
 _PROJECTED = {**_SHARED, "do_rotary": 0, "past_present_share_buffer": 0}
-_CHOICES = {"required": ("num_heads",), "unidirectional": FLAG, "do_rotary": (0,), "past_present_share_buffer": (0,)}
+_CHOICES: dict[str, Any] = {
+    "required": ("num_heads",),
+    "unidirectional": FLAG,
+    "do_rotary": (0,),
+    "past_present_share_buffer": (0,),
+}
 
 
 def split_widths(node: NodeContext, tensor: Tensor, widths: list[int]) -> list[Tensor]:
@@ -71,7 +77,7 @@ def _self_attention(
         require_rank(past, "its past", 5, 5)
         pair = [node.reshape(node.slice(past, 0, index, index + 1), past.shape[1:]) for index in (0, 1)]
     output, key, value = _attend(node, split_widths(node, projected, widths), mask, bias, pair)
-    return [output, key and node.op("stack", {"axis": 0}, input_0=key, input_1=value)]
+    return [output, key and value and node.stack([key, value], 0)]
 
 
 @contributed(
