@@ -123,6 +123,16 @@ def test_weights_whose_scales_are_all_zero_give_the_zero_point(scale):
     assert model.run(np.int8([[1, 2]]))["t3"].tolist() == [[-3, -3]]
 
 
+@pytest.mark.parametrize(("shape", "together"), [([2, 3], False), ([-1, 3], True)])
+def test_a_batch_that_is_free_only_in_name_keeps_its_items_apart(shape, together):
+    tensors = [T((1, 6)), const(shape), T((2, 3)), const([0]), T((1, 3))]
+    operators = [("RESHAPE", [0, 1], [2], None), ("SUM", [2, 3], [4], ("Reducer", {"keepDims": True}))]
+    model = model_of((tensors, operators, [4]))
+    model.subgraphs[0].tensors[0].shapeSignature = [-1, 6]
+    result = opwright.load_model(packed(model), backend="reference").run(np.float32([[1] * 6, [10] * 6]))["t4"]
+    assert result.tolist() == ([[22] * 3] if together else [[2] * 3, [20] * 3])
+
+
 def with_signatures():
     model = model_of(*(([T((2,))] * 2, [(name, [0], [1], None)], [1]) for name in ("NEG", "SQUARE")))
     model.signatureDefs = [signature("negate", 0, {"x": 0}, {"y": 1}), signature("square", 1, {"x": 0}, {"x": 1})]

@@ -8,7 +8,7 @@ import pytest
 from flatbuffers import flexbuffers
 
 import opwright
-from opwright.importers.tflite.table import BUILTINS
+from opwright.importers.tflite.registry import BUILTINS
 from support.oracles.tflite_files import T, build, const, interpreter, litert, single
 from support.prerequisites import ROOT
 from tests.support import random_array

@@ -124,6 +124,12 @@ def test_what_is_missing_in_either_branch_is_listed_when_loading():
         assert_refused(status, "tflite_supported", code="UNSUPPORTED", says=f"custom {name}")
 
 
+def test_a_branch_that_reads_what_nothing_gives_is_refused():
+    branch = [X, T((2,), data=np.float32([])), X], [("ADD", [0, 1], [2], None)], [2]
+    status = refusal_of(([const(True, "bool"), X, X], [("IF", [0, 1], [2], IF)], [2]), branch, branch)
+    assert_refused(status, "unknown_tensor")
+
+
 def test_a_subgraph_that_calls_itself_is_refused():
     status = refusal_of(([FLAG, X, X], [("IF", [0, 0, 1], [2], ("If", {}))], [2]))
     assert_refused(status, "graph_depth", code="LIMIT_EXCEEDED")

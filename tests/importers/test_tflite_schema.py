@@ -9,7 +9,7 @@ import pytest
 
 import opwright
 from opwright.importers.tflite.reading import ENUM_OPTIONS, default_options
-from opwright.importers.tflite.table import BUILTINS
+from opwright.importers.tflite.registry import BUILTINS
 from support.oracles.tflite_files import T, const, model_of, packed, schema
 from tests.graph.support import refused
 from tests.support import assert_refused

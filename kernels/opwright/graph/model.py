@@ -106,6 +106,7 @@ class Model:
             message = f"there are {len(self.labels)} labels, but the model gives {counts[0]} scores"
             if abs(len(self.labels) - counts[0]) == 1:
                 message += "; one of them may start with a background class that the other lacks"
+            message += f" (the first label is {quote(self.labels[0])})"
             raise refusal("label_count", "labels", message, counts[0], len(self.labels))
         if (options.mean or options.std or options.resize) and len(self.inputs) == 1:
             [(name, info)] = self.inputs.items()

@@ -16,10 +16,11 @@ from opwright.importers.tflite.context import Callee, NodeContext
 from opwright.importers.tflite.linking import linked_subgraph
 from opwright.importers.tflite.reading import File, unsupported
 from opwright.importers.tflite.records import FileOperator, FileTensor, Signature, Subgraph
-from opwright.importers.tflite.table import BUILTINS, check_tensors, checked_options
+from opwright.importers.tflite.registry import BUILTINS, check_tensors, checked_options
 from opwright.importers.tflite.tensors import COMPLEX, PACKED_BITS, constant_of, tensor_info, unpacked
 
 _PICTURE_READERS = ("CONV_2D", "DEPTHWISE_CONV_2D", "AVERAGE_POOL_2D", "MAX_POOL_2D")
+_FREE_SIZE = (-1).to_bytes(4, signed=True)
 _STATE_WARNING = "LiteRT keeps this model's state from one run to the next; here every run starts afresh"
 
 
@@ -31,9 +32,11 @@ def import_tflite(data: bytes, signature_name: str | None, problems: Problems) -
     imported = _ImportedSubgraph(subgraph, problems)
     tensors, names, infos = subgraph.tensors, imported.names, imported.infos
     takes_pictures = any(operator.name in _PICTURE_READERS for operator in subgraph.operators)
+    is_resizable = not any(_is_fixed_reshape(subgraph, operator) for operator in subgraph.operators)
+    as_input = partial(_input, takes_pictures=takes_pictures, is_resizable=is_resizable)
     return Graph(
         "tflite",
-        {names[it]: _input(tensors[it], infos[it], takes_pictures) for it in subgraph.inputs if it in infos},
+        {names[it]: as_input(tensors[it], infos[it]) for it in subgraph.inputs if it in infos},
         imported.constants,
         imported.nodes,
         [names[index] for index in subgraph.outputs],
@@ -77,9 +80,19 @@ def _declared(tensor: FileTensor, info: TensorInfo) -> GraphInput:
     return GraphInput(info, {axis: f"axis_{axis}" if axis else "batch" for axis, size in enumerate(sizes) if size < 0})
 
 
-def _input(tensor: FileTensor, info: TensorInfo, takes_pictures: bool) -> GraphInput:
+def _is_fixed_reshape(subgraph: Subgraph, operator: FileOperator) -> bool:
+    """Whether it takes a tensor with a free batch to one constant shape. In LiteRT the batch could then only be 1."""
+    source, shape, *_ = (subgraph.tensors[index] if index >= 0 else None for index in (*operator.inputs, -1, -1))
+    if operator.name != "RESHAPE" or not source or source.signature[:1] != (-1,):
+        return False
+    if shape is None:
+        return -1 not in operator.options.get("new_shape", ())
+    return shape.data is not None and _FREE_SIZE not in shape.data.tobytes()
+
+
+def _input(tensor: FileTensor, info: TensorInfo, *, takes_pictures: bool, is_resizable: bool) -> GraphInput:
     free = _declared(tensor, info).free
-    fixed_batch = info.rank > 1 and info.shape[0] == 1 and 0 not in free
+    fixed_batch = info.rank > 1 and info.shape[0] == 1 and not (0 in free and is_resizable)
     if takes_pictures and info.rank == 4 and info.shape[3] <= 4:
         info = info.replace(layout=Layout.NHWC)
     return GraphInput(info, {0: "batch", **free} if fixed_batch else free, fixed_batch=fixed_batch)
@@ -127,13 +140,12 @@ class _ImportedSubgraph:
         called = [_ImportedSubgraph(it, self._problems, f"{name}/{at}/") for at, it in enumerate(operator.callees)]
         constants = {constant: values for it in called for constant, values in it.constants.items()}
         self.constants |= constants
-        translate = None
+        callees, translate = [it.as_callee() for it in called], None
         try:
             options = checked_options(operator)
             check_tensors(operator, self._subgraph.tensors)
             is_whole = all(it in self.infos for it in (*operator.outputs, *operator.intermediates))
             if is_whole and known == len(self._problems.violations):
-                callees = [it.as_callee() for it in called]
                 translate = partial(self._translate, operator, options, callees, list(constants))
         except OpwrightError as error:
             self._problems.add(at_node(error, index, name, operator.name))
@@ -141,7 +153,8 @@ class _ImportedSubgraph:
 
     def as_callee(self) -> Callee:
         inputs, outputs = ([self.names[it] for it in ends] for ends in (self._subgraph.inputs, self._subgraph.outputs))
-        check_wiring(Graph("tflite", {}, self.constants, self.nodes, outputs, broken=inputs), self._problems)
+        graph = Graph("tflite", {}, self.constants, self.nodes, outputs, broken={*inputs, *self.broken})
+        check_wiring(graph, self._problems)
         return Callee(self.nodes, inputs, outputs)
 
     def _translate(

@@ -24,7 +24,7 @@ from opwright.importers.tflite.records import (
     Sparsity,
     Subgraph,
 )
-from opwright.importers.tflite.tables import accessors, enum_names, filled_slots, scalar, table_at, unknown_fields
+from opwright.importers.tflite.schema import accessors, enum_names, filled_slots, scalar, table_at, unknown_fields
 
 ENUM_OPTIONS = {
     "padding": "Padding",

@@ -12,7 +12,7 @@ from opwright.core.tensor import UNIT_QUANTIZATION, Quantization
 from opwright.graph.form import Tensor
 from opwright.importers.tflite.context import NodeContext
 from opwright.importers.tflite.reading import unsupported
-from opwright.importers.tflite.table import builtin
+from opwright.importers.tflite.registry import builtin
 from opwright.importers.tflite.translators.layers import activated
 from opwright.importers.tflite.translators.weights import scaled
 

@@ -8,7 +8,7 @@ from opwright.graph.builder import Builder
 from opwright.graph.control_flow import inline, loop
 from opwright.graph.form import Tensor
 from opwright.importers.tflite.context import Callee, NodeContext
-from opwright.importers.tflite.table import builtin
+from opwright.importers.tflite.registry import builtin
 
 
 def _call(builder: Builder, callee: Callee, arguments: Sequence[Any], constants: Mapping[str, Any]) -> list[Tensor]:

@@ -10,8 +10,8 @@ from opwright.core.dtypes import DType
 from opwright.graph.form import Tensor
 from opwright.importers.tflite.context import NodeContext
 from opwright.importers.tflite.reading import unsupported
-from opwright.importers.tflite.table import builtin
-from opwright.importers.tflite.tables import enum_names
+from opwright.importers.tflite.registry import builtin
+from opwright.importers.tflite.schema import enum_names
 from opwright.importers.tflite.translators.layers import (
     activated,
     fused_activation,

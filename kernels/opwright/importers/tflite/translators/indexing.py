@@ -9,7 +9,7 @@ from opwright.core.status import refusal
 from opwright.graph.form import Tensor
 from opwright.importers.tflite.context import NodeContext
 from opwright.importers.tflite.reading import unsupported
-from opwright.importers.tflite.table import builtin
+from opwright.importers.tflite.registry import builtin
 
 
 def _positions(node: NodeContext, count: int, dtype: DType = DType.INT64) -> Tensor:

@@ -9,7 +9,7 @@ from opwright.core.dtypes import DType
 from opwright.graph.form import Tensor
 from opwright.importers.tflite.context import NodeContext
 from opwright.importers.tflite.reading import unsupported
-from opwright.importers.tflite.table import builtin
+from opwright.importers.tflite.registry import builtin
 from opwright.importers.tflite.translators.weights import packed_product, real_weights, scaled
 
 _ACTIVATIONS = {name: name.lower() for name in ("NONE", "RELU", "RELU_N1_TO_1", "RELU6")}

@@ -8,7 +8,7 @@ from opwright.core.dtypes import EIGHT_BIT, DType
 from opwright.core.status import refusal
 from opwright.graph.form import Tensor
 from opwright.importers.tflite.context import NodeContext
-from opwright.importers.tflite.table import builtin
+from opwright.importers.tflite.registry import builtin
 from opwright.importers.tflite.tensors import COMPLEX
 from opwright.importers.tflite.translators.layers import activated
 from opwright.ops.elementwise.base import broadcast_shape
@@ -23,11 +23,12 @@ def _move(node: NodeContext, operator: str, **params: Any) -> Tensor:
 @builtin("RESHAPE", "ReshapeOptions", "new_shape", takes=(COMPLEX,))
 def _reshape(node: NodeContext) -> Tensor:
     source, given, planned = node[0], node.optional(1), node.declared_inputs[0]
-    shape = node.ints(1) if given and given.rank == 1 else list(node.options["new_shape"])
-    if not (shape or (given and given.rank == 1)):
+    if given and given.rank == 1:
+        shape = node.ints(1) + [2] * node.is_complex(0)
+    elif stated := list(node.options["new_shape"]):
+        shape = stated + [2] * node.is_complex(0)
+    else:
         shape = list(node.declared[0].shape)
-    elif node.is_complex(0):
-        shape = [*shape, 2]
     if shape == [0] and source.info.size == 1:
         shape = []  # This is how old converters wrote a scalar.
     # Converters write the batch size into the shape, which must follow when a run brings another.

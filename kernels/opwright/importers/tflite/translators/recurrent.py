@@ -8,7 +8,7 @@ from opwright.core.status import refusal
 from opwright.graph.form import Tensor
 from opwright.importers.tflite.context import NodeContext
 from opwright.importers.tflite.reading import unsupported
-from opwright.importers.tflite.table import builtin
+from opwright.importers.tflite.registry import builtin
 from opwright.importers.tflite.translators.layers import fused_activation
 from opwright.importers.tflite.translators.weights import real_weights
 from opwright.ops.recurrent.cells import GATES, bias_of

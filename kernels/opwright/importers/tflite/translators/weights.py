@@ -11,7 +11,7 @@ from opwright.core.tensor import Quantization, TensorInfo
 from opwright.graph.form import Tensor
 from opwright.importers.tflite.context import NodeContext
 from opwright.importers.tflite.reading import unsupported
-from opwright.importers.tflite.table import builtin
+from opwright.importers.tflite.registry import builtin
 from opwright.importers.tflite.tensors import NEGLIGIBLE_SCALE, PACKED_BITS, signed_fields
 from opwright.ops.linear.matmul_nbits import LEAST_BLOCK
 
