@@ -7,7 +7,6 @@ from collections.abc import Callable, Hashable
 from typing import NamedTuple
 from weakref import WeakSet
 
-from opwright.core.deadline import time_limit
 from opwright.core.schema import quote, suggest
 from opwright.core.status import Code, OpwrightError, Status, parse, refusal
 from opwright.files.archive import inflated_bytes
@@ -26,7 +25,6 @@ _READ_ONLY = "read-only"
 """The stamp of a model in the read-only folder, which is read once."""
 _RETRY_SECONDS = 30
 """The cause of a failed load may pass, as when memory was short or a file server was away."""
-_LONGEST_WARMING_SECONDS = 20
 _LOADING_BYTES_PER_FILE_BYTE = 4
 """The parsed file, converted constants and packed weights."""
 
@@ -117,9 +115,9 @@ class ModelCache:
         return model
 
     def _warm(self, model: Model) -> None:
-        """A loop that never ends on zeros may well end on real inputs, so running out of time is no fault here."""
+        """Compiling kernels counts against the time limit, so to run out of time here is no fault of the model."""
         try:
-            with time_limit(min(self._settings.max_run_seconds, _LONGEST_WARMING_SECONDS)):
+            with self._settings.time_limit():
                 model.warm()
         except OpwrightError as error:
             if not any(violation.rule == "time_limit" for violation in error.status.violations):

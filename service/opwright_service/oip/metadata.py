@@ -9,12 +9,12 @@ from opwright_service.oip.inference import VERSION
 
 
 def _tensors(model: Model, infos: Infos) -> list[Document]:
-    free = {(it.tensor, it.axis) for it in model.describe().free_dimensions}
+    shapes = model.describe().shapes
     return [
         {
             "name": name,
             "datatype": DATATYPES[info.dtype],
-            "shape": [-1 if (name, axis) in free else size for axis, size in enumerate(info.shape)],
+            "shape": [-1 if isinstance(it, str) else it for it in shapes[name]],
         }
         for name, info in infos.items()
     ]
