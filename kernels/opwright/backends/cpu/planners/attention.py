@@ -1,6 +1,6 @@
 """Plans attention and rotary embedding."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -25,7 +25,7 @@ from opwright.core.tensor import TensorInfo, dense_strides
 from opwright.ops.attention.params import Alignment, AttentionParams, AttentionSizes, MaskedRows
 from opwright.ops.attention.reference import checked_key_lengths
 from opwright.ops.attention.rotary import RotaryParams, checked_positions
-from opwright.ops.contract.operator import Node
+from opwright.ops.contract.operator import Arrays, Node
 
 F32 = DType.FLOAT32
 Attention = Node[AttentionParams]
@@ -40,13 +40,23 @@ def _supports(node: Attention) -> bool:
     return not (in_float64 or node.params.scores)
 
 
-def _checked_indices(node: Node[Any], plan: Plan, port: str, check: Callable[[Array], Array], form: Hashable) -> Buffer:
+def _lengths(arrays: Arrays) -> Array:
+    keys = sum(arrays[port].shape[2] for port in ("key", "past_key") if port in arrays)
+    return checked_key_lengths(arrays["key_lengths"], keys)
+
+
+def _positions(arrays: Arrays) -> Array:
+    return checked_positions(arrays["position_ids"], len(arrays["cos"]))
+
+
+def _checked_indices(node: Node[Any], plan: Plan, check: Callable[[Arrays], Array], port: str, *indexed: str) -> Buffer:
     """As int64, through NumPy, since one that is out of range must be refused by name."""
     if port not in node.inputs:
         return NOWHERE
     name, info = f"<{port}>", TensorInfo(shape=node.inputs[port].shape, dtype=DType.INT64)
-    step = HostStep(lambda arrays: {name: check(arrays[port])}, (port,))
-    return plan.packing(name, Packing(info, (port,), [step], form))
+    sources = tuple(it for it in (port, *indexed) if it in node.inputs)
+    step = HostStep(lambda arrays: {name: check(arrays)}, sources, any_size=True)
+    return plan.packing(name, Packing(info, sources, [step], None))
 
 
 def _converted(plan: Plan, source: Buffer, info: TensorInfo, dtype: DType) -> Buffer:
@@ -120,7 +130,7 @@ def _add_attention(node: Attention, plan: Plan, dtype: DType, target: Buffer, in
         has_log_sum_exp=params.log_sum_exp,
         log_sum_exp=Buffer("log_sum_exp") if params.log_sum_exp else NOWHERE,
         has_lengths="key_lengths" in node.inputs,
-        lengths=_checked_indices(node, plan, "key_lengths", partial(checked_key_lengths, keys=sizes.keys), sizes.keys),
+        lengths=_checked_indices(node, plan, _lengths, "key_lengths", "key", "past_key"),
         has_sinks=sinks is not None,
         sinks=_converted(plan, Buffer("sinks"), sinks, F32) if sinks else NOWHERE,
         sizes=Sizes(sizes.heads, group, sizes.queries, sizes.keys, sizes.depth, sizes.value_depth),
@@ -158,9 +168,7 @@ def _plan_rotary(node: Node[RotaryParams], plan: Plan) -> None:
         cos=Buffer("cos"),
         sin=Buffer("sin"),
         has_positions="position_ids" in node.inputs,
-        positions=_checked_indices(
-            node, plan, "position_ids", partial(checked_positions, rows=cos.shape[0]), cos.shape[0]
-        ),
+        positions=_checked_indices(node, plan, _positions, "position_ids", "cos"),
         outer_heads=shape[1] if axis == 2 else 1,
         tokens=shape[axis],
         inner_heads=1 if axis == 2 else shape[2],
