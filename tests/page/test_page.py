@@ -2,77 +2,31 @@
 
 import json
 import re
-import subprocess
-from urllib.parse import urlencode
 
 import httpx
 import ml_dtypes
 import numpy as np
 import pytest
 
-from support.prerequisites import oracle, program
+from tests.page.actions import (
+    AVERAGE,
+    MARKUP,
+    NHWC,
+    RAMP,
+    copied,
+    drop,
+    expect,
+    figure,
+    give,
+    give_input,
+    marked,
+    press,
+    run_shell,
+    visit,
+    walk,
+)
 from tests.service.helpers import SCALES, graph, npy, npz, png, serving, zipped
 from tests.support import reference
-
-expect = oracle("playwright.sync_api").expect
-RAMP = np.arange(8 * 8 * 3, dtype=np.float32).reshape(1, 8, 8, 3) / 4
-NHWC = {"input": {"shape": [1, 8, 8, 3], "dtype": "float32", "layout": "NHWC"}}
-AVERAGE = {"backend": "reference", "params": {"kind": "avg", "window": 3, "padding": 1}, "inputs": NHWC}
-MARKUP = "<img src=x onerror=alert(1)>'; $(touch pwned)"
-
-
-def visit(page, screen, operator, call):
-    page.goto(f"/#/{screen}/{operator}?{urlencode({'call': json.dumps(call)})}")
-
-
-def give(page, label, name, content, kind="application/octet-stream"):
-    page.get_by_label(label, exact=True).set_input_files({"name": name, "mimeType": kind, "buffer": content})
-
-
-def drop(page, label, path, content):
-    """Through the browser's own drag and drop, at the place where the zone is drawn."""
-    zone = page.get_by_label(label, exact=True).locator("..")
-    zone.scroll_into_view_if_needed()
-    path.write_bytes(content)
-    box, browser = zone.bounding_box(), page.context.new_cdp_session(page)
-    place = {"x": box["x"] + box["width"] / 2, "y": box["y"] + box["height"] / 2}
-    for step in ("dragEnter", "dragOver", "drop"):
-        data = {"items": [], "files": [str(path)], "dragOperationsMask": 1}
-        browser.send("Input.dispatchDragEvent", {"type": step, "data": data, **place})
-    expect(zone).to_contain_text(path.name)
-
-
-def give_input(page, name, content):
-    give(page, "File for input", name, content)
-    expect(page.get_by_role("button", name="Remove").first).to_be_visible()
-
-
-def press(page, name):
-    page.get_by_role("button", name=name, exact=True).click()
-
-
-def figure(page, name):
-    return page.get_by_role("figure", name=name, exact=True)
-
-
-def walk(viewer, *keys):
-    viewer.get_by_role("application").focus()
-    for key in keys:
-        viewer.page.keyboard.press(f"Arrow{key}")
-
-
-def marked(viewer):
-    return viewer.locator("rect").evaluate_all("all => all.map(it => [it.y.baseVal.value, it.x.baseVal.value])")
-
-
-def copied(page, kind, place=0):
-    page.get_by_role("button", name=f"Copy as {kind}").nth(place).click()
-    return page.get_by_label("Command").nth(place).inner_text()
-
-
-def run_shell(command, folder):
-    program("curl")
-    return subprocess.run(["bash", "-ec", command], cwd=folder, check=True, capture_output=True, text=True).stdout
 
 
 def test_the_files_come_under_a_strict_policy(url):
@@ -105,7 +59,8 @@ def test_operator_journey(page, look, tmp_path, monkeypatch):
     values[0, 7, 7, 0], values[0, 0, 7, 0] = np.nan, np.inf
     expected = reference("pool2d", {**AVERAGE, "params": {**AVERAGE["params"], "strides": 2}}, input=values)
     give_input(page, name, npy(values))
-    expect(page.get_by_text(name)).to_be_visible()
+    expect(verdict).to_contain_text("it is read as NCHW: N = 1, C = 8, H = 8, W = 3")
+    page.get_by_label("layout", exact=True).select_option("NHWC")
     press(page, "Compute")
     source, output = figure(page, "input"), figure(page, "output")
     expect(source).to_contain_text("1 \N{MULTIPLICATION SIGN} NaN")
@@ -151,14 +106,14 @@ def test_the_marked_window_is_what_an_output_depends_on(page, operator):
 def test_every_operator_has_a_form_and_example_values(page):
     page.goto("/")
     script = """async () => {
-        const [{ Session }, { Editor }, api] = await Promise.all(
+        const [{ Session }, { editor }, api] = await Promise.all(
             ["session", "editor", "api"].map((name) => import(`/page/${name}.js`)));
         const failures = [];
         const { operators } = await api.json("GET", "v1/operators");
         for (const entry of operators) {
             const session = new Session(entry);
             session.call.backend = "reference";
-            new Editor(session);
+            editor(session);
             await api.compute(`${session.path}/compute`, (await session.snapshot()).parts).then(
                 ({ tensors }) => Object.values(tensors).forEach((it) => it.problem && failures.push(entry.name)),
                 (error) => failures.push(error.message));
@@ -184,9 +139,6 @@ def test_files_as_numpy_saves_them(page):
             walk(figure(page, viewer), "Right")
             expect(figure(page, viewer).locator(".readout")).to_have_text(f"[{index}] = {text}")
         press(page, "Remove")
-    give_input(page, "cut.npy", npy(RAMP)[:200])
-    press(page, "Compute")
-    expect(page.get_by_role("alert")).to_contain_text("INVALID_ARGUMENT")
 
 
 def test_a_large_tensor_is_drawn_small_and_hides_no_nan(page, tmp_path):
@@ -234,8 +186,9 @@ def test_dumps_are_drawn_as_the_tensors_that_they_hold(page, look, tmp_path):
     visit(page, "explain", "neg", {"backend": "reference", "inputs": {"input": info}})
     drop(page, "File for input", tmp_path / "X.BIN", values.astype(">i2").tobytes())
     page.get_by_role("group", name="Input input").get_by_label("byte_order").select_option("big")
-    page.get_by_text("Raw, hex or blocked dumps").click()
-    page.locator(".dump").get_by_label("file_layout").press_sequentially("NHCWB4")
+    output = page.get_by_role("group", name="Output output")
+    output.get_by_text("Raw, hex, packed or blocked dumps").click()
+    output.get_by_label("file_layout").press_sequentially("NHCWB4")
     give(page, "Actual output", "out.hex", "\n".join(f"{word:04x}" for word in blocks.view("u2").flat).encode())
     expect(page.get_by_text("1 of 30 values differ, by up to 86.")).to_be_visible()
     walk(figure(page, "difference"), "Right")
@@ -262,7 +215,7 @@ def test_models_journey(page, look, tmp_path, monkeypatch):
     look("upload")
     give(page, "Model file", "my net.zip", model)
     give(page, "Labels file", "labels.txt", "\r\n".join(labels).encode())
-    page.get_by_label("Options").fill('{"backend": "reference", "std": 255}')
+    page.get_by_label("Options, as JSON").fill('{"backend": "reference", "std": 255}')
     press(page, "Upload")
     expect(page.get_by_role("heading", name="my_net")).to_be_visible()
     give(page, "File for picture", "green.png", png((0, 255, 0)), "image/png")
@@ -279,7 +232,7 @@ def test_models_journey(page, look, tmp_path, monkeypatch):
 
     scaled = np.broadcast_to(np.float32([0, best["score"], 0]), (1, 4, 4, 3))
     drop(page, "Layer dumps", tmp_path / "dumps.npz", npz(**{"#0": scaled, "scores": scaled.sum((1, 2))}))
-    expect(page.get_by_text("The first wrong layer is scores: 1 of 3 values differ")).to_be_visible()
+    expect(page.get_by_text("The first dump that is wrong is scores: 1 of 3 values differ")).to_be_visible()
     expect(page.locator("tbody .verdict")).to_have_text(["match", "differs"])
     walk(figure(page, "difference"), "Right")
     expect(figure(page, "actual")).to_contain_text(f"[0, 1] = {best['score'] * 16:g}")

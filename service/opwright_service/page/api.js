@@ -1,6 +1,6 @@
 // The public API, and the key that it may want.
 
-import { readTensor, readTensors } from "./tensor.js";
+import { readTensor, readTensors } from "./files.js";
 
 const KEY = "opwright-key";
 let asking = null;
@@ -73,7 +73,10 @@ export async function compute(path, parts) {
   const [only] = Object.keys(infos);
   const bare = ["bin", "hex"].includes(suffixFor(infos));
   const tensors = bare ? { [only]: await readTensor(answer.response) } : await readTensors(answer.response, only);
-  for (const [name, tensor] of Object.entries(tensors)) tensor.info = infos[name] ?? tensor.info;
+  for (const [name, tensor] of Object.entries(tensors)) {
+    const info = infos[name] ?? tensor.info;
+    tensors[name] = Object.assign(bare ? tensor : tensor.as(info.dtype), { info });
+  }
   return {
     tensors,
     file: answer.response,

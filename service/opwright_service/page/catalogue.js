@@ -1,14 +1,16 @@
 // The list of operators, and the frame that the Operator and Explain screens share.
 
-import { addressOf } from "./address.js";
+import { addressOf, remember } from "./address.js";
 import * as api from "./api.js";
 import { el, failure, fill } from "./dom.js";
-import { Editor } from "./editor.js";
+import { editor } from "./editor.js";
 import { Session } from "./session.js";
+import { verdict } from "./verdict.js";
 
 const FIRST = "pool2d";
+/** By operator, so that no click and no step back loses a call or its files. */
+const sessions = new Map();
 let entries;
-let session;
 let searched = "";
 
 /** Names that match come before descriptions that do. */
@@ -20,7 +22,15 @@ function found() {
       (it) => it.family,
     );
   const matching = (text) => entries.filter((entry) => words.every((word) => text(entry).toLowerCase().includes(word)));
-  const named = matching((entry) => entry.name).sort((a, b) => a.name.length - b.name.length);
+  const plain = (name) =>
+    name
+      .toLowerCase()
+      .split(/\.|::/)
+      .at(-1)
+      .replace(/[^a-z\d]/g, "");
+  const exact = entries.filter(({ name, aliases }) => [name, ...aliases].some((it) => plain(it) === plain(searched)));
+  const partly = matching((entry) => entry.name).sort((a, b) => a.name.length - b.name.length);
+  const named = [...new Set([...exact, ...partly])];
   const related = matching((entry) => `${entry.name} ${entry.aliases.join(" ")} ${entry.family} ${entry.description}`);
   return new Map([
     ["By name", named],
@@ -76,21 +86,33 @@ function sidebar(screen, current) {
   return aside;
 }
 
-/** `workOn(editor)` gives what stands beside the form. */
-export async function callScreen(screen, { name, query }, workOn) {
+/** `workOn(session, verdict, form)` gives what stands beside the form. */
+export async function callScreen(screen, { name, query, isRevisit }, workOn) {
   entries ??= (await api.json("GET", "v1/operators")).operators;
   const entry = entries.find((it) => it.name === (name || FIRST));
   if (!entry) return [sidebar(screen), el("main", failure(new Error(`There is no operator ${name}.`)))];
-  if (session?.entry !== entry) session = new Session(entry);
+  const isKnown = sessions.has(entry.name);
+  if (!isKnown) sessions.set(entry.name, new Session(entry));
+  const session = sessions.get(entry.name);
+  session.detach();
   let damaged;
   try {
-    if (query.call) session.setCall(JSON.parse(query.call));
-    else session.reset();
+    if (query.call && !(isKnown && (isRevisit || query.call === session.query.call))) session.restore(query);
   } catch (error) {
     damaged = failure(new Error(`The call in the address was not used: ${error.message}`));
   }
-  const editor = new Editor(session);
+  const form = editor(session);
   const heading = el("div.row", el("h1", { tabIndex: -1 }, entry.name), el("span.tag", entry.family));
-  const columns = el("div.columns", editor.element, el("div.stack", workOn(editor)));
-  return [sidebar(screen, entry.name), el("main.stack", heading, el("p.muted", entry.description), damaged, columns)];
+  const main = el(
+    "main.stack",
+    heading,
+    el("p.muted", entry.description),
+    damaged,
+    el("div.columns", form, el("div.stack.work", workOn(session, verdict(session, form), form))),
+  );
+  // A file may finish loading after its screen has gone.
+  const follow = () => main.isConnected && remember(session.query);
+  session.subscribe(follow);
+  requestAnimationFrame(follow);
+  return [sidebar(screen, entry.name), main];
 }

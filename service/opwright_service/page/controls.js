@@ -5,9 +5,10 @@ import { el, field } from "./dom.js";
 export const textOf = (value) =>
   value === undefined || value === null ? "" : typeof value === "string" ? value : JSON.stringify(value);
 
-/** JSON, with tuples and bare lists such as `3, 3`. Anything else is a word, for the service to judge. */
+/** JSON, with tuples and bare lists such as `3, 3` or `3x3`. Anything else is a word, for the service to judge. */
 export function valueOf(text) {
   if (!text.trim()) return undefined;
+  if (/^\s*\d+((\s*[x×*]\s*|\s+)\d+)+\s*$/i.test(text)) return text.match(/\d+/g).map(Number);
   const bracketed = text
     .replaceAll("(", "[")
     .replaceAll(")", "]")
@@ -28,7 +29,7 @@ function armsOf(schema, definitions) {
   return arms ? arms.flatMap((arm) => armsOf(arm, definitions)) : schema.type === "null" ? [] : [schema];
 }
 
-/** The field's `suggest(value)` shows what applies while it is empty. */
+/** `onChange` gets the value and the control. The field's `suggest(value)` shows what applies while it is empty. */
 export function control(name, schema, value, onChange, definitions = {}) {
   const arms = armsOf(schema, definitions);
   const wordsOf = (arm) => (arm.type === "boolean" ? ["true", "false"] : (arm.enum ?? []).map(String));
@@ -44,7 +45,7 @@ export function control(name, schema, value, onChange, definitions = {}) {
     input.classList.toggle("unset", !input.value);
     const given = valueOf(input.value);
     const onlyLists = arms.length > 0 && arms.every((arm) => arm.type === "array");
-    onChange(onlyLists && typeof given === "number" ? [given] : given);
+    onChange(onlyLists && typeof given === "number" ? [given] : given, input);
   };
   const help = [schema, ...arms].map((it) => it.description).filter(Boolean);
   const element = field(name, input, [...new Set(help)].join("\n"));

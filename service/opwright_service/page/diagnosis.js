@@ -2,46 +2,47 @@
 
 import { card, el, notice, warnings } from "./dom.js";
 import { unpacked } from "./dumps.js";
-import { sharePlane } from "./operator.js";
-import { Tensor, brief, difference, readTensors } from "./tensor.js";
-import { Viewer } from "./viewer.js";
+import { memberCalled, membersOf, readTensor } from "./files.js";
+import { Tensor, brief, difference } from "./tensor.js";
+import { Viewer, sharePlane } from "./viewer.js";
 
 const VERDICTS = { match: ["good", "Match"], explained: ["warn", "Explained"], unexplained: ["bad", "Unexplained"] };
 const CUT_SHORT = "The search ran out of time, so a cause may have been missed.";
 
 const count = (number) => number.toLocaleString("en");
 
-function headline({ comparisons = [], layer }) {
-  const wrong = comparisons.find((it) => it.differing);
-  if (!wrong)
-    return `All ${count(comparisons.reduce((sum, it) => sum + it.total, 0))} values are within the error bound.`;
-  const { problem, differing, total, worst_absolute: worst } = wrong;
-  const size = typeof worst === "number" ? `, by up to ${brief(worst)}` : "";
-  const opening = layer ? `The first wrong layer is ${layer.tensor}: ` : "";
-  return opening + (problem ?? `${count(differing)} of ${count(total)} values differ${size}.`);
+/** The verdict decides what is said. Where no value is to blame, the service's own first line says what is. */
+function headline({ verdict, comparisons = [], layer, summary }) {
+  const total = comparisons.reduce((sum, it) => sum + it.total, 0);
+  if (verdict === "match") return `All ${count(total)} values are within the error bound.`;
+  const wrong = comparisons.find((it) => it.differing || it.problem);
+  if (!wrong) return summary.split("\n")[0].replace(/^\w+: /, "");
+  const size = typeof wrong.worst_absolute === "number" ? `, by up to ${brief(wrong.worst_absolute)}` : "";
+  const opening = layer ? `The first dump that is wrong is ${layer.tensor}: ` : "";
+  return opening + (wrong.problem ?? `${count(wrong.differing)} of ${count(wrong.total)} values differ${size}.`);
 }
 
-/** The dump called `name` in a user's file, or else the one at `place`, taken out of the buffer that `spec` describes. */
+/** The dump called `name` in a user's file, or else the one at `place`. `spec` describes its buffer. */
 export async function dumpIn(file, name, place, spec, expected) {
-  const dumps = Object.entries(await readTensors(file, name));
-  const [, dump] =
-    dumps.find(([it]) => it === name) ?? dumps.find(([it]) => it.endsWith(`/${name}`)) ?? dumps[place] ?? [];
+  const members = await membersOf(file);
+  const read = members ? (memberCalled(members, name) ?? [...members.values()][place]) : () => readTensor(file);
   const { shape, dtype, info } = expected;
   const whole = { ...spec, shape, dtype, layout: info.layout ?? spec.layout };
-  return dump ? unpacked(dump, whole) : Tensor.unreadable("it is missing");
+  return read ? unpacked(await read(), whole) : Tensor.unreadable("it is missing");
 }
 
-/** Opens on the plane with the largest difference. */
-export async function sideBySide(expected, actual) {
+/** Opens on the plane with the largest difference. If that is only noise, its colours are on the values' own scale. */
+export async function sideBySide(expected, given, isNoise = false, names = ["expected", "actual"]) {
+  const actual = given.withOuterAxesOf(expected);
   const isAlike = String(actual.shape) === String(expected.shape);
   actual.info = isAlike ? expected.info : {};
   const [ours, theirs] = [await expected.statistics(), await actual.statistics()];
   const range = { low: Math.min(ours.low, theirs.low), high: Math.max(ours.high, theirs.high) };
   const gaps = await difference(expected, actual);
   const viewers = [
-    new Viewer("expected", expected, { range }),
-    new Viewer("actual", actual, { range }),
-    new Viewer("difference", gaps, { signed: true }),
+    new Viewer(names[0], expected, { range }),
+    new Viewer(names[1], actual, { range }),
+    new Viewer("difference", gaps, { signed: true, range: isNoise ? range : undefined }),
   ];
   if (isAlike) {
     sharePlane(viewers);

@@ -16,6 +16,12 @@ export function el(selector, ...children) {
   return element;
 }
 
+export function svg(tag, attributes) {
+  const element = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
+  return element;
+}
+
 export const fill = (element, ...children) => element.replaceChildren(...present(children));
 export const button = (text, onclick, kind = "plain") => el(`button.${kind}`, { type: "button", onclick }, text);
 export const card = (title, ...children) => el("section.card.stack", el("h2", title), children);
@@ -46,18 +52,22 @@ export function field(name, control, help = "") {
   return element;
 }
 
+/** It shows `file`, and never what was dropped: `onFile` changes the state, or rejects with the reason why not. */
 export function dropZone(name, prompt, onFile, file) {
-  const text = el("span");
-  const input = el("input", { type: "file", ariaLabel: name });
-  const zone = el("label.drop", text, input);
-  const show = (shown) => {
-    text.textContent = shown ? `${shown.name} · ${byteCount(shown.size)}` : prompt;
-    zone.classList.toggle("filled", Boolean(shown));
-  };
-  const take = ([taken]) => {
+  const input = el("input", { type: "file", name, ariaLabel: name });
+  const text = el("span", file ? `${file.name} · ${byteCount(file.size)}` : prompt);
+  const [zone, problem] = [el(file ? "label.drop.filled" : "label.drop", text, input), el("p.problem")];
+  const take = async ([taken, ...others]) => {
     if (!taken) return;
-    show(taken);
-    onFile(taken);
+    problem.textContent = "";
+    zone.classList.add("busy");
+    try {
+      if (others.length) throw new Error("Drop one file at a time here.");
+      await onFile(taken);
+    } catch (error) {
+      Object.assign(problem, { role: "alert", textContent: error.message });
+    }
+    zone.classList.remove("busy");
   };
   input.onchange = () => {
     take([...input.files]);
@@ -67,10 +77,9 @@ export function dropZone(name, prompt, onFile, file) {
   zone.ondragleave = () => zone.classList.remove("over");
   zone.ondrop = (event) => {
     zone.classList.remove("over");
-    take(event.dataTransfer.files);
+    if (!input.matches(":disabled")) take([...event.dataTransfer.files]);
   };
-  show(file);
-  return zone;
+  return el("div", zone, problem);
 }
 
 export function byteCount(bytes) {
@@ -82,16 +91,4 @@ export function download(name, content) {
   const href = URL.createObjectURL(new Blob([content]));
   el("a", { href, download: name }).click();
   setTimeout(() => URL.revokeObjectURL(href), 60_000);
-}
-
-/** Gives `show(text, work)`, which fills `area` with a busy note and then with the latest work's result or error. */
-export function stage(area) {
-  let latest = 0;
-  return async (text, work) => {
-    const turn = ++latest;
-    area.classList.remove("stale");
-    fill(area, busy(text));
-    const result = await work().catch(failure);
-    if (turn === latest) fill(area, result);
-  };
 }

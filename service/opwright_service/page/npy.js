@@ -1,21 +1,6 @@
 // npy files, read and written.
 
-/** Each dtype's code in a header, and the array that holds it. The 16-bit floats are kept as their bits. */
-export const DTYPES = {
-  float32: ["f4", Float32Array],
-  float16: ["f2", Uint16Array],
-  bfloat16: ["V2", Uint16Array],
-  float64: ["f8", Float64Array],
-  uint8: ["u1", Uint8Array],
-  int8: ["i1", Int8Array],
-  uint16: ["u2", Uint16Array],
-  int16: ["i2", Int16Array],
-  uint32: ["u4", Uint32Array],
-  int32: ["i4", Int32Array],
-  uint64: ["u8", BigUint64Array],
-  int64: ["i8", BigInt64Array],
-  bool: ["b1", Uint8Array],
-};
+import { DTYPES } from "./dtypes.js";
 
 export const sizeOf = (shape) => shape.reduce((product, length) => product * length, 1);
 
@@ -35,21 +20,23 @@ export async function readNpy(file) {
   const [from, length] = lead.getUint8(6) === 1 ? [10, lead.getUint16(8, true)] : [12, lead.getUint32(8, true)];
   const header = await file.slice(from, from + length).text();
   const [, order, code] = /descr['"]\s*:\s*['"]([<>|=]?)(\w+)/.exec(header) ?? [];
-  const dtype = Object.keys(DTYPES).find((name) => DTYPES[name][0] === code);
+  // NumPy saves most narrow types as bare bytes, so the call has to say which it is.
+  const isUntyped = code === "V1";
+  const dtype = isUntyped ? "uint8" : Object.keys(DTYPES).find((name) => DTYPES[name].code === code);
   const lengths = /shape['"]\s*:\s*\(([^)]*)\)/.exec(header);
   if (!dtype || !lengths) throw new Error("its header does not describe real numbers");
   const shape = (lengths[1].match(/\d+/g) ?? []).map(Number);
-  const Values = DTYPES[dtype][1];
+  const { Values } = DTYPES[dtype];
   const bytes = sizeOf(shape) * Values.BYTES_PER_ELEMENT;
   const buffer = await file.slice(from + length, from + length + bytes).arrayBuffer();
   if (buffer.byteLength < bytes) throw new Error(`it holds ${buffer.byteLength} of the ${bytes} bytes of its shape`);
   if (order === ">") swapBytes(new Uint8Array(buffer), Values.BYTES_PER_ELEMENT);
-  return { shape, dtype, stored: new Values(buffer), fortran: /fortran_order['"]\s*:\s*True/.test(header) };
+  return { shape, dtype, isUntyped, stored: new Values(buffer), fortran: /fortran_order['"]\s*:\s*True/.test(header) };
 }
 
 export function npyFile(name, { shape, dtype, stored }) {
   const lengths = shape.map((length) => `${length},`).join(" ");
-  const text = `{'descr': '<${DTYPES[dtype][0]}', 'fortran_order': False, 'shape': (${lengths})}`;
+  const text = `{'descr': '<${DTYPES[dtype].code}', 'fortran_order': False, 'shape': (${lengths})}`;
   const header = `${text.padEnd(Math.ceil((text.length + 11) / 64) * 64 - 11)}\n`;
   const version = Uint8Array.of(1, 0, header.length & 0xff, header.length >> 8);
   return new File([Uint8Array.of(0x93), "NUMPY", version, header, stored], name);

@@ -1,23 +1,11 @@
 // A tensor's values, whatever their dtype and order in the file.
 
-import { DTYPES, readNpy, sizeOf } from "./npy.js";
-import { isZip, unzip } from "./zip.js";
+import { DTYPES, holdsBitsOf } from "./dtypes.js";
+import { sizeOf } from "./npy.js";
 
 /** Long scans stop after this many values, to let the page draw and take input. */
 export const BETWEEN_PAUSES = 1 << 19;
-const LARGEST_EXAMPLE = 1 << 23;
-const TENSOR_FILE = /^(?!__MACOSX).*\.(npy|bin|raw|hex|mem)$/i;
 export const BINS = 48;
-
-const everyPattern = Uint32Array.from({ length: 1 << 16 }, (_, bits) => bits);
-const WIDENED = {
-  bfloat16: new Float32Array(everyPattern.map((bits) => bits << 16).buffer),
-  float16: Float32Array.from(everyPattern, (bits) => {
-    const [sign, exponent, fraction] = [bits >> 15 ? -1 : 1, (bits >> 10) & 31, (bits & 1023) / 1024];
-    if (exponent === 31) return fraction ? NaN : sign * Infinity;
-    return sign * (exponent ? (1 + fraction) * 2 ** (exponent - 15) : fraction * 2 ** -14);
-  }),
-};
 
 export const pause = () => new Promise((resume) => setTimeout(resume));
 
@@ -35,15 +23,40 @@ export class Tensor {
   file;
   #statistics;
 
-  constructor({ shape, dtype, stored, fortran = false }) {
-    Object.assign(this, { shape, dtype, stored, fortran });
+  constructor({ shape, dtype, stored, fortran = false, isUntyped = false }) {
+    Object.assign(this, { shape, dtype, stored, fortran, isUntyped });
     this.strides = shape.map((_, axis) => sizeOf(fortran ? shape.slice(0, axis) : shape.slice(axis + 1)));
-    const table = WIDENED[dtype];
+    const table = DTYPES[dtype]?.table;
     this.at = table ? (offset) => table[stored[offset]] : (offset) => Number(stored[offset]);
   }
 
   static unreadable(problem) {
     return Object.assign(new Tensor({ shape: [0], stored: [] }), { problem });
+  }
+
+  #changed(changes) {
+    return Object.assign(new Tensor({ ...this, ...changes }), { info: this.info, file: this.file });
+  }
+
+  /** With the values that its bits have in the stated type, if the file could not name that. */
+  as(dtype) {
+    return holdsBitsOf(this.dtype, dtype) ? this.#changed({ dtype }) : this;
+  }
+
+  /** With outer axes of 1 added or dropped, if that gives the other's shape. */
+  withOuterAxesOf({ shape }) {
+    const fits = !this.problem && String(significantAxes(this.shape)) === String(significantAxes(shape));
+    return fits ? this.#changed({ shape }) : this;
+  }
+
+  /** The real values of a tensor in C order. */
+  dequantized() {
+    const { quantization, ...info } = this.info;
+    if (!quantization) return this;
+    const { scale, zero_point: zero = [0], axis = 0 } = quantization;
+    const pick = (list, offset) => list[Math.floor(offset / (this.strides.at(axis) ?? 1)) % list.length];
+    const stored = Float32Array.from(this.stored, (_, at) => (this.at(at) - pick(zero, at)) * pick(scale, at));
+    return Object.assign(new Tensor({ shape: this.shape, dtype: "float32", stored }), { info });
   }
 
   offsetOf(index) {
@@ -104,29 +117,11 @@ export class Tensor {
   }
 }
 
+/** A shape without its outer axes of 1. */
+export const significantAxes = (shape) => (shape[0] === 1 ? significantAxes(shape.slice(1)) : shape);
 export const brief = (value) =>
   String(Number.isInteger(value) && Math.abs(value) < 1e9 ? value : +value.toPrecision(5));
 export const summary = ({ dtype, shape, layout }) => `${dtype} [${shape.join(", ")}] ${layout ?? ""}`.trim();
-
-export async function readTensor(file) {
-  const tensor = await readNpy(file).then(
-    (parts) => new Tensor(parts),
-    (error) => Tensor.unreadable(error.message),
-  );
-  return Object.assign(tensor, { file });
-}
-
-/** The arrays of an npz by name, or the one of an npy under `name`. */
-export async function readTensors(file, name = "output") {
-  if (!(await isZip(file))) return { [name]: await readTensor(file) };
-  const tensors = [];
-  for (const member of (await unzip(file)).filter((it) => TENSOR_FILE.test(it.name))) {
-    const tensor = await readTensor(member.content);
-    if (member.comment.startsWith("{")) tensor.info = JSON.parse(member.comment);
-    tensors.push([member.name.slice(0, -4), tensor]);
-  }
-  return Object.fromEntries(tensors);
-}
 
 /** actual - expected. Equal infinities, and NaN against NaN, are no difference. `worst` is the largest's index. */
 export async function difference(expected, actual) {
@@ -148,33 +143,4 @@ export async function difference(expected, actual) {
   const tensor = new Tensor({ shape: expected.shape, dtype: "float64", stored });
   const index = tensor.strides.map((stride, axis) => Math.floor(worst / stride) % tensor.shape[axis]);
   return Object.assign(tensor, { worst: worst >= 0 && index, info: { ...expected.info, quantization: undefined } });
-}
-
-function storedExample(dtype, fraction) {
-  if (dtype === "float16") return 0x2e66 + fraction * (0x3c00 - 0x2e66);
-  if (dtype === "bfloat16") return 0x3dcd + fraction * (0x3f80 - 0x3dcd);
-  if (dtype.startsWith("float")) return Math.round(100 + fraction * 900) / 1000;
-  const whole = Math.round(fraction * (dtype === "bool" ? 1 : 100));
-  return dtype.endsWith("64") ? BigInt(whole) : whole;
-}
-
-/** The values that an input spells out, or else repeatable ones: from 0.1 to 1, or from 0 to 100 for integers. */
-export function exampleTensor(name, { shape, dtype = "float32", data }) {
-  if (data !== undefined) {
-    const values = [data].flat(Infinity);
-    const stored = Float64Array.from(values, Number);
-    return Object.assign(new Tensor({ shape: shape ?? [values.length], dtype: "float64", stored }), { dtype });
-  }
-  if (!Array.isArray(shape) || !(dtype in DTYPES) || !(sizeOf(shape) <= LARGEST_EXAMPLE)) {
-    throw new Error(
-      `${name} needs a file: example values need a dtype, and a shape of up to ${LARGEST_EXAMPLE} elements.`,
-    );
-  }
-  const stored = new DTYPES[dtype][1](sizeOf(shape));
-  let state = [...name].reduce((sum, letter) => sum * 31 + letter.charCodeAt(0), 7) % 2 ** 32;
-  for (let offset = 0; offset < stored.length; offset++) {
-    state = (Math.imul(state, 1664525) + 1013904223) >>> 0;
-    stored[offset] = storedExample(dtype, state / 2 ** 32);
-  }
-  return new Tensor({ shape, dtype, stored });
 }

@@ -1,10 +1,10 @@
 // One plane of a tensor as a heat map, with a selector for each other axis and a histogram of all the values.
 
+import { readAddress, remember } from "./address.js";
 import { NON_FINITE, css, palette } from "./colours.js";
-import { el, fill } from "./dom.js";
+import { el, fill, svg } from "./dom.js";
 import { BETWEEN_PAUSES, BINS, brief, pause, summary } from "./tensor.js";
 
-const SVG = "http://www.w3.org/2000/svg";
 const AXIS_NAMES = { N: "Batch", D: "Depth", C: "Channel", O: "Filter", I: "Channel" };
 const STEPS = { ArrowUp: [-1, 0], ArrowDown: [1, 0], ArrowLeft: [0, -1], ArrowRight: [0, 1] };
 const MOST_PIXELS = 512;
@@ -15,6 +15,18 @@ const TALLEST = 340;
 const LONGEST_ROW = 64;
 
 const clamp = (value, length) => Math.max(0, Math.min(length - 1, value));
+
+/** Keeps the viewers' plane in the address, and the same in all of them. */
+export function sharePlane(viewers) {
+  const select = (index) => viewers.forEach((viewer) => viewer.select(index));
+  select((readAddress().query.plane ?? "").split(",").map(Number));
+  for (const viewer of viewers) {
+    viewer.onSelect = (index) => {
+      select(index);
+      remember({ plane: String(index) });
+    };
+  }
+}
 
 export class Viewer {
   /** Called with the index under the pointer, or null. */
@@ -28,7 +40,7 @@ export class Viewer {
     const { shape } = tensor;
     const order = tensor.info.file_layout ?? layout;
     this.tensor = tensor;
-    this.letters = order?.length === shape.length ? order.toUpperCase() : "";
+    this.letters = shape.length > 1 && order?.length >= shape.length ? order.toUpperCase().slice(-shape.length) : "";
     this.index = shape.map(() => 0);
     this.selectors = [];
     this.element = el(
@@ -68,9 +80,7 @@ export class Viewer {
     const { rows, columns } = this;
     const aspect = Math.max(1 / 6, Math.min(12, columns / rows));
     this.canvas = el("canvas", { width: Math.min(columns, MOST_PIXELS), height: Math.min(rows, MOST_PIXELS) });
-    this.marks = document.createElementNS(SVG, "svg");
-    this.marks.setAttribute("viewBox", `0 0 ${columns} ${rows}`);
-    this.marks.setAttribute("preserveAspectRatio", "none");
+    this.marks = svg("svg", { viewBox: `0 0 ${columns} ${rows}`, preserveAspectRatio: "none" });
     const style = { aspectRatio: aspect, width: `min(100%, ${TALLEST * aspect}px)` };
     const ariaLabel = `Heat map of ${name}. The arrow keys move between cells.`;
     const map = el("div.map", { style, tabIndex: 0, role: "application", ariaLabel }, this.canvas, this.marks);
@@ -154,11 +164,7 @@ export class Viewer {
       rows.length * columns.length > MOST_MARKS
         ? [[columns[0], rows[0], columns.at(-1) - columns[0] + 1, rows.at(-1) - rows[0] + 1]]
         : rows.flatMap((row) => columns.map((at) => [at % this.columns, row + Math.floor(at / this.columns), 1, 1]));
-    const rectangles = boxes.map((box) => {
-      const rectangle = document.createElementNS(SVG, "rect");
-      ["x", "y", "width", "height"].forEach((name, part) => rectangle.setAttribute(name, box[part]));
-      return rectangle;
-    });
+    const rectangles = boxes.map(([x, y, width, height]) => svg("rect", { x, y, width, height }));
     fill(this.marks, rectangles);
   }
 

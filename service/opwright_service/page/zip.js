@@ -8,12 +8,12 @@ const viewOf = async (blob) => new DataView(await blob.arrayBuffer());
 
 export const isZip = async (file) => (await file.slice(0, 4).text()) === "PK\x03\x04";
 
-/** Each member's name, comment and content. */
+/** Each member's name, comment, and a function that gives its content. */
 export async function unzip(file) {
   const tail = await viewOf(file.slice(-LONGEST_TAIL));
   let end = tail.byteLength - 22;
   while (end >= 0 && tail.getUint32(end, true) !== END) end--;
-  if (end < 0) throw new Error("the zip file is cut short");
+  if (end < 0) throw new Error("it is cut short");
   const listing = await viewOf(file.slice(tail.getUint32(end + 16, true)));
   const text = (start, length) => new TextDecoder().decode(new Uint8Array(listing.buffer, start, length));
   const members = [];
@@ -22,10 +22,11 @@ export async function unzip(file) {
     const [size, header] = [20, 42].map((offset) => listing.getUint32(at + offset, true));
     const local = await viewOf(file.slice(header, header + 30));
     const start = header + 30 + local.getUint16(26, true) + local.getUint16(28, true);
-    let content = file.slice(start, start + size);
-    if (method === DEFLATED) {
-      content = await new Response(content.stream().pipeThrough(new DecompressionStream("deflate-raw"))).blob();
-    }
+    const stored = file.slice(start, start + size);
+    const content = async () =>
+      method === DEFLATED
+        ? new Response(stored.stream().pipeThrough(new DecompressionStream("deflate-raw"))).blob()
+        : stored;
     members.push({ name: text(at + 46, name), comment: text(at + 46 + name + extra, comment), content });
     at += 46 + name + extra + comment;
   }
