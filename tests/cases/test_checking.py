@@ -43,6 +43,9 @@ def test_the_c_example_is_caught_and_passes_when_mended():
     assert f"{len(failures())} of 200 cases fail, only when" in headline
     assert "exclude_padding is true" in headline and "there is some padding" in headline
     assert "x padding was counted in the divisor" in report and "smallest: my cases/" in report
+    shrunk = next(Path("my cases").glob("*/shrunk"))
+    assert f"shrunk: {shrunk}" in report and np.load(shrunk / "input.npy").size <= 2
+    command("check", shrunk, "--exec", "./pool {dir}", "--budget", 0, "--shrink", 0, status=1)
     subprocess.run([program("gcc"), "-DMENDED", "-o", "pool", EXAMPLES / "avg_pool.c"], check=True)
     assert "all 200 cases pass" in command("check", "my cases", "--exec", "./pool {dir}")
 
@@ -99,9 +102,17 @@ def test_a_program_that_gives_no_answer_fails_its_case(script, says):
         timeout,
         "--junit",
         "report.xml",
+        "--shrink",
+        0,
         status=1,
     )
     assert says in failures()["0000"].get("message")
+
+
+def test_a_program_skips_a_case_with_status_77():
+    command("cases", "abs", "-n", 2, "-o", "cases")
+    script = "case $0 in *0) cp $0/expected.npy $0/actual.npy;; *) echo too wide; exit 77;; esac"
+    assert "1 x too wide" in command("check", "cases", "--exec", f"sh -c {shlex.quote(script)}")
 
 
 def test_the_command_meets_no_shell():

@@ -27,7 +27,7 @@ def client(url):
         for name, content in (("floats", FLOATS), ("coarse", COARSE)):
             opened.put_model(name, content, backend="reference")
         yield opened
-        for model in opened.models().models:
+        for model in opened.models():
             opened.delete_model(model.name)
 
 
@@ -75,7 +75,7 @@ def test_one_layers_dump_is_judged_as_that_layer_and_its_cause_opens_as_a_call(p
     give(page, "File for x", "x.npy", npy(X))
     give(page, "Layer dumps", "dump.npy", npy(np.tanh(X)))
     page.get_by_label("The tensor that the file holds").select_option("inner")
-    expect(page.get_by_text("All 8 values are within")).to_be_in_viewport()
+    expect(page.get_by_text("All 8 values are within the error bound")).to_be_in_viewport()
     give(page, "Layer dumps", "stray.npz", npz(inner=np.tanh(X), other=np.ones(7)))
     expect(page.locator(".notice.bad")).to_contain_text("could not be checked")
     powers = np.exp(np.tanh(X))

@@ -51,7 +51,7 @@ def test_a_dump_is_never_judged_on_example_values_unawares(page):
     expect(page.get_by_role("alert")).to_contain_text("Give x.npy for input again")
     give_input(page, "x.npy", npy(RAMP))
     press(page, "Explain")
-    expect(page.get_by_text("All 192 values are within")).to_be_in_viewport()
+    expect(page.get_by_text("All 192 values are within the error bound")).to_be_in_viewport()
 
 
 def test_a_stated_layout_stays_and_the_encoding_follows_each_file(page):
@@ -102,7 +102,7 @@ def test_applying_a_cause_keeps_the_tolerance(page):
     give_input(page, "x.npy", npy(RAMP))
     give(page, "Actual output", "y.npy", npy(reference("pool2d", AVERAGE | {"convention": "onnx"}, input=RAMP)))
     page.get_by_role("button", name="Apply to the call").first.click()
-    expect(page.get_by_text("All 192 values are within")).to_be_visible()
+    expect(page.get_by_text("All 192 values are within the error bound")).to_be_visible()
     assert call_of(page)["tolerance"] == {"abs": 0.001}
 
 
@@ -162,7 +162,7 @@ def test_a_dump_without_a_batch_axis_has_a_difference_and_noise_is_drawn_pale(pa
     visit(page, "explain", "pool2d", AVERAGE)
     give_input(page, "x.npy", npy(RAMP))
     give(page, "Actual output", "y.npy", npy(np.nextafter(RIGHT[0], np.float32(np.inf))))
-    expect(page.get_by_text("All 192 values are within")).to_be_visible()
+    expect(page.get_by_text("All 192 values are within the error bound")).to_be_visible()
     expect(figure(page, "difference").get_by_role("img", name="Histogram")).to_be_visible()
     script = "it => [...new Set(new Uint32Array(it.getContext('2d').getImageData(0, 0, 8, 8).data.buffer))]"
     assert figure(page, "difference").locator(".map canvas").evaluate(script) == [0xFFEDEAE8]

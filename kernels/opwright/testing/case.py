@@ -154,6 +154,9 @@ def case_from_files(name: str, files: Mapping[str, Bytes]) -> Case:
             file = port if side == "inputs" else stem("expected", port, call[side])
             buffer = read_npy(files[f"{file}.npy"], file)
             info = infos[port] = TensorInfo(**{"shape": buffer.shape, **fields})
+            if not info.packing:
+                # An npy cannot name every type.
+                buffer = buffer.view(info.dtype.numpy)
             as_npy = info.replace(encoding=None)
             arrays[port] = (
                 storage.payload_of(storage.tensor_in(buffer, as_npy, file), info) if info.is_bytes else buffer.copy()
@@ -177,7 +180,7 @@ def make_case(
         "inputs": {port: _plain(infos[port]) for port in node.inputs},
         # A stated shape would be checked against the upper bound.
         "outputs": {port: _plain(infos[port], {"shape"} if bounded else None) for port in outputs},
-        **({"tolerance": _plain(stated.tolerance)} if stated.tolerance else {}),
+        **_plain(stated, {"convention", "backend", "params", "inputs", "outputs"}),
     }
     notes = {**notes, **({"fixed_point": constants} if (constants := fixed_point_constants(node)) else {})}
     return Case(name, node.operator.name, call, {port: inputs[port] for port in node.inputs}, outputs, notes, infos)

@@ -23,7 +23,7 @@ from opwright.runtime.api import CallLike, parse_call
 from opwright.runtime.checked_call import inline_payloads
 from opwright.testing.case import Case, make_case
 from opwright.testing.holes import payload_with_filled_holes, with_margins
-from opwright.testing.recipes import indexed, layers, sliding, weighted  # noqa: F401 (they fill RECIPES)
+from opwright.testing.recipes import attention, indexed, layers, narrow, norms, sliding, weighted  # noqa: F401
 from opwright.testing.recipes.draft import RECIPES, UNSTATED, Draft, Unsuitable
 from opwright.testing.recipes.general import draw_general, draw_rest
 from opwright.testing.recipes.limits import Limits
@@ -57,7 +57,7 @@ class _Drawer:
         limits.check_ports(operator)
         self.channels_last = channels_last_by_default(call.convention or Convention.ACL)
         self.origin: dict[str, Any] = {
-            "stated_tensors": {port: _stated_fields(spec) for port, spec in call.inputs.items()},
+            "stated_inputs": {port: _stated_fields(spec) for port, spec in call.inputs.items()},
             "stated_outputs": {port: _stated_fields(spec) for port, spec in call.outputs.items()},
             "limits": limits.model_dump(mode="json", exclude_unset=True),
         }

@@ -21,10 +21,10 @@ from opwright.ops.resolve import Resolution, resolve
 from opwright.testing.case import Case, make_case
 from opwright.testing.holes import margins_of, payload_with_filled_holes, with_margins
 from opwright.testing.origin import Origin
-from opwright.testing.recipes.sliding import every_window_reads
+from opwright.testing.recipes.draft import CONSTRAINTS, Constraint
 
-# Their numbers name axes, so a lower one is no smaller.
-_AXIS_PARAMS = ("axis", "axes", "order", "token_axis")
+# Their numbers name an axis or a format, so a lower one is no smaller.
+_NOT_SIZES = ("axis", "axes", "order", "token_axis", "bits")
 
 
 class Axis(NamedTuple):
@@ -52,6 +52,7 @@ class EditableCase:
     tensors: Arrays
     margins: dict[str, Padding]
     """The drawn holes."""
+    constraint: Constraint | None = None
 
     @classmethod
     def of(cls, case: Case) -> Self:
@@ -61,7 +62,10 @@ class EditableCase:
             if info.is_strided and not origin.fixes(port, "strides_in_bytes", "offset_in_bytes", "padding"):
                 margins[port], infos[port] = margins_of(info), info.replace(strides_in_bytes=None, offset_in_bytes=None)
         params = {name: value for name, value in case.call["params"].items() if name in origin.drawn_params}
-        return cls(case, origin, params, infos, case.tensors, margins)
+        free = cls(case, origin, params, infos, case.tensors, margins)
+        constrained = replace(free, constraint=CONSTRAINTS.get(case.operator))
+        # What the call states may go against the constraint.
+        return constrained if constrained.resolution() else free
 
     def sizes(self) -> dict[Size, int]:
         """Every axis and every integer parameter that may change."""
@@ -69,7 +73,7 @@ class EditableCase:
         axes: dict[Size, int] = {
             Axis(port, axis): size for port in free for axis, size in enumerate(self.infos[port].shape)
         }
-        params = {name: value for name, value in self.params.items() if name not in _AXIS_PARAMS}
+        params = {name: value for name, value in self.params.items() if name not in _NOT_SIZES}
         return {**axes, **dict(_integers(params, ()))}
 
     def resized(self, sizes: Mapping[Size, int], from_end: bool = False) -> Self:
@@ -105,7 +109,8 @@ class EditableCase:
             found = resolve(find_operator(self.source.operator), params, checked, outputs, self._call().convention)
         except OpwrightError:
             return None
-        return found if all(info.size for info in found.outputs.values()) and every_window_reads(found.node) else None
+        is_usual = self.constraint is None or self.constraint(found.node)
+        return found if is_usual and all(info.size for info in found.outputs.values()) else None
 
     def case(self) -> Case | None:
         if (resolution := self.resolution()) is None:

@@ -4,13 +4,10 @@ import textwrap
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-import numpy as np
-
 from opwright.core.dtypes import Array, DType
 from opwright.core.tensor import TensorInfo
 
 _C_TYPES = {DType.FLOAT32: "float", DType.FLOAT64: "double", DType.BOOL: "uint8_t"}
-_C_TYPES |= dict.fromkeys((DType.FLOAT16, DType.BFLOAT16), "uint16_t")
 _NOT_FINITE = {"nan": "NAN", "inf": "INFINITY", "-inf": "-INFINITY"}
 _NOT_FINITE_IN_JSON = {"NaN": "NAN", "Infinity": "INFINITY", "-Infinity": "-INFINITY"}
 
@@ -38,8 +35,10 @@ def _macros(prefix: str, fields: Mapping[str, Any]) -> Iterator[str]:
 
 
 def _array(name: str, buffer: Array, dtype: DType) -> Iterable[str]:
-    c_type = _C_TYPES.get(dtype, f"{dtype}_t")
-    values = (buffer.view(np.uint16) if c_type == "uint16_t" else buffer).ravel().tolist() or [0]
+    if dtype.is_narrow or dtype in (DType.FLOAT16, DType.BFLOAT16):
+        buffer = buffer.view(f"u{buffer.itemsize}")
+    c_type = _C_TYPES.get(DType.of(buffer.dtype), f"{buffer.dtype}_t")
+    values = buffer.ravel().tolist() or [0]
     words = [_literal(value) + "," for value in values]
     lines = (" ".join(words[start : start + 8]) for start in range(0, len(words), 8))
     return [f"static const {c_type} {name}[] = {{", textwrap.indent("\n".join(lines), "    "), "};"]
@@ -51,7 +50,7 @@ def c_header(
     fixed_point: Mapping[str, Any],
     buffers: Mapping[str, tuple[Array, TensorInfo]],
 ) -> str:
-    """Lists are initialisers. float16 and bfloat16 values are their bits."""
+    """Lists are initialisers. Values of a type that C lacks are their bits, and packed ones their words."""
     lines = ["#pragma once", "#include <math.h>", "#include <stdint.h>", "", f'#define CASE_OPERATOR "{operator}"']
     lines += [*_macros("case", params), *_macros("case_fixed_point", fixed_point)]
     for file, (buffer, info) in buffers.items():

@@ -10,10 +10,10 @@ class Origin(Schema):
     stated_params: dict[str, Any] = {}
     """As they were written, since a keyword such as "global" means other numbers at another size."""
     drawn_params: list[str] = []
-    stated_tensors: dict[str, list[str]] = {}
+    stated_inputs: dict[str, list[str]] = {}
     """For each port, the fields that the call states."""
     stated_outputs: dict[str, list[str]] = {}
     limits: Limits = Limits.model_construct()
 
     def fixes(self, port: str, *fields: str) -> bool:
-        return not set(fields).isdisjoint(self.stated_tensors.get(port, ()))
+        return not set(fields).isdisjoint(self.stated_inputs.get(port, ()))

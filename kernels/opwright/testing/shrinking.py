@@ -18,6 +18,8 @@ _MOST_TIED_SIZES, _MOST_TIES_TRIED = 5, 200
 _PIECES_TO_ZERO = 8
 # Left out, these would give the same tensors another meaning.
 _KEPT_PARAMS = ("weights_layout", "dtype")
+# These are drawn for some cases only, so a kernel cannot count on them.
+_OPTIONAL_EXTRAS = {"bias", "c", "mask", "zero_point"}
 _NEVER_ZERO = ("scale", "variance", "std")
 
 
@@ -81,18 +83,17 @@ class Shrinker:
 
     def _valid_changes(self, which: Size, target: int, sizes: dict[Size, int]) -> Iterator[dict[Size, int]]:
         """The size with the fewest others that must follow it, as the weights' depth follows the input's channels."""
+        following = _following(which, target, sizes, int(np.max(self._best.source.params.get("block_size", 0))))
 
         def scaled(tie: tuple[Size, ...]) -> dict[Size, int] | None:
-            if any(it not in sizes or sizes[it] * target % sizes[which] for it in tie):
-                return None
-            changes = {it: sizes[it] * target // sizes[which] for it in (which, *tie)}
+            changes = {which: target} | {it: following[it] for it in tie if it in following}
             allowed = all(self._keeps_multiple(it, sizes[it], size) for it, size in changes.items())
             return changes if allowed and self._best.resized(changes).resolution() else None
 
         known = self._ties.setdefault(which, [])
-        found = [changes for tie in known if (changes := scaled(tie))]
+        found = list({tuple(changes): changes for tie in known if (changes := scaled(tie))}.values())
         if not found and target:
-            for tie in itertools.islice(_possible_ties(which, target, sizes), _MOST_TIES_TRIED):
+            for tie in itertools.islice(_subsets(list(following)), _MOST_TIES_TRIED):
                 if found and len(tie) > len(known[-1]):
                     break
                 if tie not in known and (changes := scaled(tie)):
@@ -112,7 +113,7 @@ class Shrinker:
             simplest = Padding(right=1)
             if not self._accept(replace(self._best, margins={})) and margins != simplest:
                 self._accept(replace(self._best, margins={port: simplest}))
-        for port in self._best.infos.keys() - self._best.origin.stated_tensors.keys():
+        for port in sorted(_OPTIONAL_EXTRAS.intersection(self._best.infos).difference(self._best.origin.stated_inputs)):
             self._accept(self._best.without_input(port))
         for name in [name for name in self._best.params if name not in _KEPT_PARAMS]:
             candidate = replace(self._best, params={key: it for key, it in self._best.params.items() if key != name})
@@ -158,14 +159,21 @@ class Shrinker:
         return changed and self._accept(replace(best, tensors=best.tensors | {port: tensor}))
 
 
-def _possible_ties(which: Size, target: int, sizes: dict[Size, int]) -> Iterator[tuple[Size, ...]]:
-    """Sets of other sizes that could shrink in proportion, the fewest and the most alike first."""
-    size = sizes[which]
-    others = [it for it, other in sizes.items() if it != which and other > 1 and other * target % size == 0]
-    others = [it for it in others if sizes[it] % size == 0 or size % sizes[it] == 0]
-    others.sort(key=lambda it: max(sizes[it], size) // min(sizes[it], size))
-    for count in range(min(len(others), _MOST_TIED_SIZES) + 1):
-        yield from itertools.combinations(others, count)
+def _following(which: Size, target: int, sizes: dict[Size, int], block: int) -> dict[Size, int]:
+    """What other sizes would become in proportion, or as a count of blocks. The most alike come first."""
+    size, following = sizes[which], {}
+    for it in sorted(sizes.keys() - {which}, key=lambda it: (max(sizes[it], size) // min(sizes[it], size), str(it))):
+        other = sizes[it]
+        if block and other == -(-size // block) != size:
+            following[it] = -(-target // block)
+        elif other * target % size == 0 and (other % size == 0 or size % other == 0):
+            following[it] = other * target // size
+    return {it: new for it, new in following.items() if new != sizes[it]}
+
+
+def _subsets(sizes: list[Size]) -> Iterator[tuple[Size, ...]]:
+    for count in range(min(len(sizes), _MOST_TIED_SIZES) + 1):
+        yield from itertools.combinations(sizes, count)
 
 
 def _is_simpler(default: object, drawn: object, name: str) -> bool:

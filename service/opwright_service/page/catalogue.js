@@ -13,6 +13,12 @@ const sessions = new Map();
 let entries;
 let searched = "";
 
+/** Without a namespace, the prefix and suffix of ACL's classes, letter case and underscores. */
+function plain(name) {
+  const last = name.trim().split(/[.:]/).at(-1);
+  return last.replace(/^(NE|CL|Cpu|Cl)(?=[A-Z]\w{2})|Layer$|_/g, "").toLowerCase();
+}
+
 /** Names that match come before descriptions that do. */
 function found() {
   const words = searched.toLowerCase().split(/\s+/).filter(Boolean);
@@ -22,12 +28,6 @@ function found() {
       (it) => it.family,
     );
   const matching = (text) => entries.filter((entry) => words.every((word) => text(entry).toLowerCase().includes(word)));
-  const plain = (name) =>
-    name
-      .toLowerCase()
-      .split(/\.|::/)
-      .at(-1)
-      .replace(/[^a-z\d]/g, "");
   const exact = entries.filter(({ name, aliases }) => [name, ...aliases].some((it) => plain(it) === plain(searched)));
   const partly = matching((entry) => entry.name).sort((a, b) => a.name.length - b.name.length);
   const named = [...new Set([...exact, ...partly])];

@@ -69,6 +69,11 @@ class ReferenceRun:
         """float32 stays as it is, which halves the memory of a whole model's activations."""
         return stored if stored.dtype == np.float32 else real_values(stored, self.info_as_read(name))
 
+    def name_of_real_values(self, name: str) -> str:
+        """A tensor that carries its own scale, or else the output of the node that dequantises it."""
+        readers = (node for node in self.graph.nodes if node.operator == "DequantizeLinear" and node.inputs[0] == name)
+        return name if self.tensors[name].info.quantization else next((node.outputs[0] for node in readers), name)
+
     def naming(self, name: str) -> dict[str, Any]:
         index = self._producers.get(name)
         return {

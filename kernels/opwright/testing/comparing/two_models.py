@@ -99,7 +99,10 @@ def compare_models(model: Model, other: Model, batches: Sequence[Arrays]) -> Mod
     opening.add_to(sums)
     for inputs in batches[1:]:
         _Pass(model, other, inputs).add_to(sums)
-    layers = [sums[name].row(**opening.first.naming(name), other_name=it) for name, it in opening.pairs.items()]
+    layers = [
+        sums[name].row(**opening.first.naming(name), other_name=opening.second.name_of_real_values(it))
+        for name, it in opening.pairs.items()
+    ]
     layers = [layer for layer in layers if layer.index is not None or sums[layer.name].noise] or layers
     unmatched = [name for name in model.graph.outputs if name not in opening.pairs]
     warnings = [f"the outputs {quote(unmatched)} were not compared: they hold no real values, or have no counterpart"]

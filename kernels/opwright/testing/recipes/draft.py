@@ -15,7 +15,7 @@ from opwright.core.params import convention_defaults
 from opwright.core.settings import settings
 from opwright.core.status import Code, parse, refusal
 from opwright.core.tensor import Quantization, TensorInfo
-from opwright.ops.contract.operator import Arrays, Infos, Operator
+from opwright.ops.contract.operator import Arrays, Infos, Node, Operator
 from opwright.testing.recipes.limits import Limits
 
 V = TypeVar("V")
@@ -23,6 +23,7 @@ UNSTATED = TensorSpec.model_construct()
 # One below, at and one above each vector width.
 _ROUND_VECTORS: tuple[int, ...] = (1, 2, 3, 4, 5, 7, 8, 9, 12, 15, 16, 17, 24, 31, 32, 33, 63, 64, 65, 127, 128, 129)
 _ROUND_VECTORS += (255, 256, 257, 384, 511, 512, 513, 768, 1023, 1024, 1025, 2048, 4095, 4096, 4097, 8192, 11008, 14336)
+HALF_AND_SINGLE = (DType.FLOAT32, DType.FLOAT32, DType.FLOAT16, DType.BFLOAT16)
 
 
 class Unsuitable(Exception):
@@ -168,6 +169,20 @@ def recipe(*operators: str) -> Callable[[Recipe], Recipe]:
 
     def declare(function: Recipe) -> Recipe:
         RECIPES.update(dict.fromkeys(operators, function))
+        return function
+
+    return declare
+
+
+Constraint = Callable[[Node[Any]], bool]
+CONSTRAINTS: dict[str, Constraint] = {}
+
+
+def constraint(*operators: str) -> Callable[[Constraint], Constraint]:
+    """Declares something that is true of drawn cases though no rule demands it, and that shrinking must keep."""
+
+    def declare(function: Constraint) -> Constraint:
+        CONSTRAINTS.update(dict.fromkeys(operators, function))
         return function
 
     return declare

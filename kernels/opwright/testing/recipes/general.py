@@ -9,6 +9,7 @@ from opwright.files.values import array_from_data
 from opwright.ops.elementwise.base import Binary, Unary
 from opwright.testing.recipes.draft import Draft
 from opwright.testing.recipes.layers import free_shape
+from opwright.testing.recipes.narrow import put_rounding_edges
 from opwright.testing.recipes.values import allows_special, fill, plain, put
 
 _POSITIVE_PORTS = ("variance", "std", "scale")
@@ -55,6 +56,11 @@ def _elementwise(draft: Draft, dtypes: dict[str, DType]) -> None:
         quantization = draft.quantization(dtype) if quantised or draft.boldness < 0.5 else None
         draft.tensor(port, broadcast if port == narrow else shape, dtype, quantization=quantization)
         fill(draft, port, special=allows_special(draft, compares=True))
+    target = draft.given.get("dtype") or draft.stated_output.dtype
+    if draft.operator.name == "cast" and target:
+        del draft.params["dtype"]
+        if target.is_narrow and draft.inputs["input"].dtype.is_float:
+            put_rounding_edges(draft, target)
 
 
 def _vary_example(draft: Draft, examples: dict[str, TensorSpec], dtypes: dict[str, DType]) -> None:

@@ -4,6 +4,7 @@ import numpy as np
 
 from opwright.core.dtypes import EIGHT_BIT, DType
 from opwright.testing.recipes.draft import Draft, extents_of, recipe
+from opwright.testing.recipes.narrow import draw_block_scales, put_operand, put_rounding_edges
 from opwright.testing.recipes.values import SPECIAL, TIES, allows_special, fill, plain, put
 
 
@@ -104,11 +105,28 @@ def resize(draft: Draft) -> None:
     fill(draft)
 
 
+def _takes_block_scales(draft: Draft, stored: DType) -> bool:
+    return stored.is_narrow or (stored.bits == 8 and "block_size" in draft.given)
+
+
+def _zero_points(draft: Draft, stored: DType) -> None:
+    if "zero_point" in draft.call.inputs:
+        draft.tensor("zero_point", draft.inputs["scale"].shape, stored)
+        put_operand(draft, "zero_point")
+
+
 @recipe("quantize")
 def quantize(draft: Draft) -> None:
     ties, stated = draft.chance(0.4), draft.stated_output
+    stored = stated.dtype or draft.given.get("dtype") or draft.stated("zero_point").dtype or draft.pick(*EIGHT_BIT)
+    if _takes_block_scales(draft, stored) and not stated.quantization:
+        put_rounding_edges(
+            draft, stored, draw_block_scales(draft, free_shape(draft), draft.dtype(options=[DType.FLOAT32]))
+        )
+        draft.outputs["output"] = {"dtype": stored}
+        _zero_points(draft, stored)
+        return
     dtype = draft.dtype(options=(DType.FLOAT32, DType.FLOAT32, DType.FLOAT16, draft.pick(*EIGHT_BIT)))
-    stored = stated.dtype or draft.given.get("dtype") or draft.pick(*EIGHT_BIT)
     shape, scale = free_shape(draft), draft.scale(exact=ties)
     draft.tensor("input", shape, dtype, quantization=draft.quantization(dtype, scale * draft.pick(0.25, 0.5, 1)))
     if "scale" in draft.call.inputs:
@@ -129,6 +147,11 @@ def quantize(draft: Draft) -> None:
 @recipe("dequantize")
 def dequantize(draft: Draft) -> None:
     dtype = draft.dtype(options=EIGHT_BIT)
+    if _takes_block_scales(draft, dtype) and not draft.stated().quantization:
+        draw_block_scales(draft, free_shape(draft), dtype)
+        put_operand(draft, "input")
+        _zero_points(draft, dtype)
+        return
     quantization = None if "scale" in draft.call.inputs else draft.quantization(dtype)
     draft.tensor("input", free_shape(draft), dtype, quantization=quantization)
     fill(draft)

@@ -7,7 +7,7 @@ from opwright.core.dtypes import EIGHT_BIT
 from opwright.core.layouts import Layout
 from opwright.numerics.windows import AutoPadding, SizeRounding, Slide, resolved_slides
 from opwright.ops.contract.operator import Node
-from opwright.testing.recipes.draft import Draft, extents_of, recipe
+from opwright.testing.recipes.draft import Draft, constraint, extents_of, recipe
 from opwright.testing.recipes.values import allows_special, fill
 
 # More cells than the 2,048 up to which float16 can count.
@@ -50,10 +50,9 @@ def draw_sizes(draft: Draft, layout: Layout, slides: list[Slide], same: bool) ->
     return sizes | stated
 
 
-def every_window_reads(node: Node[Any]) -> bool:
+@constraint("pool2d", "pool3d")
+def _every_window_reads(node: Node[Any]) -> bool:
     """Whether no pooling window holds padding alone, on which frameworks disagree."""
-    if node.operator.name not in ("pool2d", "pool3d"):
-        return True
     params = node.params
     slides = resolved_slides(node.input, node.output, params.window, params.strides, params.dilations, params.padding)
     return all(_windows_read(slide, slide.size, params.rounding is SizeRounding.CEIL) for slide in slides)

@@ -25,7 +25,9 @@ def put(draft: Draft, port: str, values: Array) -> Array:
         low, high = dtype.limits
         # The largest 64-bit integers are no float64 numbers.
         values = np.clip(np.rint(values), low, high if high < 2**53 else np.nextafter(float(high), 0))
-    with np.errstate(over="ignore"):
+    elif dtype.is_narrow:
+        values = np.where(np.isfinite(values), np.clip(values, *dtype.limits), values)
+    with np.errstate(over="ignore", invalid="ignore"):
         draft.arrays[port] = np.array(values).astype(dtype.numpy, order="C")
     return draft.arrays[port]
 

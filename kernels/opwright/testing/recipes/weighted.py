@@ -10,6 +10,7 @@ from opwright.core.dtypes import DType
 from opwright.core.layouts import Layout
 from opwright.core.tensor import Quantization, TensorInfo
 from opwright.testing.recipes.draft import Draft, extents_of, recipe
+from opwright.testing.recipes.narrow import blocked_length, is_scaled, scaled_operands
 from opwright.testing.recipes.sliding import draw_sizes, draw_slides
 from opwright.testing.recipes.values import TIES, allows_special, fill, near_zero, plain, put
 
@@ -132,6 +133,8 @@ def _matrix(draft: Draft, port: str, transposed: bool) -> tuple[int | None, int 
 
 def _depth(draft: Draft) -> int:
     """Now and then a sum is longer than float16 can count."""
+    if block := draft.given.get("block_size"):
+        return blocked_length(draft, block)
     long = draft.growth > 0.3 and draft.chance(0.03) and "max_channels" not in draft.limits.model_fields_set
     return -(-2100 // draft.limits.channel_multiple) * draft.limits.channel_multiple if long else draft.channels()
 
@@ -149,6 +152,13 @@ def fully_connected(draft: Draft) -> None:
     flattened = (draft.stated().shape or ())[-draft.given.get("flattened_axes", 1) :]
     depth = depth or (math.prod(flattened) if flattened else _depth(draft))
     outputs = outputs or columns or _stated_channels(draft) or draft.channels()
+    if is_scaled(draft, ("input", "weights")):
+        shapes = {
+            "input": [rows or draft.size(), depth],
+            "weights": [outputs, depth] if transposed else [depth, outputs],
+        }
+        scaled_operands(draft, shapes, (-1, -1 if transposed else -2))
+        return
     source = _source(draft, "input", [rows or draft.batch(), depth], ties)
     _weights(draft, "weights", source, [outputs, depth] if transposed else [depth, outputs], int(not transposed), ties)
     _finish(draft, ("input", "weights"), depth, outputs, ties)
@@ -168,29 +178,11 @@ def product(draft: Draft) -> None:
     if gemm:
         draft.param("alpha", draft.pick(1, 1, 0.5, -2))
         draft.param("beta", draft.pick(1, 1, 0.25, -1))
-    source = _source(draft, "a", batch + ([depth, rows] if turn_a else [rows, depth]), ties)
-    shape = draft.pick(batch, []) + ([columns, depth] if turn_b else [depth, columns])
+    first, second = [depth, rows] if turn_a else [rows, depth], [columns, depth] if turn_b else [depth, columns]
+    if is_scaled(draft, ("a", "b")):
+        scaled_operands(draft, {"a": first, "b": second}, (-2 if turn_a else -1, -1 if turn_b else -2))
+        return
+    source = _source(draft, "a", batch + first, ties)
+    shape = draft.pick(batch, []) + second
     _weights(draft, "b", source, shape, -1, ties)
     _finish(draft, ("a", "b"), depth, columns, ties, "c" if gemm else "bias")
-
-
-@recipe("matmul_nbits")
-def matmul_nbits(draft: Draft) -> None:
-    dtype, bits = draft.dtype(options=(DType.FLOAT32, DType.FLOAT16)), draft.param("bits", draft.pick(4, 4, 4, 2, 8))
-    *_, columns, blocks, block_bytes = (None, None, None, *(draft.stated("weights").shape or ()))
-    drawn_size = block_bytes * 8 // max(bits, 1) if block_bytes else draft.pick(16, 32, 32, 64, 128)
-    size = max(draft.param("block_size", drawn_size) or drawn_size, 1)
-    depth = size * (blocks or draft.size(5)) - draft.pick(0, 0, draft.between(0, size - 1))
-    depth = (depth, *draft.tensor("input", [draft.size(), depth], dtype).shape)[-1]
-    columns, blocks = columns or (0, *(draft.stated_output.shape or ()))[-1] or draft.channels(), -(-depth // size)
-    weights = draft.tensor("weights", [columns, blocks, size * bits // 8], DType.UINT8)
-    draft.arrays["weights"] = draft.numbers.integers(0, 256, weights.shape).astype(weights.dtype.numpy)
-    scale = draft.tensor("scale", [columns, blocks], dtype)
-    draft.arrays["scale"] = np.asarray(draft.numbers.uniform(-1, 1, scale.shape) / 2**bits).astype(scale.dtype.numpy)
-    if "zero_point" in draft.call.inputs or draft.chance(0.5):
-        packed = draft.stated("zero_point").dtype in (None, DType.UINT8)
-        zero_point = draft.tensor("zero_point", [columns, -(-blocks * bits // 8) if packed else blocks], DType.UINT8)
-        values = draft.numbers.integers(0, 256 if packed else 2**bits, zero_point.shape)
-        draft.arrays["zero_point"] = np.asarray(values).astype(zero_point.dtype.numpy)
-    if "bias" in draft.call.inputs or draft.chance(0.3):
-        draft.tensor("bias", [columns], dtype)
