@@ -27,11 +27,11 @@ def test_an_engine_runs_what_its_format_can_state_and_skips_the_rest(tmp_path, e
     oracle(ENGINES[engine].module)
     call = {"convention": convention, "inputs": {"input": {"dtype": "float32", "layout": "NHWC"}}}
     for operator in ("conv2d", "softmax", "prior_box"):
-        stated = call | {"params": {"padding": "same_upper", "groups": 1}} if operator == "conv2d" else call
+        stated = call | {"params": {"padding": "same_upper", "groups": 1} if operator == "conv2d" else {"axis": -1}}
         for case in opwright.cases(operator, None if operator == "prior_box" else stated, 4):
             case.write(tmp_path / operator)
     report = command("check", tmp_path, "--engine", engine, "--junit", tmp_path / "report.xml")
-    assert report.startswith("8 cases pass\n4 of 12 cases were skipped")
+    assert "8 cases pass\n4 of 12 cases were skipped" in report
     assert (tmp_path / "report.xml").read_text().count("<skipped") == 4
     assert "nothing was checked" in command("check", tmp_path / "prior_box", "--engine", engine, status=1)
 

@@ -20,6 +20,8 @@ _PIECES_TO_ZERO = 8
 _KEPT_PARAMS = ("weights_layout", "dtype")
 # These are drawn for some cases only, so a kernel cannot count on them.
 _OPTIONAL_EXTRAS = {"bias", "c", "mask", "zero_point"}
+# Their sizes only follow other sizes. Alone they would shrink to one value that broadcasts, which was never drawn.
+_TABLES = ("bias", "gamma", "beta", "mean", "variance", "scale", "zero_point")
 _NEVER_ZERO = ("scale", "variance", "std")
 
 
@@ -64,7 +66,8 @@ class Shrinker:
 
     def _shrink_sizes(self, kind: type[Size]) -> None:
         for which in self._best.sizes():
-            while isinstance(which, kind) and any(map(self._accept, self._smaller(which))):
+            leads = isinstance(which, kind) and not (isinstance(which, Axis) and which.port.endswith(_TABLES))
+            while leads and any(map(self._accept, self._smaller(which))):
                 pass
 
     def _smaller(self, which: Size) -> Iterator[EditableCase]:
