@@ -228,3 +228,26 @@ def test_one_call_with_other_weights_gives_another_answer():
     x = np.ones((1, 8), np.float32)
     for value in (1, 2):
         assert opwright.compute("fully_connected", {}, input=x, weights=np.full((1, 8), value, np.float32)) == 8 * value
+
+
+@pytest.mark.parametrize("source", ["int8", "uint8"])
+def test_a_single_row_of_bytes(source, monkeypatch):
+    monkeypatch.setattr(steps, "INTEGER_WORD", Word.QUADS)
+    rng = np.random.default_rng(0)
+    for depth, columns in ((4, 1), (12, 63), (128, 64), (20, 65), (2052, 200)):
+        inputs = {
+            "input": random_array(rng, (1, depth), source),
+            "weights": random_array(rng, (columns, depth), "int8"),
+        }
+        inputs["bias"] = rng.integers(-9999, 9999, columns, np.int32)
+        scales = {
+            "input": {"scale": 0.1, "zero_point": 9},
+            "weights": {"scale": [*rng.uniform(0.01, 0.02, columns)], "axis": 0},
+        }
+        call = {
+            "inputs": {port: {"quantization": it} for port, it in scales.items()},
+            "outputs": {"output": {"quantization": {"scale": 0.2 * depth**0.5, "zero_point": 30}}},
+        }
+        np.testing.assert_array_equal(
+            run_guarded("fully_connected", call, **inputs), reference("fully_connected", call, **inputs)
+        )

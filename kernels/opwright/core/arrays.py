@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import sys
+from collections.abc import Mapping
 from typing import Any, Protocol
 
 import numpy as np
@@ -87,6 +88,15 @@ def _from_torch(tensor: Any) -> Array:
     if tensor.is_quantized:
         raise TypeError("it is quantised; give its int_repr(), and state its quantization")
     return _from_dlpack(tensor.detach().to_dense().resolve_neg().cpu())
+
+
+def as_arrays(inputs: Mapping[str, TensorLike | None]) -> dict[str, Array]:
+    """An input that is None counts as left out."""
+    arrays = {}
+    for name, value in inputs.items():
+        if value is not None:
+            arrays[name] = value if type(value) is np.ndarray else as_array(value, f"inputs.{name}")
+    return arrays
 
 
 def as_array(value: TensorLike, field: str) -> Array:

@@ -1,14 +1,15 @@
 """A graph with its weights, checked and ready to run on inputs of any shape that it takes."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from opwright.backends.interface import VIEW
-from opwright.core.arrays import SupportsDLPack, TensorLike, as_array
+from opwright.core.arrays import SupportsDLPack, TensorLike, as_arrays
 from opwright.core.call import Backend
 from opwright.core.deadline import time_limit
 from opwright.core.dtypes import Array
@@ -39,6 +40,7 @@ from opwright.graph.selection import numbered_tensors, select
 from opwright.graph.state import KernelRun, ModelState, RunRecord
 from opwright.graph.trace import input_key
 from opwright.ops.contract.operator import Arrays, Infos
+from opwright.runtime.call_plan import signature
 from opwright.runtime.plan_cache import PlanCache
 
 _MOST_PLANS = 32
@@ -49,8 +51,8 @@ Selection = str | Sequence[str] | None
 
 
 class _Plan(NamedTuple):
-    inputs: list[tuple[str, Callable[[Array], Array]]]
-    """The key and the conversion of each input, in the caller's order."""
+    inputs: dict[str, tuple[str, Callable[[Array], Array]]]
+    """The key and the conversion of each input, by the caller's name for it."""
     execution: Execution | ItemByItem
 
 
@@ -125,7 +127,7 @@ class Model:
     ) -> Result:
         """`run`, with the outputs' descriptions, the kernels, and optionally each node's time."""
         if self._batcher and not (outputs or out or profile) and isinstance(inputs, Mapping):
-            arrays = _arrays(inputs)
+            arrays = as_arrays(inputs)
             key = tuple((name, it.shape, it.dtype) for name, it in arrays.items())
             if self._batchable.get(key, lambda: self._can_batch(arrays)):
                 return self._batcher.submit(arrays, self._compute_batch)
@@ -157,20 +159,26 @@ class Model:
 
     def _prepare(self, inputs: Inputs, outputs: Selection) -> tuple[Execution | ItemByItem, Arrays]:
         (conversions, execution), arrays = self._planned(inputs, outputs)
-        return execution, {key: convert(array) for (key, convert), array in zip(conversions, arrays.values())}
+        converted = {}
+        for name, array in arrays.items():
+            key, convert = conversions[name]
+            converted[key] = convert(array)
+        return execution, converted
 
     def _planned(self, inputs: Inputs, outputs: Selection) -> tuple[_Plan, Arrays]:
-        if not isinstance(inputs, Mapping):
+        # Asking for a dict first spares the slow test for an abstract class.
+        if not isinstance(inputs, (dict, Mapping)):
             inputs = {self._only_input(): inputs}
-        arrays = _arrays(inputs)
+        arrays = as_arrays(inputs)
         selection = outputs if outputs is None or isinstance(outputs, str) else tuple(outputs)
-        key: Hashable = (selection, *[(name, it.shape, it.dtype, it.flags.fnc) for name, it in arrays.items()])
-        return self._plans.get(key, lambda: self._plan(arrays, selection)), arrays
+        key = (selection, signature((), arrays))
+        return self._plans.peek(key) or self._plans.get(key, partial(self._plan, arrays, selection)), arrays
 
     def _plan(self, arrays: Arrays, selection: Selection) -> _Plan:
         graph = self.graph
-        wanted, matched = select(graph, selection), match_inputs(graph, arrays).values()
-        conversions, infos = [(input_key(it.name), it.convert) for it in matched], {it.name: it.info for it in matched}
+        wanted, matched = select(graph, selection), match_inputs(graph, arrays)
+        conversions = {name: (input_key(it.name), it.convert) for name, it in matched.items()}
+        infos = {it.name: it.info for it in matched.values()}
         batched, batch = fixed_batch_inputs(graph, infos)
         is_whole = len(batched) == len(infos)
         if not batched or (is_whole and keeps_items_apart(graph, self._state, infos, wanted.values(), [batch])):
@@ -281,7 +289,3 @@ class Model:
         declared, info = self.graph.inputs[name], pictures.picture_info(name, self.inputs[name], self.options)
         pictures.check_preprocessing(declared, info, self.options)
         return pictures.preprocess(data, name, declared, info, self.options)
-
-
-def _arrays(inputs: Mapping[str, TensorLike]) -> Arrays:
-    return {name: it if type(it) is np.ndarray else as_array(it, f"inputs.{name}") for name, it in inputs.items()}

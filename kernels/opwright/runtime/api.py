@@ -4,10 +4,9 @@ from collections.abc import Hashable, Mapping
 from functools import cache, partial
 from typing import Any
 
-import numpy as np
 from pydantic_core import PydanticSerializationError, to_json
 
-from opwright.core.arrays import TensorLike, as_array
+from opwright.core.arrays import TensorLike, as_arrays
 from opwright.core.call import Call
 from opwright.core.dtypes import Array
 from opwright.core.forking import delay_fork
@@ -105,21 +104,13 @@ def cached_call(operator: str, call: CallLike, payloads: Arrays) -> tuple[CallPl
     return found and (found[0], found[1] | payloads)
 
 
-def _arrays(given: Mapping[str, TensorLike | None]) -> Arrays:
-    arrays = {}
-    for name, value in given.items():
-        if value is not None:
-            arrays[name] = value if type(value) is np.ndarray else as_array(value, f"inputs.{name}")
-    return arrays
-
-
 def _single(results: Arrays) -> Any:
     return results.popitem()[1] if len(results) == 1 else results
 
 
 def compute(operator: str, /, call: CallLike = None, **inputs: TensorLike | None) -> Any:
     """Runs an operator on inputs given by name. Gives an array, or a dict of several; raises OpwrightError."""
-    plan, payloads = plan_call(operator, call, _arrays(inputs))
+    plan, payloads = plan_call(operator, call, as_arrays(inputs))
     return _single(plan.run(payloads))
 
 
@@ -135,7 +126,7 @@ class Prepared:
 
     def __call__(self, *, out: Array | Arrays | None = None, **inputs: TensorLike | None) -> Any:
         """Like `compute`. `out` is an array to fill, or a dict of them for several outputs."""
-        payloads = _arrays(inputs)
+        payloads = as_arrays(inputs)
         key = signature(self._bound, payloads)
         plan = self._plans.peek(key) or self._plans.get(key, partial(self._plan, payloads))
         if out is not None and not isinstance(out, dict):
@@ -150,4 +141,4 @@ class Prepared:
 @delay_fork()
 def prepare(operator: str, call: CallLike = None, constants: Mapping[str, TensorLike] | None = None) -> Prepared:
     """A function that runs this call on the inputs that are not among the `constants`."""
-    return Prepared(find_operator(operator), parse_call(call, operator), _arrays(constants or {}))
+    return Prepared(find_operator(operator), parse_call(call, operator), as_arrays(constants or {}))

@@ -1,6 +1,6 @@
 """One call, planned for payloads of given shapes and types."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Container, Hashable
 from typing import Any
 
 import numpy as np
@@ -29,7 +29,7 @@ _ORDER_AND_ALIGNMENT = 0x1 | 0x2 | 0x100
 _REFERENCE_BYTES_A_VALUE = 24
 
 
-def signature(bound: Mapping[str, str], payloads: Arrays) -> Hashable:
+def signature(bound: Container[str], payloads: Arrays) -> Hashable:
     """All that a plan depends on in the payloads. `bound` names the inputs whose values stand for parameters."""
     parts: list[Hashable] = []
     for name, array in payloads.items():

@@ -74,7 +74,9 @@ def _locate(node: Node[Any], plan: Plan) -> tuple[Buffer, int, int]:
     )
     plan.steps.append(Step(locate_rows(indices.dtype), arguments, total, 10 * indices.size))
     if params.out_of_range is OutOfRange.ERROR:
-        plan.steps.append(HostStep(partial(_refuse_outside, addressing, params), ("rows", "indices", "input")))
+        plan.steps.append(
+            HostStep(partial(_refuse_outside, addressing, params), ("rows", "indices", "input"), any_size=True)
+        )
     return rows, total, width
 
 

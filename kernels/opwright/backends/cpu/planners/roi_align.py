@@ -30,7 +30,7 @@ def _plan(node: Node[Any], plan: Plan) -> None:
     (batch, height, width, channels), dtype = map(node.input.extent, "NHWC"), node.input.dtype
     count, (down, across) = node.output.extent("N"), node.params.pooled_size
     regions = plan.temporary("regions", TensorInfo(shape=(count, REGION_NUMBERS), dtype=DType.FLOAT64))
-    plan.steps.append(HostStep(partial(_describe_regions, node), tuple(node.inputs)))
+    plan.steps.append(HostStep(partial(_describe_regions, node), tuple(node.inputs), any_size=True))
 
     source, target, pooled = INPUT, OUTPUT, TensorInfo(shape=(count, down * across, channels), dtype=dtype)
     if not (node.input.layout and node.input.layout.channels_last):

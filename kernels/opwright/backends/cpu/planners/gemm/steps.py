@@ -21,6 +21,7 @@ from opwright.backends.cpu.kernels.gemm.arguments import (
 from opwright.backends.cpu.kernels.gemm.blocking import gemm
 from opwright.backends.cpu.kernels.gemm.output import gemm_output
 from opwright.backends.cpu.kernels.gemm.packing import gemm_pack_rows
+from opwright.backends.cpu.kernels.gemm.single_row import gemm_single_row
 from opwright.backends.cpu.kernels.output_stage import Stage
 from opwright.backends.cpu.plan import NOWHERE, SCRATCH, Buffer, Code, Layer, Plan, Step
 from opwright.backends.cpu.planners.gemm.blocking import choose_blocking, in_odd_lines
@@ -98,13 +99,16 @@ def gemm_step(node: Node[Any], plan: Plan, problem: Problem, scratch_at: int = 0
     )
     items = shape.matrices * ceil_div(shape.rows, blocking.block_rows) * ceil_div(shape.columns, blocking.panel_columns)
     cost = shape.matrices * larger(shape.rows, 4) * (words + 8) * vectors // 2
-    return Step(
-        gemm(word, word.sum if has_output_stage else stage.dtype),
-        arguments,
-        items,
-        cost,
-        row_sums_at + 4 * blocking.block_rows,
-    )
+    if word is Word.QUADS and _is_single_row(node, problem):
+        code = gemm_single_row(source.dtype, stage)
+    else:
+        code = gemm(word, word.sum if has_output_stage else stage.dtype)
+    return Step(code, arguments, items, cost, row_sums_at + 4 * blocking.block_rows)
+
+
+def _is_single_row(node: Node[Any], problem: Problem) -> bool:
+    is_plain = node.operator.name == "fully_connected" and not has_weight_zeros(node, problem.weights.port)
+    return is_plain and problem.rows == 1 and problem.depth % Word.QUADS.elements == 0
 
 
 def _choose_word(node: Node[Any], problem: Problem) -> Word:

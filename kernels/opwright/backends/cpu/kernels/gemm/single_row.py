@@ -1,0 +1,65 @@
+"""The 8-bit product of one row. It takes a GEMM's arguments and weights, but needs no packed rows and no blocking.
+
+A small layer is over in a few hundred cycles, which is what the GEMM's loops take to start.
+"""
+
+from typing import Any
+
+from opwright.backends.cpu import vector as vec
+from opwright.backends.cpu.compiler import KernelFunction
+from opwright.backends.cpu.families import family
+from opwright.backends.cpu.kernels.gemm.arguments import TILE_VECTORS, GemmArgs, Word, gemm_unpacker
+from opwright.backends.cpu.kernels.gemm.packing import as_quad_input
+from opwright.backends.cpu.kernels.loops import for_range, inline_kernel
+from opwright.backends.cpu.kernels.output_stage import STAGES, Stage, stage_functions
+from opwright.backends.cpu.target import LANES
+from opwright.backends.cpu.vector.dots import dot_quads
+from opwright.core.dtypes import EIGHT_BIT, DType
+
+I32 = DType.INT32
+
+
+def _dot_products(a: GemmArgs, weights: Any, width: Any, vectors: int) -> list[Any]:
+    """Even and odd words have sums of their own, so that no product waits for the one before it."""
+
+    def add_word(word: Any, sums: tuple[Any, ...]) -> tuple[Any, ...]:
+        quads = vec.splat(vec.reinterpret(a.source, I32)[word], LANES)
+        factor = vec.bitcast(as_quad_input(vec.bitcast(quads, a.source.dtype)), I32)
+        line = weights + word * width
+        return tuple(dot_quads(total, factor, vec.load(line + at * LANES, LANES)) for at, total in enumerate(sums))
+
+    def add_pair(pair: Any, sums: tuple[Any, ...]) -> tuple[Any, ...]:
+        return add_word(2 * pair, sums[0]), add_word(2 * pair + 1, sums[1])
+
+    zeros, words = (vec.constant(I32, 0, LANES),) * vectors, a.shape.words
+    even, odd = vec.fold(words >> 1, (zeros, zeros), add_pair)
+    even = vec.fold(words & 1, even, lambda _, sums: add_word(words - 1, sums))
+    return [first + second for first, second in zip(even, odd)]
+
+
+@family(EIGHT_BIT, [stage for stage in STAGES if not stage.dtype.is_float])
+def gemm_single_row(source: DType, stage: Stage) -> KernelFunction:
+    """An item is one panel. The row is whole words, and the weights have no zero points."""
+    load_terms, apply = stage_functions(stage, LANES)
+
+    def multiply_panel(a: GemmArgs, panel: Any) -> None:
+        first = panel * a.blocking.panel_columns
+        width = (vec.at_most(a.shape.columns - first, a.blocking.panel_columns) + (LANES - 1)) & -LANES
+
+        def multiply(offset: Any, vectors: int) -> None:
+            weights = a.weights + first * a.shape.words + offset
+            for at, sums in enumerate(_dot_products(a, weights, width, vectors)):
+                column, zeros = first + offset + at * LANES, a.zero_points
+                of_input = vec.load(zeros.column_sums + column, LANES) * as_quad_input(zeros.input_zero[0])
+                total = sums + vec.load(a.bias + column, LANES) - of_input
+                result = apply(a.output.stage, load_terms(a.output.stage, column), total)
+                vec.store(a.target + column, result, a.shape.columns - column)
+
+        vec.choose(
+            width == TILE_VECTORS * LANES,
+            lambda: multiply(0, TILE_VECTORS),
+            lambda: for_range(0, width / LANES, lambda vector: multiply(vector * LANES, 1)),
+        )
+
+    unpack = gemm_unpacker(Word.QUADS, source, stage.dtype)
+    return inline_kernel(unpack, lambda a, begin, end: for_range(begin, end, lambda panel: multiply_panel(a, panel)))
