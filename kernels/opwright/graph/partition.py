@@ -176,9 +176,10 @@ class Partition:
         if self._sizes:
             arrays |= self._sizes
         seconds = record.seconds if record else None
-        results = self.program.run(
-            {name: arrays[key] for name, key in self._template.lowered.inputs.items()}, out, seconds
-        )
+        inputs = {}
+        for name, key in self._template.lowered.inputs.items():
+            inputs[name] = arrays[key]
+        results = self.program.run(inputs, out, seconds)
         if record:
             record.kernel_runs += self._kernel_runs
             if seconds:

@@ -80,14 +80,17 @@ class ScheduledProgram(Program):
     def run(self, inputs: Arrays, out: Arrays | None = None, seconds: list[float] | None = None) -> Arrays:
         # On small tensors, comprehensions here would take longer than the kernels.
         results = {}
+        external: list[Array] = []
+        for name in self._inputs:
+            external.append(inputs[name])
         for name, allocate in self._allocators:
-            results[name] = out[name] if out and name in out else allocate()
-        external = (*map(inputs.__getitem__, self._inputs), *results.values())
+            results[name] = array = out[name] if out and name in out else allocate()
+            external.append(array)
         if seconds is None:
-            self._schedule.run(external)
+            self._schedule.run(tuple(external))
         else:
             marks: list[float] = []
-            self._schedule.run(external, lambda: marks.append(time.perf_counter()))
+            self._schedule.run(tuple(external), lambda: marks.append(time.perf_counter()))
             seconds += [after - before for before, after in pairwise(marks)]
         return self._with_copies(results, inputs, out or {}) if self._copied else results
 
