@@ -25,6 +25,8 @@ from opwright.runtime.call_plan import CallPlan
 FENCE_BYTES = 1 << 20
 _libc = ctypes.CDLL(None)
 _KERNEL = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 3)
+_fault = np.zeros(1, np.int64)
+_AFTER_FAULT = _fault.ctypes.data + _fault.nbytes
 
 
 class Trial(NamedTuple):
@@ -83,7 +85,7 @@ def _run_step(step, places, copies, trial):
     cuts = sorted({step.items * piece // trial.pieces for piece in range(trial.pieces + 1)})
     for begin, end in reversed(list(pairwise(cuts))):
         scratch = _place(step.scratch, trial, SCRATCH)
-        bases = {step_table.ABSOLUTE: 0, step_table.SCRATCH: scratch.ctypes.data}
+        bases = {step_table.ABSOLUTE: 0, step_table.SCRATCH: scratch.ctypes.data, step_table.ARENA: _AFTER_FAULT}
         block = np.array([bases[slot] + value for slot, value in words], np.int64)
         _KERNEL(step.code.address)(block.ctypes.data, begin, end)
 

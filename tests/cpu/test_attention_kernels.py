@@ -123,9 +123,11 @@ def test_memory_does_not_grow_with_the_square_of_the_tokens():
 def test_lengths_and_positions_out_of_range_are_refused():
     arrays, table = operands(np.random.default_rng(4), 1, 5), np.ones((5, 4), np.float32)
     with pytest.raises(opwright.OpwrightError, match="key_lengths holds 6"):
-        run_guarded("attention", {}, **arrays, key_lengths=[6])
+        opwright.compute("attention", {}, **arrays, key_lengths=np.array([6]))
     with pytest.raises(opwright.OpwrightError, match="position_ids holds -1"):
-        run_guarded("rotary_embedding", {}, input=arrays["query"], cos=table, sin=table, position_ids=[-1])
+        opwright.compute(
+            "rotary_embedding", {}, input=arrays["query"], cos=table, sin=table, position_ids=np.array([-1])
+        )
 
 
 @pytest.mark.parametrize(("dtype", "angles"), [("float32", "float32"), ("bfloat16", "float32"), ("float16", "float16")])

@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opwright.backends.cpu.plan import NOWHERE, SCRATCH, Buffer, HostStep, Step
+from opwright.backends.cpu.plan import FAULT, NOWHERE, SCRATCH, Buffer, HostStep, Step
 from opwright.core.deadline import check_deadline
 from opwright.core.dtypes import Array
 from opwright.core.forking import cached_property
-from opwright.core.memory import address_of, aligned_size
+from opwright.core.memory import ALIGNMENT, address_of, aligned_size
 from opwright.core.settings import settings
 from opwright.core.symbols import is_symbol
 from opwright.core.tensor import TensorInfo
@@ -34,6 +34,8 @@ _PIECES_PER_THREAD = 4
 _LEAST_SHARED_COST = 20_000
 # Some tens of milliseconds, beside which a return to Python costs nothing.
 _MOST_SEGMENT_COST = 1 << 28
+# FAULT is the word before the arena.
+_FAULT_OFFSET = -8
 
 
 class Place(NamedTuple):
@@ -93,6 +95,7 @@ class Schedule:
         self._work: list[int | _HostCall] = []
         """The cost of each row, and the calls of NumPy between them."""
         self._stage_ends: list[int] = []
+        on_fault: set[int] = set()
         for stage, its_steps in zip(stages, encoded):
             for step in its_steps:
                 if type(step) is EncodedStep:
@@ -100,6 +103,8 @@ class Schedule:
                     rows += its_rows
                     self._work += [cost] * len(its_rows)
                 elif isinstance(step, HostStep):
+                    if step.on_fault:
+                        on_fault.add(len(self._work))
                     self._work.append(partial(_run_on_host, step, stage.places))
             self._stage_ends.append(len(self._work))
         self._threads = [row.threads for row in rows]
@@ -110,22 +115,29 @@ class Schedule:
         self._counters_at = aligned_size((TEMPLATE_WORDS + externals) * 8)
         self._scratch_at = self._counters_at + step_table.counter_bytes(len(rows), threads)
         self._scratch_bytes = aligned_size(max((step.scratch for step in steps), default=0))
-        self._arena_at = self._scratch_at + self._scratch_bytes * threads
+        self._arena_at = self._scratch_at + self._scratch_bytes * threads + ALIGNMENT
         self._workspace_bytes = self._arena_at + arena_bytes
-        self._whole = self._segments(self._work, 0)
+        self._fault_at = self._arena_at + _FAULT_OFFSET if on_fault else 0
+        self._whole = self._segments([part for at, part in enumerate(self._work) if at not in on_fault], 0)
 
     def run(self, external: tuple[Array, ...], between_stages: Callable[[], None] | None = None) -> None:
         """`between_stages` is also called before the first stage and after the last."""
         workspace, pool = borrow(self._workspace_bytes), self._pool
         if pool:
             pool.bind_arrays(workspace.address, external, None)
+        if self._fault_at:
+            workspace.array[self._fault_at] = 0
         for host_call, _, template, threads in self._apart(between_stages) if between_stages else self._whole:
             check_deadline()
             if host_call:
                 host_call(workspace, self._arena_at, external)
             elif pool:
                 pool.run(workspace.address, template, threads)
+        has_fault = self._fault_at and not between_stages and workspace.array[self._fault_at]
         give_back(workspace)
+        if has_fault:
+            # Stage by stage nothing is left out, so the step that names the fault raises it.
+            self.run(external, lambda: None)
 
     def _apart(self, between_stages: Callable[[], None]) -> Iterator[_Segment]:
         for segments in self._by_stage:
@@ -201,6 +213,8 @@ def argument_words(arguments: tuple[Any, ...], places: Mapping[str, Place]) -> l
             words += argument_words(value, places)
         elif not isinstance(value, Buffer):
             words += (ABSOLUTE, value.address if hasattr(value, "address") else int(value))
+        elif value.name == FAULT.name:
+            words += (ARENA, _FAULT_OFFSET)
         elif value.name in (SCRATCH.name, NOWHERE.name):
             words += (step_table.SCRATCH if value.name == SCRATCH.name else ABSOLUTE, value.offset)
         else:

@@ -31,6 +31,8 @@ SCRATCH = Buffer("<scratch>")
 """Memory that belongs to the thread that runs a step, for the length of one call."""
 NOWHERE = Buffer("<nowhere>")
 """For a pointer that the kernel will not follow."""
+FAULT = Buffer("<fault>")
+"""An int64 that a kernel sets when it meets a value that must be refused. The kernel itself goes on safely."""
 
 
 @dataclass(frozen=True)
@@ -92,6 +94,8 @@ class HostStep(NamedTuple):
     reads: tuple[str, ...]
     any_size: bool = False
     """Whether the function holds none of the node's sizes that may be symbolic."""
+    on_fault: bool = False
+    """If so it only raises a refusal, and cuts nothing: it is left out, unless a run sets FAULT and is repeated."""
 
 
 class Packing(NamedTuple):

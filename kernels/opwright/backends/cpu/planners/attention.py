@@ -1,8 +1,6 @@
 """Plans attention and rotary embedding."""
 
-from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -10,22 +8,24 @@ from opwright.backends.cpu.kernels.attention.arguments import AttentionArgs, Mas
 from opwright.backends.cpu.kernels.attention.rows import STATISTICS, attention_rows
 from opwright.backends.cpu.kernels.attention.tiles import BLOCK_KEYS, TILE_QUERIES, attention_tiles
 from opwright.backends.cpu.kernels.elementwise import map_cast
+from opwright.backends.cpu.kernels.indices import IndexRule
 from opwright.backends.cpu.kernels.loops import WIDENED
 from opwright.backends.cpu.kernels.quantization import map_table
 from opwright.backends.cpu.kernels.rotary import RotaryArgs, rotate_pairs
-from opwright.backends.cpu.plan import INPUT, NOWHERE, OUTPUT, SCRATCH, Buffer, HostStep, Kernel, Packing, Plan, Step
+from opwright.backends.cpu.plan import INPUT, NOWHERE, OUTPUT, SCRATCH, Buffer, Kernel, Plan, Step
 from opwright.backends.cpu.planners.broadcasting import Source, add_map
 from opwright.backends.cpu.planners.gemm.problem import ceil_div
+from opwright.backends.cpu.planners.indices import checked_indices
 from opwright.backends.cpu.planners.strided import View, add_copy
 from opwright.backends.cpu.target import LANES
-from opwright.core.dtypes import Array, DType
+from opwright.core.dtypes import DType
 from opwright.core.memory import aligned_size
 from opwright.core.settings import settings
 from opwright.core.tensor import TensorInfo, dense_strides
 from opwright.ops.attention.params import Alignment, AttentionParams, AttentionSizes, MaskedRows
 from opwright.ops.attention.reference import checked_key_lengths
 from opwright.ops.attention.rotary import RotaryParams, checked_positions
-from opwright.ops.contract.operator import Arrays, Node
+from opwright.ops.contract.operator import Node
 
 F32 = DType.FLOAT32
 Attention = Node[AttentionParams]
@@ -40,23 +40,17 @@ def _supports(node: Attention) -> bool:
     return not (in_float64 or node.params.scores)
 
 
-def _lengths(arrays: Arrays) -> Array:
-    keys = sum(arrays[port].shape[2] for port in ("key", "past_key") if port in arrays)
-    return checked_key_lengths(arrays["key_lengths"], keys)
-
-
-def _positions(arrays: Arrays) -> Array:
-    return checked_positions(arrays["position_ids"], len(arrays["cos"]))
-
-
-def _checked_indices(node: Node[Any], plan: Plan, check: Callable[[Arrays], Array], port: str, *indexed: str) -> Buffer:
-    """As int64, through NumPy, since one that is out of range must be refused by name."""
-    if port not in node.inputs:
+def _lengths(node: Attention, plan: Plan) -> Buffer:
+    if "key_lengths" not in node.inputs:
         return NOWHERE
-    name, info = f"<{port}>", TensorInfo(shape=node.inputs[port].shape, dtype=DType.INT64)
-    sources = tuple(it for it in (port, *indexed) if it in node.inputs)
-    step = HostStep(lambda arrays: {name: check(arrays)}, sources, any_size=True)
-    return plan.packing(name, Packing(info, sources, [step], None))
+    axes: dict[str, int] = {port: 2 for port in ("past_key", "key") if port in node.inputs}
+    return checked_indices(node, plan, "key_lengths", axes, checked_key_lengths, IndexRule(), are_counts=True)
+
+
+def _positions(node: Node[RotaryParams], plan: Plan) -> Buffer:
+    if "position_ids" not in node.inputs:
+        return NOWHERE
+    return checked_indices(node, plan, "position_ids", {"cos": 0}, checked_positions, IndexRule())
 
 
 def _converted(plan: Plan, source: Buffer, info: TensorInfo, dtype: DType) -> Buffer:
@@ -130,7 +124,7 @@ def _add_attention(node: Attention, plan: Plan, dtype: DType, target: Buffer, in
         has_log_sum_exp=params.log_sum_exp,
         log_sum_exp=Buffer("log_sum_exp") if params.log_sum_exp else NOWHERE,
         has_lengths="key_lengths" in node.inputs,
-        lengths=_checked_indices(node, plan, _lengths, "key_lengths", "key", "past_key"),
+        lengths=_lengths(node, plan),
         has_sinks=sinks is not None,
         sinks=_converted(plan, Buffer("sinks"), sinks, F32) if sinks else NOWHERE,
         sizes=Sizes(sizes.heads, group, sizes.queries, sizes.keys, sizes.depth, sizes.value_depth),
@@ -168,7 +162,7 @@ def _plan_rotary(node: Node[RotaryParams], plan: Plan) -> None:
         cos=Buffer("cos"),
         sin=Buffer("sin"),
         has_positions="position_ids" in node.inputs,
-        positions=_checked_indices(node, plan, _positions, "position_ids", "cos"),
+        positions=_positions(node, plan),
         outer_heads=shape[1] if axis == 2 else 1,
         tokens=shape[axis],
         inner_heads=1 if axis == 2 else shape[2],

@@ -2,20 +2,22 @@
 
 import math
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from opwright.backends.cpu.kernels.gather import TakeArgs, blend_rows, take_rows
+from opwright.backends.cpu.kernels.indices import IndexRule
 from opwright.backends.cpu.kernels.loops import WIDENED
-from opwright.backends.cpu.plan import INPUT, NOWHERE, OUTPUT, Buffer, HostStep, Kernel, Packing, Plan, Step
+from opwright.backends.cpu.plan import INPUT, NOWHERE, OUTPUT, Buffer, Kernel, Plan, Step
+from opwright.backends.cpu.planners.indices import checked_indices
 from opwright.backends.cpu.planners.strided import run_lanes
 from opwright.backends.cpu.target import LANES
 from opwright.core.dtypes import DType
-from opwright.core.symbols import is_symbol
 from opwright.core.tensor import TensorInfo
-from opwright.ops.contract.operator import Arrays, Node
-from opwright.ops.indexing.indices import placed
+from opwright.ops.contract.operator import Node
+from opwright.ops.indexing.indices import OutOfRange, placed
 from opwright.ops.resize.params import Border, Coordinates, Interpolation
 from opwright.ops.resize.tables import AxisTable, axis_tables
 
@@ -28,17 +30,9 @@ def take_step(source: Buffer, target: Buffer, info: TensorInfo, axis: int, indic
 
 def _plan_gather(node: Node[Any], plan: Plan) -> None:
     params, count = node.params, node.inputs["indices"].size
-    size = node.input.shape[params.axis]
-
-    # In NumPy, since an index out of range may have to be refused by name.
-    def check(inputs: Arrays) -> Arrays:
-        indices, inside = placed(inputs["indices"], size, params)
-        return {"rows": np.where(inside, indices, -1).reshape(-1)}
-
-    info, form = TensorInfo(shape=(count,), dtype=DType.INT64), (size, params.negative_indices, params.out_of_range)
-    rows = plan.packing(
-        "rows", Packing(info, ("indices",), [HostStep(check, ("indices",), any_size=not is_symbol(size))], form)
-    )
+    way = params.out_of_range
+    rule = IndexRule(params.negative_indices, way is not OutOfRange.CLAMP, way is OutOfRange.ERROR)
+    rows = checked_indices(node, plan, "indices", {"input": params.axis}, partial(placed, params=params), rule)
     plan.steps.append(take_step(INPUT, OUTPUT, node.input, params.axis, rows, count))
 
 
