@@ -22,6 +22,8 @@ from opwright.graph.tensor import Tensor
 _MOST_VIOLATIONS = 1000
 # Looking for the nearest name reads every name, so doing it for each of many mistakes would take quadratic time.
 _MOST_SUGGESTIONS = 10
+# Each place where data decides a shape keeps a copy of the trace.
+_COPIES_A_NODE = 250
 
 
 class Problems:
@@ -132,6 +134,7 @@ class Trace:
         self.tensors |= {name: Tensor(input_key(name), info) for name, info in inputs.items()}
         self._pending = _needed_nodes(graph, wanted)
         """Last first."""
+        self._copied_nodes = 0
 
     def advance(self) -> Undecided | None:
         """Goes to the end, or up to a node that cannot be planned before what precedes it has run."""
@@ -149,6 +152,11 @@ class Trace:
         The node at which it stopped is translated again from its start, and gives the same keys.
         """
         other = copy.copy(self)
+        other._copied_nodes += len(self.graph.nodes)
+        if other._copied_nodes > (limit := _COPIES_A_NODE * settings().max_graph_nodes):
+            message = f"the graph's nodes, times the places where data decides a shape, are more than {limit}"
+            message += f" ({_COPIES_A_NODE} x OPWRIGHT_MAX_GRAPH_NODES)"
+            raise refusal("graph_size", "nodes", message, code=Code.LIMIT_EXCEEDED)
         other.builder, other._pending = self.builder.fork(), list(self._pending)
         other.tensors, other._sequences, other.operations = (
             dict(self.tensors),

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from opwright.core.call import Backend
 from opwright.graph.builder import Builder
 from opwright.graph.passes.attention import recognise_attention
-from opwright.graph.passes.data_movement import drop_copies, merge_permutes, permute_as_view
+from opwright.graph.passes.data_movement import drop_copies, merge_duplicates, merge_permutes, permute_as_view
 from opwright.graph.passes.layer_fusion import fold_scale_and_shift, fuse_activation, gemm_as_matmul, merge_padding
 from opwright.graph.passes.layout import keep_channels_last
 from opwright.graph.passes.pattern_fusion import recognise_gated_activation, recognise_layer_norm
@@ -25,6 +25,7 @@ PASSES: tuple[Rule, ...] = (
     merge_padding,
     keep_channels_last,
     permute_as_view,
+    merge_duplicates,
 )
 
 

@@ -1,4 +1,4 @@
-"""Passes over operations that only move elements."""
+"""Passes over operations that only move elements or repeat others."""
 
 from collections.abc import Sequence
 
@@ -44,6 +44,14 @@ def drop_copies(rewriter: Rewriter, operation: Operation) -> Tensor | None:
     # Saturating takes a narrow float's infinities to its largest values.
     clamps = operation.name == "cast" and source.dtype.is_float and source.dtype.itemsize == 1
     return source if same and always_equal(source.shape, output.shape) and not clamps else None
+
+
+def merge_duplicates(rewriter: Rewriter, operation: Operation) -> dict[str, Tensor]:
+    """An operation that repeats an earlier one on the same tensors, as each layer's mask does, is dropped."""
+    # The builder gives equal calls one node.
+    key = (id(operation.node), *(tensor.key for tensor in operation.inputs.values()))
+    first = {port: rewriter.memo.setdefault((key, port), tensor) for port, tensor in operation.outputs.items()}
+    return {} if all(first[port] is tensor for port, tensor in operation.outputs.items()) else first
 
 
 def merge_permutes(rewriter: Rewriter, operation: Operation) -> Tensor | None:

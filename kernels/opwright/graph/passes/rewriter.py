@@ -10,6 +10,9 @@ from opwright.core.status import OpwrightError
 from opwright.graph.builder import Builder, Operation
 from opwright.graph.tensor import Tensor
 
+# Each fusion rounds again and copies the list of nodes, so a layer does not swallow a chain of any length.
+_MOST_FUSED_NODES = 64
+
 Rule = Callable[["Rewriter", Operation], Tensor | Mapping[str, Tensor] | None]
 """Emits a replacement for an operation and gives its outputs, or gives None. It looks only at what came before."""
 
@@ -47,7 +50,7 @@ class Rewriter:
         operation = self.producer(tensor)
         if not operation or operation.name not in operators or len(operation.outputs) > 1:
             return None
-        if operation.node.operator.needs_reference(operation.node):
+        if operation.node.operator.needs_reference(operation.node) or len(operation.sources) > _MOST_FUSED_NODES:
             return None
         same = operation.output.info.quantization == tensor.info.quantization
         return operation if same and self._readers[tensor.key] == 1 else None
