@@ -6,6 +6,7 @@ No trial has to work. A graph is refused only for a fault that it would have at 
 from collections.abc import Iterator
 from weakref import WeakValueDictionary
 
+from opwright.core.collector import collector_paused
 from opwright.core.dtypes import Array
 from opwright.core.recording import Recording
 from opwright.core.status import Code, OpwrightError
@@ -37,6 +38,7 @@ def _trials(graph: Graph) -> Iterator[Infos]:
         yield {name: declared.info.replace(shape=shape) for (name, declared), shape in zip(inputs.items(), trial)}
 
 
+@collector_paused()
 def checked_trace(graph: Graph, folded: Folded, problems: Problems | None = None, work_divisor: int = 1) -> Trace:
     """The trace of a trial that works, or else as much as there is of the first.
 

@@ -11,6 +11,7 @@ import numpy as np
 from opwright.backends.interface import VIEW
 from opwright.core.arrays import SupportsDLPack, TensorLike, as_arrays
 from opwright.core.call import Backend
+from opwright.core.collector import collector_paused
 from opwright.core.deadline import time_limit
 from opwright.core.dtypes import Array
 from opwright.core.forking import cached_property
@@ -246,6 +247,7 @@ class Model:
         return self._description
 
     @cached_property
+    @collector_paused()
     def _description(self) -> ModelDescription:
         tensors = self.trace.tensors
         numbers = {name: number for number, name in enumerate(numbered_tensors(self.graph))}

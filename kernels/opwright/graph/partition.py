@@ -14,9 +14,10 @@ import numpy as np
 
 from opwright.backends.interface import REFERENCE
 from opwright.core.call import Backend
+from opwright.core.collector import collector_paused
 from opwright.core.deadline import check_deadline
 from opwright.core.dtypes import DType
-from opwright.core.forking import cached_property, delay_fork
+from opwright.core.forking import cached_property
 from opwright.core.recording import active_recording
 from opwright.core.status import OpwrightError, refusal
 from opwright.core.symbols import free_size, value_at
@@ -60,7 +61,7 @@ class Templates:
 
     def partition(self, key: Hashable, given: Sequence[int], make: Callable[[], "PartitionTemplate"]) -> "Partition":
         """`key` holds all that is not symbolic, and `given` the values that a template's formula starts from."""
-        with delay_fork(), self._state.planning:
+        with collector_paused(), self._state.planning:
             for position, (its_key, template) in enumerate(self._entries):
                 if its_key == key and (terms := template.formula.evaluate(given)):
                     self._entries.insert(0, self._entries.pop(position))

@@ -89,7 +89,7 @@ class Rewriter:
         self.memo.clear()
         replaced: dict[str, Tensor] = {}
         for operation in self.operations:
-            if any(tensor.key in replaced for tensor in operation.inputs.values()):
+            if replaced and any(tensor.key in replaced for tensor in operation.inputs.values()):
                 inputs = {port: _after(tensor, replaced) for port, tensor in operation.inputs.items()}
                 operation = replace(operation, inputs=inputs)
                 self.builder.producers |= {tensor.key: operation for tensor in operation.outputs.values()}
@@ -114,16 +114,16 @@ class Rewriter:
         return results
 
     def _attempt(self, rule: Rule, operation: Operation) -> Mapping[str, Tensor]:
-        # A scaled or narrow operation means more than its name and the usual parameters say.
-        if operation.node.operator.needs_reference(operation.node):
-            return {}
         self.builder.sources = operation.sources
         try:
             given = rule(self, operation)
         except OpwrightError:
             # The registry has the last word on what may be fused; the operation as it stands is known to be valid.
             return {}
-        results = {"output": given} if isinstance(given, Tensor) else given or {}
+        # An operation that only the reference serves means more than its name and the usual parameters say.
+        if not given or operation.node.operator.needs_reference(operation.node):
+            return {}
+        results = {"output": given} if isinstance(given, Tensor) else given
         kept = {port: (it.shape, it.dtype) for port, it in operation.outputs.items()}
         return results if {port: (it.shape, it.dtype) for port, it in results.items()} == kept else {}
 
