@@ -125,10 +125,16 @@ def test_regions(where, kind, says):
     assert says in diagnosis.summary
 
 
-@pytest.mark.parametrize("actual", [np.ma.masked_array(POOLED, POOLED > 0.5), np.zeros_like(POOLED)])
-def test_values_never_written(actual):
-    diagnosis = explain_pool(actual)
+def test_values_never_written():
+    diagnosis = explain_pool(np.ma.masked_array(POOLED, POOLED > 0.5))
     assert (diagnosis.verdict, diagnosis.findings[0].kind) == ("unexplained", "unwritten")
+
+
+def test_zeros_are_only_zeros():
+    diagnosis = explain_pool(np.zeros_like(POOLED))
+    assert (diagnosis.verdict, diagnosis.findings[0].kind) == ("unexplained", "zeros")
+    assert diagnosis.comparisons[0].zero_rows == 32
+    assert "written" not in diagnosis.summary
 
 
 def test_an_integer_result_shows_its_steps():

@@ -10,18 +10,19 @@ from opwright.core.call import Call, Convention
 from opwright.core.rules import channels_last_by_default
 from opwright.core.schema import quote, suggest
 from opwright.core.status import refusal
+from opwright.explain.allowance import Allowance
 from opwright.explain.budget import Budget
+from opwright.explain.buffer_faults import buffer_faults
 from opwright.explain.causes import Asked
 from opwright.explain.comparison import compare
 from opwright.explain.diagnosing import diagnose
 from opwright.explain.diagnosis import Diagnosis
 from opwright.explain.dumps import Dump
-from opwright.explain.expectation import expect
 from opwright.explain.models import explain_model
 from opwright.explain.trials import Trial
 from opwright.explain.wording import with_summary
 from opwright.graph.model import Model
-from opwright.ops.contract.operator import Arrays
+from opwright.ops.contract.operator import Alternative, Arrays
 from opwright.ops.registry import find_operator
 from opwright.ops.resolve import bound_ports
 from opwright.runtime.api import CallLike, parse_call
@@ -99,19 +100,19 @@ def _explain_operator(name: str, call: Call, payloads: Arrays, actual: Actual, s
     last = channels_last_by_default(convention)
     given = _by_port(actual, list(node.outputs))
     dumps = {port: Dump.of(value, call.outputs.get(port), last) for port, value in given.items()}
-    expected = expect(node, inputs)
-    compared = {
-        port: compare(port, node.outputs[port], expected[port], it, call.tolerance) for port, it in dumps.items()
-    }
+    allowance = Allowance(call.tolerance, call.precision)
+    expected = allowance.expect(node, inputs)
+    compared = {port: compare(port, node.outputs[port], expected[port], it) for port, it in dumps.items()}
 
-    def start() -> Trial:
+    def start() -> tuple[Trial, list[Alternative]]:
         bound = {key: tensors[port].tolist() for port, key in bound_ports(operator).items() if port in tensors}
         meaning = {"shape", "dtype", "layout", "quantization"}
         stated = {
             port: {key: it for key, it in spec.stated().items() if key in meaning}
             for port, spec in call.outputs.items()
         }
-        return Trial.start(node, convention, call.params | bound, stated, inputs)
+        trial = Trial(node, convention, call.params | bound, stated, inputs, allowance).unpinned()
+        return trial, buffer_faults({port: stored[port] for port in inputs}, payloads) if seconds else []
 
     diagnosis = diagnose(start, Asked(call, payloads), compared, expected, dumps, Budget(seconds) if seconds else None)
     warnings = diagnosis.warnings + ([] if diagnosis else checked.warnings)

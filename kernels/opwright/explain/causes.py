@@ -8,7 +8,7 @@ from pydantic_core import to_jsonable_python
 from opwright.core.call import Call
 from opwright.core.status import OpwrightError
 from opwright.explain.diagnosis import Cause
-from opwright.explain.search import Fit
+from opwright.explain.fits import Fit
 from opwright.ops.contract.operator import Arrays
 from opwright.runtime.api import parse_call
 from opwright.runtime.checked_call import CheckedCall
@@ -22,14 +22,14 @@ class Asked:
     payloads: Arrays
 
 
-def causes_of(fits: list[Fit], asked: Asked, port: str) -> list[Cause]:
+def ranked_causes(fits: list[Fit], asked: Asked, port: str) -> list[tuple[Fit, Cause]]:
     """Simplest first: a framework's default, then what a Call can say, then the operator's own faults."""
 
     def rank(fit: Fit, cause: Cause) -> tuple[int, bool, int]:
         return -sum(change.conventional for change in fit.trial.changes), cause.call is None, len(fit.misreadings)
 
     ranked = sorted(((fit, cause_of(fit, asked, port)) for fit in fits), key=lambda pair: rank(*pair))
-    return list({cause.description: cause for _, cause in ranked}.values())
+    return list({cause.description: (fit, cause) for fit, cause in ranked}.values())
 
 
 def cause_of(fit: Fit, asked: Asked, port: str) -> Cause:
@@ -38,7 +38,10 @@ def cause_of(fit: Fit, asked: Asked, port: str) -> Cause:
         kinds=list(dict.fromkeys(change.kind for change in changes)),
         description=", and ".join(change.description for change in changes),
         call=_call(fit, asked, port),
-        changes=[change.name for change in changes],
+        changes=[str(name) for name in (*(change.name for change in changes), *fit.implied)],
+        evidence=fit.evidence,
+        numbers=list(fit.numbers),
+        values_checked=fit.values_checked,
     )
 
 

@@ -1,6 +1,6 @@
 """What explain answers."""
 
-from typing import Any
+from typing import Any, Self
 
 from opwright.core.schema import Choice
 from opwright.core.status import Answer
@@ -13,6 +13,28 @@ class Verdict(Choice):
     UNEXPLAINED = "unexplained"
 
 
+class Evidence(Choice):
+    """exact: recomputing gives the very values of `actual`. residual: it gives them but for honest noise.
+    statistical: they cannot be recomputed, but the size and the structure of their error fit the cause."""
+
+    EXACT = "exact"
+    RESIDUAL = "residual"
+    STATISTICAL = "statistical"
+
+
+class FoundNumber(Answer):
+    """A number that was worked out from `actual`, which may fix it only to within a range."""
+
+    name: str
+    value: float
+    low: float
+    high: float
+
+    @classmethod
+    def exactly(cls, name: str, value: float) -> Self:
+        return cls(name=name, value=value, low=value, high=value)
+
+
 class Cause(Answer):
     """One change, or two, with which recomputing reproduced `actual`."""
 
@@ -21,14 +43,28 @@ class Cause(Answer):
     call: dict[str, Any] | None = None
     """A Call that gives `actual` from the same payloads, if a Call can say it."""
     changes: list[str] = []
-    """A short name for each change, without this call's numbers, by which failures can be grouped."""
+    """A short name for each change, without this call's numbers, by which failures can be grouped. These are fixed:
+    operands_rounded, short_accumulator, terms_dropped, unstable_formula, intermediate_overflow, strides_ignored and
+    packing_order."""
+    evidence: Evidence | None = None
+    numbers: list[FoundNumber] = []
+    values_checked: int | None = None
+    """If only a sample of a large output was recomputed: how many values, the worst among them."""
+
+
+class DistinguishingInput(Answer):
+    """Inputs on which the first two causes give different outputs. The call's other inputs stay as they are."""
+
+    description: str
+    data: dict[str, Any] = {}
+    """The values of each as nested lists, unless there are very many."""
 
 
 class Finding(Answer):
     """A region to which the differences keep. It is an observation, not a cause."""
 
     kind: str
-    """unwritten, borders, channel_tail, later_batches or range."""
+    """unwritten, zeros, borders, channel_tail, later_batches or range."""
     description: str
 
 
@@ -79,6 +115,17 @@ class Comparison(Answer):
     worst_absolute: float | None = None
     worst_relative: float | None = None
     worst_ulp: float | None = None
+    error: float | None = None
+    """For floats: the root mean square of the errors, over that of the right answer."""
+    noise_floor: float | None = None
+    """What honest kernels give on these inputs, in the same measure, with the rounding to the output's type."""
+    ratio: float | None = None
+    """The error over the noise floor."""
+    nans: int = 0
+    """In `actual`, as are the next two."""
+    infinities: int = 0
+    zero_rows: int = 0
+    """Runs along the last axis that hold nothing but zeros."""
     axes: list[AxisSpread] = []
     first: Element | None = None
 
@@ -118,6 +165,8 @@ class Diagnosis(Answer):
     """The whole diagnosis, as text to read."""
     causes: list[Cause] = []
     """All that fit, simplest first."""
+    distinguishing_input: DistinguishingInput | None = None
+    """Where several causes fit equally."""
     findings: list[Finding] = []
     comparisons: list[Comparison] = []
     search: SearchRecord = SearchRecord()
@@ -125,6 +174,8 @@ class Diagnosis(Answer):
     layer: LayerReport | None = None
     """In a model: the first layer that is wrong, which causes, findings and comparisons are about."""
     layers: list[LayerReport] = []
+    dump_next: str | None = None
+    """If the fault may lie in layers before `layer` that were not dumped: the tensor that would best halve them."""
 
     def __bool__(self) -> bool:
         return self.verdict is Verdict.MATCH

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -9,16 +10,20 @@ import numpy as np
 
 from opwright.core.arrays import as_array
 from opwright.core.call import TensorSpec
-from opwright.core.dtypes import Array, DType
+from opwright.core.dtypes import EIGHT_BIT, Array, DType
 from opwright.core.layouts import Layout
 from opwright.core.status import OpwrightError
 from opwright.core.tensor import TensorInfo, dense_strides, same_but_outer_ones
+from opwright.explain.buffer_faults import dense_starts, other_packings, read_densely, repacked
+from opwright.explain.tiles import by_chunks, chunks
 from opwright.files import storage
+from opwright.ops.contract.alternatives import Change
 from opwright.ops.contract.operator import CauseKind
 
 _MEANING = ("shape", "dtype", "layout", "quantization")
 _HALVES = (DType.FLOAT16, DType.BFLOAT16)
 _LONGEST_ROW_PADDING = 256
+_MOST_VALUES_FOR_PAIRS = 2**22
 _FORTRAN = "Fortran order"
 
 
@@ -114,7 +119,27 @@ class Dump:
             self._readings[key] = sorted(self._all_readings(info), key=lambda reading: len(reading.changes))
         return self._readings[key]
 
+    def _buffer_readings(self, info: TensorInfo) -> Iterator[Reading]:
+        """For a kernel that ignored the strides or the packing that the call states."""
+        stored = self.stored(info)
+        if stored.is_strided and not (stored.packing or stored.file_layout or stored.encoding == "hex"):
+            for start, words in dense_starts(stored):
+                if (dense := read_densely(self.payload, stored, start)) is not None:
+                    phrase = f"the output's strides were ignored, and its buffer written as if it were dense{words}"
+                    yield Reading((Misreading(CauseKind.LAYOUT, Change.STRIDES_IGNORED, phrase),), dense)
+        if stored.packing and not stored.packing.word_dtype and not stored.is_bytes and self.payload.dtype.kind in "iu":
+            stored = stored.replace(packing=stored.packing.replace(word_dtype=DType.of(self.payload.dtype)))
+        for ours, other, words in other_packings(stored):
+            if held := self.as_called(info):
+                fields = {"packing": other} if stored.packing else None
+                change = Misreading(
+                    CauseKind.LAYOUT, Change.PACKING_ORDER, f"each word of the output was packed {words}", fields
+                )
+                yield Reading((change,), repacked(ours, other, info, held.values))
+
     def _all_readings(self, info: TensorInfo) -> Iterator[Reading]:
+        with suppress(OpwrightError):
+            yield from self._buffer_readings(info) if self.spec.is_strided or info.dtype.bits < 8 else ()
         try:
             values, is_plain = self.held(info).values, not self.buffer_fields
         except OpwrightError:
@@ -128,6 +153,9 @@ class Dump:
             for second, tensor in _arrangements(elements, info, (is_plain and values.ndim == 1) or is_raw):
                 if len(first + second) <= 2:
                     yield Reading(first + second, tensor)
+                # Some arrangements are copies, of which a large dump can afford few.
+                if first and values.size > _MOST_VALUES_FOR_PAIRS:
+                    break
 
 
 def swap_bytes(values: Array) -> Array:
@@ -144,9 +172,11 @@ def other_half(dtype: DType) -> DType:
 
 def _holds(values: Array, dtype: DType) -> Array | None:
     """The same numbers in another type, if it has them all."""
-    wide = values.astype(np.float64)
-    cast = wide.astype(dtype.numpy)
-    return cast if np.array_equal(cast.astype(np.float64), wide, equal_nan=True) else None
+    for chunk in chunks(values.shape):
+        wide = values[chunk].astype(np.float64)
+        if not np.array_equal(wide.astype(dtype.numpy).astype(np.float64), wide, equal_nan=True):
+            return None
+    return by_chunks(lambda some: some.astype(np.float64).astype(dtype.numpy), values)
 
 
 def _elements(values: Array, dtype: DType, is_raw: bool) -> Iterator[Reading]:
@@ -176,7 +206,7 @@ def _elements(values: Array, dtype: DType, is_raw: bool) -> Iterator[Reading]:
     for half in _HALVES if dtype is DType.FLOAT32 and found is dtype else ():
         if (narrow := _holds(values, half)) is not None and values.size > 1:
             yield typed("the output passed through a narrower type", f"the result was rounded to {half}", narrow)
-    if dtype.is_integer and found is other_sign(dtype) and dtype.itemsize == 1:
+    if dtype in EIGHT_BIT and found is other_sign(dtype):
         phrase = f"the output is {found}, with its zero point moved by 128"
         yield typed("the output has another type", phrase, (values.view(np.uint8) ^ 128).view(dtype.numpy))
 

@@ -12,7 +12,7 @@ from opwright.core.dtypes import EIGHT_BIT, Array, DType
 from opwright.core.layouts import Layout
 from opwright.core.tensor import Quantization, TensorInfo
 from opwright.explain.dumps import channel_axes, other_half, other_orders, other_sign, strides_for, swap_bytes
-from opwright.ops.contract.alternatives import editing, from_parameters
+from opwright.ops.contract.alternatives import Change, editing, from_parameters, owner_of
 from opwright.ops.contract.operator import Alternative, CauseKind, Node
 
 _ROW_ALIGNMENTS, _MOST_ROW_GROWTH = (2, 4, 8, 16, 32, 64), 6
@@ -37,10 +37,6 @@ def alternatives(node: Node[Any]) -> list[Alternative]:
     return found
 
 
-def _owner(port: str) -> str:
-    return f"the {port}'" if port.endswith("s") else f"the {port}'s"
-
-
 def requantized(node: Node[Any], side: str, port: str, phrase: str, detail: str, **changes: Any) -> Alternative:
     """Other scales or zero points for one tensor. An output that merely follows an input keeps its own."""
     old: Quantization = getattr(node, side)[port].quantization
@@ -49,7 +45,7 @@ def requantized(node: Node[Any], side: str, port: str, phrase: str, detail: str,
         "outputs": {name: {"quantization": info.quantization} for name, info in node.outputs.items()},
     }
     fields[side][port] = {"quantization": old.replace(**changes)}
-    name = f"{_owner(port)} {phrase}"
+    name = f"{owner_of(port)} {phrase}"
     return Alternative(
         CauseKind.QUANTIZATION, name, f"{name} ({detail})", inputs=fields["inputs"], outputs=fields["outputs"]
     )
@@ -94,7 +90,7 @@ def _written_as(order: tuple[int, ...], values: Array) -> Array:
 def _order_faults(port: str, info: TensorInfo) -> Iterator[Alternative]:
     for words, order, _ in other_orders(info):
         misread = editing(
-            CauseKind.LAYOUT, f"{_owner(port)} bytes were read in {words}", port, partial(_read_as, order)
+            CauseKind.LAYOUT, f"{owner_of(port)} bytes were read in {words}", port, partial(_read_as, order)
         )
         fields = {"shape": info.shape, "dtype": info.dtype, "strides_in_bytes": strides_for(info, order)}
         turned = bool(info.layout) and "WH" in words
@@ -104,12 +100,12 @@ def _order_faults(port: str, info: TensorInfo) -> Iterator[Alternative]:
         yield replace(unconverted, rare=turned or "Fortran" in words)
     if info.layout:
         other = Layout.of(len(info.layout.spatial), channels_last=not info.layout.channels_last)
-        phrase = f"{_owner(port)} shape was taken as {other}, not {info.layout}"
+        phrase = f"{owner_of(port)} shape was taken as {other}, not {info.layout}"
         yield Alternative(
             CauseKind.LAYOUT, phrase, phrase, inputs={port: {"layout": other}}, outputs={"output": {"layout": None}}
         )
     for axis in channel_axes(info):
-        phrase = f"{_owner(port)} channels were reversed"
+        phrase = f"{owner_of(port)} channels were reversed"
         yield editing(CauseKind.CHANNEL_ORDER, phrase, port, partial(np.flip, axis=axis))
 
 
@@ -129,27 +125,32 @@ def _pitch_faults(port: str, info: TensorInfo) -> Iterator[Alternative]:
     """A row is the last axis or, with channels last, a row of pixels. What the call does not hold is taken as 0."""
     pixels = info.layout is not None and info.layout.channels_last
     lengths = {math.prod(info.shape[-inner:]) for inner in range(1, min(info.rank, 2 + pixels))} if info.size else ()
-    name = f"{_owner(port)} rows were padded on one side only"
+    name = f"{owner_of(port)} rows were read further apart than they lie"
     for length in sorted(set(lengths) - {info.size}):
         for pitch in sorted({-(-length // step) * step for step in _ROW_ALIGNMENTS} - {length}):
             if pitch > _MOST_ROW_GROWTH * length:
                 break
-            for edit, how in (
-                (_lay_padded, f"were padded with zeros from {length} to {pitch} values, but read as dense"),
-                (_read_padded, f"of {length} values were read {pitch} apart, with zeros after the last"),
+            for change, edit, how in (
+                (
+                    Change.STRIDES_IGNORED,
+                    _lay_padded,
+                    f"were padded with zeros from {length} to {pitch} values, but read as dense",
+                ),
+                (name, _read_padded, f"of {length} values were read {pitch} apart, with zeros after the last"),
             ):
                 edits = {port: partial(edit, length, pitch)}
-                yield Alternative(CauseKind.LAYOUT, name, f"{_owner(port)} rows {how}", edits=edits, rare=True)
+                yield Alternative(CauseKind.LAYOUT, change, f"{owner_of(port)} rows {how}", edits=edits, rare=True)
 
 
 def _element_faults(node: Node[Any], port: str, info: TensorInfo) -> Iterator[Alternative]:
     dtype = info.dtype
     if dtype.itemsize > 1:
-        yield editing(CauseKind.BYTE_ORDER, f"{_owner(port)} bytes were swapped", port, swap_bytes)
+        swapped = editing(CauseKind.BYTE_ORDER, f"{owner_of(port)} bytes were swapped", port, swap_bytes)
+        yield replace(swapped, pointwise=True)
     if dtype not in (*EIGHT_BIT, DType.FLOAT16, DType.BFLOAT16):
         return
     other = other_half(dtype) if dtype.is_float else other_sign(dtype)
-    phrase = f"{_owner(port)} {dtype} bits were read as {other}"
+    phrase = f"{owner_of(port)} {dtype} bits were read as {other}"
 
     def misread(values: Array) -> Array:
         return values.view(other.numpy)

@@ -6,13 +6,14 @@ import numpy as np
 
 from opwright.core.dtypes import Array
 from opwright.core.tensor import TensorInfo
-from opwright.explain.comparison import LEAST_EVIDENCE
 from opwright.explain.faults import moved_zero_point, requantized
+from opwright.explain.noise import LEAST_VALUES
+from opwright.explain.tiles import spread_sample
 from opwright.explain.trials import Trial
 from opwright.ops.contract.operator import Alternative
 
 _MOST_STEPS = 14
-_MOST_SAMPLES = 8192
+_MOST_SAMPLES, _MOST_SUMMED = 8192, 2**20
 
 
 def _quantized(start: Trial) -> list[tuple[str, str, TensorInfo]]:
@@ -25,14 +26,12 @@ def fitted_zero_points(
 ) -> Iterator[Alternative]:
     """Results are linear in a zero point until they saturate, so one step shows how many are missing."""
     node, dtype = start.node, start.node.outputs[port].dtype
-    # An odd step does not keep to the same few channels.
-    some = slice(None, None, ours.size // _MOST_SAMPLES | 1)
-    before, wanted = (it.flat[some].astype(np.float64) for it in (ours, theirs))
+    before, wanted = (spread_sample(it, _MOST_SAMPLES).astype(np.float64) for it in (ours, theirs))
     for side, name, info in _quantized(start):
         step = -8 if info.zero_point > sum(info.dtype.limits) / 2 else 8
         if not allows() or not (trial := start.changed(moved_zero_point(node, side, name, step))):
             continue
-        after = trial.results()[port].flat[some].astype(np.float64)
+        after = spread_sample(trial.results()[port], _MOST_SAMPLES).astype(np.float64)
         telling = (after != before) & (wanted != before) & np.isfinite(wanted)
         unsaturated = telling & ~np.isin([before, after, wanted], dtype.limits).any(0)
         telling = unsaturated if unsaturated.any() else telling
@@ -51,12 +50,13 @@ def fitted_scales(
 ) -> Iterator[Alternative]:
     """For a dump whose values are all further from 0 than they should be, or all nearer."""
     zero = start.node.outputs[port].zero_point
-    have, wanted = (it.astype(np.float64) - zero for it in (ours, theirs))
+    ours = spread_sample(ours, _MOST_SUMMED)
+    have, wanted = (spread_sample(it, _MOST_SUMMED).astype(np.float64) - zero for it in (ours, theirs))
     excess, target = np.abs(have) - np.abs(wanted), float(np.abs(wanted).sum())
     one_way = not (((excess > 0).any() and (excess < 0).any()) or (have * wanted < 0).any())
     # A scale changes the large values too, which a few stray faults would leave alone.
     telling = (np.abs(have) > 0) & ~np.isin(ours, start.node.outputs[port].dtype.limits)
-    if not one_way or np.count_nonzero(excess) < max(LEAST_EVIDENCE, telling.sum() / 1000) or not 0 < target < np.inf:
+    if not one_way or np.count_nonzero(excess) < max(LEAST_VALUES, telling.sum() / 1000) or not 0 < target < np.inf:
         return
     total = float(np.abs(have).sum())
     gain = guess = target / total if total else 2.0
@@ -69,7 +69,7 @@ def fitted_scales(
             if not allows() or not (trial := start.changed(change)):
                 size = total
                 break
-            size = float(np.abs(trial.results()[port].astype(np.float64) - zero).sum())
+            size = float(np.abs(spread_sample(trial.results()[port], _MOST_SUMMED).astype(np.float64) - zero).sum())
             if size == target or (size == last[1] and abs(gain / last[0] - 1) < 2e-7):
                 break
             low, high = (gain, high) if size < target else (low, gain)

@@ -1,12 +1,13 @@
 """Which dump is which tensor of a model, and whether each is right."""
 
+import itertools
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from opwright.core.call import Tolerance
 from opwright.core.dtypes import Array
+from opwright.core.forking import cached_property
 from opwright.core.status import OpwrightError
 from opwright.explain.comparison import Compared, compare
 from opwright.explain.dumps import Dump
@@ -20,6 +21,11 @@ BY_NAME, BY_INDEX, BY_VALUES, BY_SHAPE = "name", "index", "shape and values", "s
 _ALIKE = 0.25
 """Unrelated tensors of one sign lie at a distance of about a third, and others further."""
 _MOST_GUESSES = 4
+
+
+def _file_name(name: str) -> str:
+    """Without the marks that tools drop or replace when they make a file of a tensor."""
+    return re.sub(r"[\\/:;_]+", "_", name).strip("_")
 
 
 class Pairing(NamedTuple):
@@ -39,7 +45,6 @@ class Checked(NamedTuple):
 class Layers:
     walker: Walker
     dumps: Mapping[str, Dump]
-    tolerance: Tolerance | None
     checked: dict[str, Checked] = field(default_factory=dict)
     """By dump, in the model's order."""
     values: dict[str, Array] = field(default_factory=dict)
@@ -66,7 +71,47 @@ class Layers:
             and numbered[index] in tensors
         ):
             return Pairing(numbered[index], BY_INDEX)
-        return None
+        alike = self._by_file_name.get(_file_name(name), [])
+        return Pairing(alike[0], BY_NAME) if len({tensors[it].key for it in alike}) == 1 else None
+
+    @cached_property
+    def _by_file_name(self) -> dict[str, list[str]]:
+        names: dict[str, list[str]] = {}
+        for name in self.walker.trace.tensors:
+            names.setdefault(_file_name(name), []).append(name)
+        return names
+
+    def skippable(self) -> dict[str, str]:
+        """Dumps that only their values pair, each with a later tensor that it may be instead.
+
+        A Relu that does nothing gives the values of the layer before it. That shows if the Relu, or anything computed
+        from it, has a dump of its own. If not, the dump may just as well be that Relu's.
+        """
+        trace, found = self.walker.trace, dict[str, str]()
+        keys = {name: trace.tensors[it.pairing.tensor].key for name, it in self.checked.items()}
+        doubted = {keys[name]: name for name, it in self.checked.items() if it.pairing.matched_by == BY_VALUES}
+        checked = set(keys.values())
+        for operation in reversed(self.walker.operations) if doubted else ():
+            if any(tensor.key in checked for tensor in operation.outputs.values()):
+                checked |= {tensor.key for tensor in operation.inputs.values()}
+        labels = {tensor.key: name for name, tensor in reversed(trace.tensors.items())}
+        for operation in self.walker.operations if doubted else ():
+            sources = [
+                it for it in operation.inputs.values() if it.key in doubted and not operation.node.operator.multiplied
+            ]
+            for source, result in itertools.product(sources, operation.outputs.values()):
+                before, after = self.values.get(source.key), self.values[result.key]
+                if (
+                    result.key in checked
+                    or before is None
+                    or (before.shape, before.dtype) != (after.shape, after.dtype)
+                ):
+                    continue
+                if result.key in labels and before.tobytes() != after.tobytes():
+                    found.setdefault(doubted[source.key], labels[result.key])
+                else:
+                    doubted[result.key] = doubted[source.key]
+        return found
 
     def _walk(self) -> None:
         trace = self.walker.trace
@@ -82,7 +127,7 @@ class Layers:
                 return None
             tensor = Tensor(key, step.operation.outputs[port].info)
             theirs = self._check(names[key], tensor, step.expected[port], by_key.get(key, {}), step, port)
-            if key not in by_key and theirs is None:
+            if key not in by_key and theirs is None and len(self._pairings) < len(self.dumps):
                 self._open.append((names[key], step.expected[port]))
             return theirs
 
@@ -90,8 +135,15 @@ class Layers:
             tensor = trace.tensors[name]
             if key in self.walker.given or (tensor.is_constant and (key in by_key or self._unpaired())):
                 values = self.walker.given[key] if key in self.walker.given else trace.builder.value(tensor)
-                self._check(name, tensor, Expectation(values), by_key.get(key, {}), None, "")
-        self.values = self.walker.walk(visit)
+                self._check(
+                    name,
+                    tensor,
+                    Expectation(values, tolerance=self.walker.allowance.tolerance),
+                    by_key.get(key, {}),
+                    None,
+                    "",
+                )
+        self.values = self.walker.walk(visit, again=len(self._pairings) < len(self.dumps))
 
     def _unpaired(self) -> list[str]:
         return [name for name in self.dumps if name not in self._pairings and name not in self.checked]
@@ -115,11 +167,11 @@ class Layers:
         """Gives the other side's values, if a dump has them."""
         for name in self._unpaired() if not paired else ():
             theirs = self._as_called(name, tensor)
-            if theirs is not None and not expected.differs(theirs, self.tolerance).any():
+            if theirs is not None and expected.accepts(theirs):
                 paired = {name: Pairing(label, BY_VALUES)}
                 break
         for name, pairing in paired.items():
-            compared = compare(pairing.tensor, tensor.info, expected, self.dumps[name], self.tolerance)
+            compared = compare(pairing.tensor, tensor.info, expected, self.dumps[name])
             self.checked[name] = Checked(pairing, compared, step, port)
         return next((it for name in paired if (it := self._as_called(name, tensor)) is not None), None)
 

@@ -9,18 +9,18 @@ from pydantic_core import to_jsonable_python
 from opwright.backends.reference import run_reference
 from opwright.core.call import Call, Convention, TensorSpec
 from opwright.core.schema import quote, suggest
-from opwright.core.status import refusal
+from opwright.core.status import OpwrightError, refusal
+from opwright.explain.allowance import Allowance, Expectations
 from opwright.explain.budget import Budget
 from opwright.explain.causes import Asked, cause_of
 from opwright.explain.diagnosing import diagnose
 from opwright.explain.diagnosis import Cause, Diagnosis, LayerReport, Verdict
 from opwright.explain.dumps import Dump
-from opwright.explain.expectation import Expectation, expect
 from opwright.explain.faults import alternatives
+from opwright.explain.fits import Fit
 from opwright.explain.layers import BY_SHAPE, Checked, Layers
-from opwright.explain.search import Fit
-from opwright.explain.trials import MISFITS, Trial
-from opwright.explain.walking import Walker
+from opwright.explain.trials import Trial
+from opwright.explain.walking import Step, Walker
 from opwright.explain.wording import with_summary
 from opwright.graph.builder import Operation
 from opwright.graph.form import Graph
@@ -37,7 +37,7 @@ def explain_model(model: Model, call: Call, arrays: Arrays, actual: Any, seconds
     """`call.outputs` describes the dumps' buffers, by their names or `*` for all."""
     graph = model.graph
     if call.params or call.inputs:
-        raise refusal("model_params", "params", "for a model, a call holds only outputs and tolerance")
+        raise refusal("model_params", "params", "for a model, a call holds only outputs, tolerance and precision")
     given = dict(actual) if isinstance(actual, Mapping) else {_only_output(graph): actual}
     for name in call.outputs.keys() - {EVERY_DUMP, *given}:
         message = f"the call describes {quote(name)}, but actual does not hold it{suggest(name, given)}"
@@ -50,7 +50,9 @@ def explain_model(model: Model, call: Call, arrays: Arrays, actual: Any, seconds
     dumped_inputs = {
         name: dumps[name].payload for name in graph.inputs if name in dumps and not dumps[name].buffer_fields
     }
-    layers = Layers(Walker(*traced(graph, dumped_inputs | arrays)), dumps, call.tolerance)
+    # TFLite defines its quantised arithmetic to the bit. ONNX leaves it to floats.
+    allowance = Allowance(call.tolerance, call.precision or model.options.precision, True, graph.format == "onnx")
+    layers = Layers(Walker(*traced(graph, dumped_inputs | arrays), allowance), dumps)
     layers.check()
     reports = {name: _report(graph, name, checked) for name, checked in layers.checked.items()}
     strays = [name for name in dumps if name not in reports]
@@ -61,17 +63,24 @@ def explain_model(model: Model, call: Call, arrays: Arrays, actual: Any, seconds
     warnings = list(_warnings(layers, strays))
     wrong = [name for name, checked in layers.checked.items() if not checked.compared.matches]
     if not wrong:
-        return _without_wrong_layer(layers, list(reports.values()), strays, warnings)
+        for name, other in (doubtful := layers.skippable()).items():
+            note = f"it has the values of {reports[name].tensor!r}, but so would {other!r} if that layer did nothing"
+            reports[name] = reports[name].model_copy(update={"verdict": None, "note": note})
+            warnings.append(f"{name!r} names no tensor, and {note}; name the dump to be sure")
+        return _without_wrong_layer(layers, list(reports.values()), [*strays, *doubtful], warnings)
     name = wrong[0]
     diagnosis = _diagnose_layer(layers, name, Budget(seconds) if seconds else None)
     reports[name] = reports[name].model_copy(update={"verdict": diagnosis.verdict})
     update = {"layer": reports[name], "layers": list(reports.values()), "warnings": diagnosis.warnings + warnings}
     before, later = list(reports).index(name), len(wrong) - 1
-    opening = (
-        f"The first wrong layer is {_label(reports[name])}, matched by {reports[name].matched_by}. Of the other dumps, "
-        f"{before} before it match, and {later} after it {'is' if later == 1 else 'are'} wrong on their own inputs."
-    )
-    return with_summary(diagnosis.model_copy(update=update), opening)
+    where = "The fault is at or before" if diagnosis.dump_next else "The first wrong layer is"
+    opening = [
+        f"{where} {_label(reports[name])}, matched by {reports[name].matched_by}. Of the other dumps, {before} before "
+        f"it match, and {later} after it {'is' if later == 1 else 'are'} wrong on their own inputs."
+    ]
+    if diagnosis.dump_next:
+        opening.append(f"To narrow that down, dump {diagnosis.dump_next!r} next.")
+    return with_summary(diagnosis.model_copy(update=update), *opening)
 
 
 def _only_output(graph: Graph) -> str:
@@ -104,8 +113,8 @@ def _warnings(layers: Layers, strays: list[str]) -> Iterator[str]:
         yield f"no tensor of the model was found for {quote(strays)}"
     if guessed := [name for name, it in layers.checked.items() if it.pairing.matched_by == BY_SHAPE]:
         yield f"only the shape suggests which tensor {quote(guessed)} is; name the dumps to be sure"
-    if layers.tolerance is None and any(it.step and it.step.drift for it in layers.checked.values()):
-        yield "where a float layer's inputs were not dumped, the room for their rounding is estimated, not derived"
+    if layers.walker.allowance.tolerance is None and any(it.step and it.step.drift for it in layers.checked.values()):
+        yield "where a layer's inputs were not dumped, the room for their rounding is estimated, not derived"
 
 
 def _without_wrong_layer(
@@ -124,13 +133,13 @@ def _without_wrong_layer(
     )
 
 
-def _alone(operation: Operation, inputs: Arrays, layers: Layers) -> tuple[Trial, Asked]:
+def _alone(operation: Operation, inputs: Arrays, allowance: Allowance) -> tuple[Trial, Asked]:
     """An operation as a call of its own."""
     node = operation.node
     stated = {port: info.stated() for port, info in node.outputs.items()}
     params = to_jsonable_python(node.params, exclude_none=True)
-    call = parse_call({"convention": "acl", "inputs": node.inputs, "outputs": stated, "tolerance": layers.tolerance})
-    return Trial.start(node, Convention.ACL, params, stated, inputs), Asked(call, inputs)
+    call = parse_call({"convention": "acl", "inputs": node.inputs, "outputs": stated})
+    return Trial(node, Convention.ACL, params, stated, inputs, allowance).unpinned(), Asked(call, inputs)
 
 
 def _diagnose_layer(layers: Layers, name: str, budget: Budget | None) -> Diagnosis:
@@ -141,9 +150,9 @@ def _diagnose_layer(layers: Layers, name: str, budget: Budget | None) -> Diagnos
         return Diagnosis(
             verdict=Verdict.UNEXPLAINED, summary="", comparisons=[compared.comparison], findings=compared.findings
         )
-    trial, asked = _alone(step.operation, step.inputs, layers)
+    trial, asked = _alone(step.operation, step.inputs, step.allowance)
     dumps = {port: layers.dumps[name]}
-    search = partial(diagnose, lambda: trial, asked, {port: compared}, step.expected, dumps, budget, step.drift)
+    search = partial(diagnose, lambda: (trial, ()), asked, {port: compared}, step.expected, dumps, budget, step.drift)
     if not (earlier := _undumped_before(layers, step.operation)):
         return search()
     if budget:
@@ -159,12 +168,20 @@ def _diagnose_layer(layers: Layers, name: str, budget: Budget | None) -> Diagnos
             causes = search().causes
         update = {"search": budget.record()} | ({"causes": causes, "verdict": Verdict.EXPLAINED} if causes else {})
     if nodes:
+        update["dump_next"] = _halfway(layers, [it for it in earlier if it.sources[0] in nodes])
         span = f"node {nodes[0]}" if len(nodes) == 1 else f"{len(nodes)} nodes from {nodes[0]} to {nodes[-1]}"
         update["warnings"] = [
             *diagnosis.warnings,
             f"the fault may lie earlier, in {span}, whose outputs were not dumped",
         ]
     return diagnosis.model_copy(update=update)
+
+
+def _halfway(layers: Layers, operations: list[Operation]) -> str | None:
+    """The model's name for a tensor in the middle of these."""
+    names = {tensor.key: name for name, tensor in reversed(layers.walker.trace.tensors.items())}
+    named = [names[it.key] for operation in operations for it in operation.outputs.values() if it.key in names]
+    return named[len(named) // 2] if named else None
 
 
 def _undumped_before(layers: Layers, last: Operation) -> list[Operation]:
@@ -186,7 +203,7 @@ def _earlier_causes(layers: Layers, name: str, earlier: list[Operation], budget:
     plain = [it.tensor for it in layers.dumps[name].readings(step.operation.outputs[port].info) if not it.changes]
     for place in reversed(range(len(earlier) if plain else 0)):
         operation = earlier[place]
-        start, asked = _alone(operation, operands(trace, operation, layers.values), layers)
+        start, asked = _alone(operation, operands(trace, operation, layers.values), layers.walker.allowance)
         seen = {start.key}
         for change in alternatives(operation.node):
             trial = None if change.slow else start.changed(change)
@@ -197,21 +214,21 @@ def _earlier_causes(layers: Layers, name: str, earlier: list[Operation], budget:
             seen.add(trial.key)
             budget.candidates += 1
             try:
-                final = _carried(layers, trial, earlier[place:], step.operation)
-            except MISFITS:
+                final = _carried(layers, trial, earlier[place:], step)
+            except OpwrightError:
                 continue
             expectation = final and (final[port].widened(step.drift[port]) if port in step.drift else final[port])
-            if not expectation or expectation.is_vague() or expectation.differs(plain[0], layers.tolerance).any():
+            if not expectation or expectation.is_vague() or not expectation.accepts(plain[0]):
                 continue
             # A change that the right answer fits as well has only swallowed the fault in its room.
-            if expectation.differs(step.expected[port].values, layers.tolerance).any():
-                cause, index = cause_of(Fit(trial, ()), asked, "output"), operation.sources[0]
+            if not expectation.accepts(step.expected[port].values):
+                cause, index = cause_of(Fit(trial), asked, "output"), operation.sources[0]
                 where = f"in node {index} ({trace.graph.nodes[index].operator}), {cause.description}"
                 # Its Call would give that node's output, which is not what was dumped.
                 yield cause.model_copy(update={"description": where, "call": None})
 
 
-def _carried(layers: Layers, trial: Trial, path: list[Operation], last: Operation) -> dict[str, Expectation]:
+def _carried(layers: Layers, trial: Trial, path: list[Operation], last: Step) -> Expectations:
     """Empty if the change does nothing, or gives what the next operation cannot take."""
     trace, values = layers.walker.trace, dict(layers.values)
     infos = {port: (info.shape, info.dtype) for port, info in trial.node.outputs.items()}
@@ -224,4 +241,4 @@ def _carried(layers: Layers, trial: Trial, path: list[Operation], last: Operatio
     for operation in path[1:]:
         results = run_reference(operation.node, operands(trace, operation, values))
         values |= {operation.outputs[port].key: array for port, array in results.items()}
-    return expect(last.node, operands(trace, last, values))
+    return last.allowance.expect(last.operation.node, operands(trace, last.operation, values))

@@ -36,15 +36,17 @@ def findings(wrong: Array, actual: Array, unwritten: Array | None, info: TensorI
     found = []
     if unwritten is not None:
         found.append(Finding(kind="unwritten", description=f"{int(unwritten.sum()):,} values were never written"))
-    elif fill := _fill(actual[wrong], wrong.size):
-        description = f"every value that differs is {fill}, as if it was never written"
+    elif (fill := _fill(actual[wrong], wrong.size)) == 0:
+        found.append(Finding(kind="zeros", description="every value that differs is 0"))
+    elif fill is not None:
+        description = f"every value that differs is {fill:g}, which may mean that it was never written"
         found.append(Finding(kind="unwritten", description=description))
     if wrong.sum() >= _LEAST_PATTERN:
         found += [*_borders(wrong, info), *_channel_tail(wrong, info), *_later_batches(wrong, info)]
     return found
 
 
-def _fill(values: Array, total: int) -> str | None:
+def _fill(values: Array, total: int) -> float | None:
     """The one value that they all have, if there are enough of them to tell."""
     data = np.ascontiguousarray(values).view(np.uint8).reshape(len(values), values.itemsize)
     if len(values) < min(_LEAST_PATTERN, max(total, 2)) or (data != data[0]).any():
@@ -52,7 +54,7 @@ def _fill(values: Array, total: int) -> str | None:
     value = values[:1].astype(np.float64)[0]
     usual = np.isnan(value) or ((data[0] == data[0, 0]).all() and data[0, 0] in _FILL_BYTES)
     # The ends of an integer's range also come from saturating, so any other value needs more evidence.
-    return f"{value:g}" if usual or (len(values) >= 4 * _LEAST_PATTERN and np.isfinite(value)) else None
+    return float(value) if usual or (len(values) >= 4 * _LEAST_PATTERN and np.isfinite(value)) else None
 
 
 def _borders(wrong: Array, info: TensorInfo) -> Iterator[Finding]:

@@ -1,23 +1,26 @@
 """The search for one change, or two, that reproduces a dump."""
 
 import math
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from opwright.core.call import Tolerance
 from opwright.core.dtypes import Array, DType
+from opwright.core.status import OpwrightError
+from opwright.explain.allowance import Expectations
 from opwright.explain.budget import Budget
-from opwright.explain.dumps import Dump, Misreading, Reading
-from opwright.explain.expectation import Expectation
+from opwright.explain.dumps import Dump
 from opwright.explain.faults import alternatives
+from opwright.explain.fits import Fit
 from opwright.explain.fitting import fitted_scales, fitted_zero_points
 from opwright.explain.pairs import Lead, Probe, is_likely, lead_of
-from opwright.explain.trials import MISFITS, Trial
+from opwright.explain.rounded_operands import operand_roundings
+from opwright.explain.tiles import part_around
+from opwright.explain.trials import Trial
+from opwright.explain.verifying import Verifier
 from opwright.ops.contract.operator import Alternative, CauseKind
 
 MOST_CHANGES = 2
@@ -27,15 +30,6 @@ _FEW = 1e-3
 """A narrow running sum makes a larger share of the values wrong than this."""
 # As `distance` measures: rounding stays below the first, and a narrow running sum mostly below the second.
 _ROUNDING, _NEAR = 0.02, 0.1
-
-
-class Fit(NamedTuple):
-    trial: Trial
-    misreadings: tuple[Misreading, ...]
-
-    @property
-    def changes(self) -> tuple[Alternative | Misreading, ...]:
-        return *self.trial.changes, *self.misreadings
 
 
 def distance(ours: Array, theirs: Array) -> float:
@@ -52,34 +46,42 @@ def distance(ours: Array, theirs: Array) -> float:
 @dataclass
 class Search:
     start: Trial
-    expected: Mapping[str, Expectation]
+    expected: Expectations
     dumps: Mapping[str, Dump]
     """The first is searched on; the others must then match too."""
     focus: tuple[int, ...]
     """An index at which the call as it stands is wrong."""
-    tolerance: Tolerance | None
     budget: Budget
     drift: Mapping[str, Array] = field(default_factory=dict)
     """More slack, for inputs that are themselves only near the other side's."""
+    buffer_faults: Sequence[Alternative] = ()
     _seen: set[Hashable] = field(default_factory=set)
     _asked: set[str] = field(default_factory=set)
     """Calls as they were spelt, which spares resolving one twice."""
     _pairs: set[tuple[str, str]] = field(default_factory=set)
     _fits: list[Fit] = field(default_factory=list)
 
-    def run(self) -> list[Fit]:
-        """All fits with the fewest changes."""
+    def run(self, detect: Callable[[], list[Fit]]) -> list[Fit]:
+        """All fits with the fewest changes. `detect` looks for faults of arithmetic, before pairs are tried."""
         self._seen.add(self.start.key)
-        as_called, own = self._try(self.start), alternatives(self.start.node)
+        as_called, own = self._try(self.start), [*self.buffer_faults, *alternatives(self.start.node)]
         firsts = self._alone(change for change in own if not change.slow)
+        rounds = any(it.exact is not None and DType.of(it.values.dtype).is_float for it in self.expected.values())
+        roundings = list(operand_roundings(self.start.node)) if rounds else [[]]
+        for group in roundings if as_called.gap <= 2 * _NEAR else ():
+            if self._fewest > 1:
+                self._alone(group)
         # A narrow running sum that is far off has overflowed or stalled, and mostly keeps the pattern even so.
         slow = [change for change in own if change.slow]
         near = as_called.gap <= _NEAR or (self._fewest > 1 and as_called.follows(as_called.nearest))
         if slow and near and not self._is_mostly_right():
             self._alone(slow)
             slow = []
+        own += roundings[0]
         if self._fewest > 1:
             firsts += self._alone(self._fitted(self.start, fitted_zero_points))
+        if not self._fits and (detected := detect()):
+            return detected
         unlikely = self._pair(firsts, own, as_called) if self._fewest > 1 and self.budget.pairs else []
         # A free number can imitate two plain changes, so it comes after them.
         nearer = [it for it in firsts if it[1].gap < _NEARER * as_called.gap and self.budget.pairs]
@@ -100,16 +102,16 @@ class Search:
         port, dump = next(iter(self.dumps.items()))
         expected = self.expected[port]
         plain = [it.tensor for it in dump.readings(self.start.node.outputs[port]) if not it.changes]
-        if self.tolerance or self.drift or not plain or plain[0].shape != expected.values.shape:
+        if not self.start.allowance.is_strict or self.drift or not plain or plain[0].shape != expected.values.shape:
             return False
-        return bool(expected.differs(plain[0]).mean() < _FEW)
+        return bool(expected.judge(plain[0])[0].mean() < _FEW)
 
     def _fitted(self, trial: Trial, fit: Callable[..., Iterator[Alternative]]) -> Iterator[Alternative]:
         node, (port, dump) = trial.node, next(iter(self.dumps.items()))
         plain = [it.tensor for it in dump.readings(node.outputs[port]) if not it.changes]
         quantized = any(info.quantization for info in (*node.inputs.values(), *node.outputs.values()))
         if plain and quantized and not node.operator.bounded_outputs:
-            with suppress(*MISFITS):
+            with suppress(OpwrightError):
                 ours = self.expected[port].values if trial is self.start else trial.results()[port]
                 yield from fit(trial, port, ours, plain[0], self.budget.allows)
 
@@ -173,7 +175,8 @@ class Search:
         self.budget.candidates += 1
         try:
             return self._probe(trial)
-        except MISFITS:
+        except OpwrightError:
+            # A reference refuses edited values that no shape rule can see, such as an index out of range.
             return Probe()
 
     def _probe(self, trial: Trial) -> Probe:
@@ -188,76 +191,33 @@ class Search:
         if not readings:
             return Probe(info=info)
         focus = tuple(min(at, size - 1) for at, size in zip((*self.focus, *[0] * info.rank), info.shape))
-        part = (
-            node.operator.part(
-                node,
-                tuple(
-                    slice(max(min(at - 1, size - 4), 0), min(max(at + 3, 4), size))
-                    for at, size in zip(focus, info.shape)
-                ),
-            )
-            if len(node.outputs) == 1
-            else None
-        )
+        part = part_around(node, focus)
         # For a slow trial the sum is the cost, and its bound comes almost free.
         piece = trial.expectations(part)[port] if part and any(it.slow for it in trial.changes) else None
         if part:
-            where, values = part.output, piece.values if piece else trial.results(part)[port]
+            where, values = part.output, np.array(piece.values if piece else trial.results(part)[port])
         else:
             where = _samples(info.shape, focus)
             values = (whole[port].values if whole else trial.results()[port])[where]
         theirs = [reading.tensor[where] for reading in readings]
         gaps = [distance(values, it) for it in theirs]
-        exact = self.tolerance is None and not self.drift
-        close = [it for it, gap in zip(readings, gaps) if not exact or gap <= _ROUNDING * info.dtype.is_float]
+        strict = trial.allowance.is_strict and not self.drift
+        most = max(_ROUNDING, 2.0 ** (4 - info.dtype.bits) * info.dtype.is_narrow) * info.dtype.is_float
+        close = [it for it, gap in zip(readings, gaps) if not strict or gap <= most]
         if close and part and not self.drift:
-            piece = piece or trial.expectations(part)[port]
-            close = [it for it in close if not piece.differs(it.tensor[where], self.tolerance).any()]
+            loose = (piece or trial.expectations(part)[port]).loosened()
+            close = [it for it in close if loose.accepts(it.tensor[where])]
+        verifier = Verifier(self.start, self.expected, self.dumps, self.drift, trial, whole)
         for reading in close:
-            if len(reading.changes) + len(trial.changes) <= self._fewest and (whole or self.budget.allows()):
-                whole = whole or self._widened(trial.expectations())
-                if self._reproduces(trial, whole, reading) and not self._fits_right_answer(whole, reading):
-                    self._fits.append(Fit(trial, reading.changes))
+            count = len(reading.changes) + len(trial.changes)
+            if (
+                0 < count <= self._fewest
+                and (whole or self.budget.allows())
+                and (evidence := verifier.evidence(reading))
+            ):
+                self._fits.append(Fit(trial, reading.changes, evidence))
         plain = None if readings[0].changes else theirs[0]
         return Probe(min(gaps), info, part and where, values, plain, theirs[gaps.index(min(gaps))])
-
-    def _widened(self, whole: dict[str, Expectation]) -> dict[str, Expectation]:
-        fitting = {port: more for port, more in self.drift.items() if more.shape == whole[port].values.shape}
-        return whole | {port: whole[port].widened(more) for port, more in fitting.items()}
-
-    def _reproduces(self, trial: Trial, whole: Mapping[str, Expectation], reading: Reading) -> bool:
-        if not (trial.changes or reading.changes):
-            return False
-        names = [change.name for change in reading.changes]
-        for index, (port, dump) in enumerate(self.dumps.items()):
-            expectation = whole[port]
-            options = dump.readings(trial.node.outputs[port].replace(shape=expectation.values.shape))
-            options = [it for it in options if [change.name for change in it.changes] in ([], names)]
-            tensors = [it.tensor for it in options] if index else [reading.tensor]
-            if expectation.is_vague() or all(expectation.differs(it, self.tolerance).any() for it in tensors):
-                return False
-        return True
-
-    @cached_property
-    def _right_answer(self) -> Dump:
-        port, dump = next(iter(self.dumps.items()))
-        return Dump.of(self.expected[port].values, None, dump.channels_last)
-
-    def _fits_right_answer(self, whole: Mapping[str, Expectation], reading: Reading) -> bool:
-        """If the right answer would pass for this cause too, its room swallowed the fault, and it explains nothing.
-
-        That happens when two changes cancel, as bytes swapped twice do, and a tolerance is met in between.
-        """
-        port, dump = next(iter(self.dumps.items()))
-        info, values = self.start.node.outputs[port], whole[port].values
-        if all(it.changes for it in dump.readings(info.replace(shape=self.expected[port].values.shape))):
-            return False
-        names = [change.description for change in reading.changes]
-        return any(
-            [change.description for change in it.changes] == names
-            and not whole[port].differs(it.tensor, self.tolerance).any()
-            for it in self._right_answer.readings(info.replace(shape=values.shape, dtype=DType.of(values.dtype)))
-        )
 
 
 def _samples(shape: tuple[int, ...], focus: tuple[int, ...]) -> Any:

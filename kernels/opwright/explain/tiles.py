@@ -82,3 +82,19 @@ def by_chunks(function: Callable[..., Array], *arrays: Array) -> Array:
     for chunk in chunks(result.shape):
         result[chunk] = function(*(it[chunk] for it in arrays))
     return result
+
+
+def tiled(function: Callable[[Node[Any], Arrays], Arrays], node: Node[Any], inputs: Arrays) -> Arrays:
+    """For a function that gives a node's outputs, as its reference does."""
+    output = None
+    for part in tiles(node):
+        piece = function(part.node, part_inputs(part, inputs))["output"]
+        output = np.empty(node.output.shape, piece.dtype) if output is None else output
+        output[part.output] = piece
+    return function(node, inputs) if output is None else {"output": output}
+
+
+def spread_sample(array: Array, count: int = 4096) -> Array:
+    """About `count` values from all over an array, or all that it has."""
+    # An odd step does not keep to the same few channels.
+    return array.reshape(-1) if array.size <= count else np.asarray(array.flat[:: array.size // count | 1])

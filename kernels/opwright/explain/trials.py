@@ -1,21 +1,25 @@
 """A call with some changes made to it."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any
+
+import numpy as np
 
 from opwright.backends.reference import run_reference
 from opwright.core.call import Convention, TensorSpec
-from opwright.core.status import OpwrightError
+from opwright.core.forking import cached_property
+from opwright.core.status import OpwrightError, parse
 from opwright.core.tensor import TensorInfo
-from opwright.explain.expectation import Expectation, expect
-from opwright.ops.contract.operator import Alternative, Arrays, Infos, Node, Part
+from opwright.explain.allowance import Allowance, Expectations
+from opwright.explain.expectation import Expectation
+from opwright.explain.tiles import part_inputs, tiled, tiles, values_in
+from opwright.ops.contract.operator import Alternative, Arrays, Cut, Infos, Node, Part
 from opwright.ops.resolve import resolve
 
 Stated = Mapping[str, Mapping[str, Any]]
-MISFITS = (OpwrightError, AssertionError, ValueError, IndexError, TypeError, OverflowError)
-"""What a reference raises on edited values that its shape rule never saw. Such a trial is passed over."""
+_KEPT_VALUES = 2**18
+"""A search holds many trials, so only small ones keep their edited inputs."""
 
 
 @dataclass(frozen=True)
@@ -26,18 +30,15 @@ class Trial:
     """As the caller spelt them, so that what follows from a changed one changes with it."""
     stated: Stated
     """What is stated of the outputs' meaning."""
-    given: Arrays
+    given: Arrays = field(repr=False)
+    allowance: Allowance
     changes: tuple[Alternative, ...] = ()
-    parent: "Trial | None" = field(default=None, repr=False)
 
-    @classmethod
-    def start(
-        cls, node: Node[Any], convention: Convention, params: Mapping[str, Any], stated: Stated, inputs: Arrays
-    ) -> "Trial":
-        """Leaves out whatever the call spells although it follows from the rest, since that would pin it."""
-        trial = cls(node, convention, params, stated, inputs)
-        fewer = {name: value for name, value in params.items() if name not in node.operator.derived}
-        if fewer != params and trial._resolved(fewer, node.inputs, stated) == node:
+    def unpinned(self) -> "Trial":
+        """Without whatever the call spells although it follows from the rest, since that would pin it."""
+        trial, node = self, self.node
+        fewer = {name: value for name, value in self.params.items() if name not in node.operator.derived}
+        if fewer != self.params and trial._resolved(fewer, node.inputs, self.stated) == node:
             trial = replace(trial, params=fewer)
         for part in ("shape", "layout"):
             less = {
@@ -60,8 +61,10 @@ class Trial:
         node: Node[Any] | None = self.node
         if change.params or change.inputs or change.outputs:
             try:
-                inputs |= {port: TensorInfo(**inputs[port].stated() | dict(it)) for port, it in change.inputs.items()}
-            except ValueError:
+                inputs |= {
+                    port: parse(TensorInfo, inputs[port].stated() | dict(it)) for port, it in change.inputs.items()
+                }
+            except OpwrightError:
                 return None
             stated |= {
                 port: {**stated.get(port, {}), **it} for port, it in change.outputs.items() if port in self.node.outputs
@@ -69,7 +72,7 @@ class Trial:
             node = self._resolved(params, inputs, stated)
         if node is None or (change.reference and self.arithmetic):
             return None
-        return Trial(node, self.convention, params, stated, self.given, (*self.changes, change), self)
+        return replace(self, node=node, params=params, stated=stated, changes=(*self.changes, change))
 
     @property
     def arithmetic(self) -> Alternative | None:
@@ -82,23 +85,54 @@ class Trial:
         edits = sorted(((port, it.description) for it in self.changes for port in it.edits), key=lambda edit: edit[0])
         return node.params, *node.inputs.values(), *node.outputs.values(), *edits, arithmetic and arithmetic.description
 
-    @cached_property
+    @property
     def inputs(self) -> Arrays:
-        if self.parent is None:
-            return self.given
-        before = self.parent.inputs
-        return before | {port: edit(before[port]) for port, edit in self.changes[-1].edits.items()}
+        return _edited(self._uncut(), self._pointwise)
 
-    def _operands(self, part: Part | None) -> tuple[Node[Any], Arrays]:
+    @property
+    def _pointwise(self) -> tuple[Alternative, ...]:
+        """The last changes, whose edits can wait until a part has been cut out."""
+        whole = [place for place, change in enumerate(self.changes, 1) if change.edits and not change.pointwise]
+        return self.changes[max(whole, default=0) :]
+
+    def _uncut(self) -> Arrays:
+        if values_in(self.node) <= _KEPT_VALUES:
+            return self._kept_uncut
+        return _edited(self.given, self.changes[: len(self.changes) - len(self._pointwise)])
+
+    @cached_property
+    def _kept_uncut(self) -> Arrays:
+        return _edited(self.given, self.changes[: len(self.changes) - len(self._pointwise)])
+
+    def operands(self, part: Part | None, uncut: Arrays | None = None) -> tuple[Node[Any], Arrays]:
         if part is None:
             return self.node, self.inputs
-        return part.node, self.inputs | {port: self.inputs[port][cut] for port, cut in part.inputs.items()}
+        return part.node, _edited(part_inputs(part, uncut or self._uncut()), self._pointwise)
 
     def results(self, part: Part | None = None) -> Arrays:
-        reference = self.arithmetic.reference if self.arithmetic else None
-        return (reference or run_reference)(*self._operands(part))
+        reference = (self.arithmetic and self.arithmetic.reference) or run_reference
+        return tiled(reference, *self.operands(part))
 
-    def expectations(self, part: Part | None = None) -> dict[str, Expectation]:
-        if self.arithmetic:
-            return {port: Expectation(values) for port, values in self.results(part).items()}
-        return expect(*self._operands(part))
+    def _expected(self, node: Node[Any], inputs: Arrays) -> Expectations:
+        if self.arithmetic and self.arithmetic.reference:
+            results = self.arithmetic.reference(node, inputs)
+            return {
+                port: Expectation(np.asarray(it), tolerance=self.allowance.tolerance) for port, it in results.items()
+            }
+        bound = next((change.bound for change in self.changes if change.bound), None)
+        return self.allowance.expect_at_once(node, inputs, bound)
+
+    def expectations(self, part: Part | None = None) -> Expectations:
+        return self._expected(*self.operands(part))
+
+    def tiled_expectations(self) -> Iterator[tuple[Cut, Expectations]]:
+        """One tile after another, so that a wrong trial is found out early, and none takes much memory."""
+        uncut = self._uncut()
+        for part in tiles(self.node) or [Part(self.node, {}, (...,))]:
+            yield part.output, self._expected(*self.operands(part, uncut))
+
+
+def _edited(inputs: Arrays, changes: tuple[Alternative, ...]) -> Arrays:
+    for change in changes:
+        inputs = inputs | {port: np.asarray(edit(inputs[port])) for port, edit in change.edits.items()}
+    return inputs

@@ -1,74 +1,125 @@
 """A model's operations in order, each computed from the other side's own inputs to it wherever those were dumped."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from opwright.core.dtypes import Array
-from opwright.explain.expectation import Expectation, expect, ulp
+from opwright.backends.reference import run_reference
+from opwright.core.dtypes import Array, DType
+from opwright.explain.allowance import Allowance, Expectations, quantized_steps
+from opwright.explain.expectation import Expectation
+from opwright.explain.noise import finite, spacing
+from opwright.explain.tiles import tiled
 from opwright.graph.builder import Operation
 from opwright.graph.interpreter import operands
 from opwright.graph.trace import Trace
 from opwright.ops.contract.bounds import wide_results
-from opwright.ops.contract.operator import Arrays
+from opwright.ops.contract.operator import Arrays, Node
 
-# A worst-case bound carried through many layers would soon allow anything. So a float tensor that was not dumped
-# gets a shadow, moved at random by a share of its bound, and what follows may differ by a multiple of the effect.
-_SHARE_OF_BOUND, _MULTIPLE_OF_EFFECT = 1 / 8, 8
+# A worst-case bound carried through many layers would soon allow anything. So a tensor that was not dumped gets a
+# shadow, moved at random by about its usual error, and what follows may differ by a multiple of the effect.
+_SHARE_OF_BOUND, _MULTIPLE_OF_NOISE, _MULTIPLE_OF_EFFECT = 1 / 8, 2, 8
+_KEEPING_ORDER = ("movement", "quantization", "pooling")
+"""Families whose results rise with their inputs, so that a quantised value's few steps of doubt carry over exactly."""
 
 
 class Step(NamedTuple):
     operation: Operation
     inputs: Arrays
-    expected: dict[str, Expectation]
+    allowance: Allowance
+    expected: Expectations
     drift: Arrays
     """The part of each output's slack that comes from inputs that were not dumped."""
+
+
+class Doubt(NamedTuple):
+    """What the other side may hold in a tensor that it did not dump."""
+
+    shadow: Array
+    limits: tuple[Array, Array] | None = None
+    """If that is only a choice between a few quantised steps."""
 
 
 @dataclass
 class Walker:
     trace: Trace
     given: Arrays
-    _steps: dict[Operation, tuple[Arrays, dict[str, Expectation]]] = field(default_factory=dict)
+    allowance: Allowance
+    _steps: dict[Operation, Step] = field(default_factory=dict)
     """So that a second walk computes only what a newly matched dump changes."""
 
     @property
     def operations(self) -> list[Operation]:
         return [it for it in self.trace.builder.emitted if not all(out.is_constant for out in it.outputs.values())]
 
-    def walk(self, visit: Callable[[Step, str], Array | None]) -> Arrays:
-        """`visit` sees each output, and may give the values to go on with. Gives every tensor by key."""
-        values, shadows, random = dict(self.given), dict[str, Array](), np.random.default_rng(0)
+    def _own_step(self, operation: Operation, inputs: Arrays, allowance: Allowance, keep: bool) -> Step:
+        known = self._steps.get(operation)
+        if known and known.allowance == allowance and all(known.inputs[port] is it for port, it in inputs.items()):
+            return known
+        step = Step(operation, inputs, allowance, allowance.expect(operation.node, inputs), {})
+        return self._steps.setdefault(operation, step) if keep and not known else step
+
+    def walk(self, visit: Callable[[Step, str], Array | None], *, again: bool = False) -> Arrays:
+        """`visit` sees each output, and may give the values to go on with. Gives every tensor by key.
+
+        `again` says that another walk may follow.
+        """
+        values, doubts, random = dict(self.given), dict[str, Doubt](), np.random.default_rng(0)
+        last_uses = {tensor.key: it for it in self.operations for tensor in it.inputs.values()}
         for operation in self.operations:
             inputs = operands(self.trace, operation, values)
-            known = self._steps.get(operation)
-            if known is None or any(known[0][port] is not array for port, array in inputs.items()):
-                known = self._steps[operation] = inputs, expect(operation.node, inputs)
-            own = known[1]
-            moved = {port: shadows[it.key] for port, it in operation.inputs.items() if it.key in shadows}
-            effects = _effects(operation, inputs, moved, own) if moved else {}
-            drift = {port: _allowance(effect) for port, effect in effects.items()}
-            step = Step(operation, inputs, own | {port: own[port].widened(it) for port, it in drift.items()}, drift)
+            moved = {port: doubts[it.key] for port, it in operation.inputs.items() if it.key in doubts}
+            allowance = replace(self.allowance, near_ties=True) if moved else self.allowance
+            own = self._own_step(operation, inputs, allowance, again)
+            effects, drift, limited = _consequences(operation.node, inputs, moved, own.expected)
+            widened = {port: own.expected[port].widened(it) for port, it in drift.items()}
+            step = own._replace(expected=own.expected | widened, drift=drift)
             for port, tensor in operation.outputs.items():
                 theirs = visit(step, port)
-                values[tensor.key] = own[port].values if theirs is None else theirs
-                if theirs is None and (own[port].slack is not None or port in effects):
-                    shadows[tensor.key] = _shadow(own[port], effects.get(port), random)
+                values[tensor.key] = own.expected[port].values if theirs is None else theirs
+                if theirs is None and tensor.key in last_uses and step.expected[port].slack is not None:
+                    doubt = _doubt(own.expected[port], step.expected[port], effects.get(port, 0), limited, random)
+                    doubts |= {tensor.key: doubt} if doubt else {}
+            doubts = {key: it for key, it in doubts.items() if last_uses[key] is not operation}
         return values
 
 
-def _effects(operation: Operation, inputs: Arrays, moved: Arrays, own: dict[str, Expectation]) -> Arrays:
-    ports = [port for port, tensor in operation.outputs.items() if tensor.dtype.is_float]
-    if not ports or operation.node.operator.bounded_outputs:
-        return {}
-    results = wide_results(operation.node, inputs | moved)
-    bases = {port: own[port].values if own[port].exact is None else own[port].exact for port in ports}
-    differences = {
-        port: results[port].astype(np.float64) - np.asarray(base, np.float64) for port, base in bases.items()
-    }
-    return {port: np.nan_to_num(it, posinf=0, neginf=0) for port, it in differences.items()}
+def _outcomes(node: Node[Any], inputs: Arrays) -> Arrays:
+    """Each output before its rounding, if a small change to these inputs changes it only a little."""
+    found = {}
+    if any(info.dtype.is_float for info in node.outputs.values()):
+        found = {
+            port: it for port, it in tiled(wide_results, node, inputs).items() if node.outputs[port].dtype.is_float
+        }
+    if (steps := quantized_steps(node, inputs)) is not None:
+        return found | {"output": steps}
+    is_stored = all(it.dtype == node.inputs[port].dtype.numpy for port, it in inputs.items())
+    if not found and is_stored and node.operator.family in _KEEPING_ORDER:
+        return {port: it.astype(np.float64) for port, it in run_reference(node, inputs).items() if port != "indices"}
+    return found
+
+
+def _consequences(
+    node: Node[Any], inputs: Arrays, moved: dict[str, Doubt], own: Expectations
+) -> tuple[Arrays, Arrays, bool]:
+    """What the shadows do to each output, the slack that it gets for them, and whether that follows from limits."""
+    if not moved or node.operator.bounded_outputs:
+        return {}, {}, False
+
+    def effects_of(changed: Arrays) -> Arrays:
+        differences = {
+            port: it - own[port].centre.astype(np.float64) for port, it in _outcomes(node, inputs | changed).items()
+        }
+        return {port: finite(it) for port, it in differences.items()}
+
+    effects = effects_of({port: it.shadow for port, it in moved.items()})
+    limits = {port: it.limits for port, it in moved.items() if it.limits}
+    if len(limits) < len(moved) or node.operator.family not in _KEEPING_ORDER:
+        return effects, {port: _allowance(it) for port, it in effects.items()}, False
+    low, high = (effects_of({port: it[end] for port, it in limits.items()}) for end in (0, 1))
+    return effects, {port: np.maximum(np.abs(low[port]), np.abs(high[port])) for port in effects}, True
 
 
 def _allowance(effect: Array) -> Array:
@@ -77,10 +128,22 @@ def _allowance(effect: Array) -> Array:
     return np.asarray(_MULTIPLE_OF_EFFECT * np.maximum(np.abs(effect), usual))
 
 
-def _shadow(own: Expectation, effect: Array | None, random: np.random.Generator) -> Array:
-    shadow = own.values.astype(np.float64) + (0 if effect is None else effect)
-    if own.slack is None:
-        return np.asarray(shadow)
-    rounding = ulp(own.values) / 2 * (own.slack > 0)
-    size = np.nan_to_num(own.slack * _SHARE_OF_BOUND + rounding, posinf=0)
-    return np.asarray(shadow + size * (random.integers(0, 2, own.values.shape, np.int8) * 2 - 1))
+def _doubt(
+    own: Expectation, widened: Expectation, effect: Array | int, limited: bool, random: np.random.Generator
+) -> Doubt | None:
+    dtype = DType.of(own.values.dtype)
+    slack = np.zeros(()) if own.slack is None else finite(own.slack)
+    size = np.fmin(slack * _SHARE_OF_BOUND, np.inf if own.noise is None else _MULTIPLE_OF_NOISE * own.noise)
+    if dtype.is_float:
+        size = finite(size + spacing(own.values) / 2 * (slack > 0))
+        shadow = (
+            own.values.astype(np.float64) + effect + size * (random.integers(0, 2, own.values.shape, np.int8) * 2 - 1)
+        )
+        return Doubt(np.asarray(shadow), widened.limits(dtype) if limited else None)
+    low, high = widened.limits(dtype)
+    if (low == high).all():
+        return None
+    # Every value that lies at a tie, for all that float32 can tell, goes the other way.
+    steps = own.centre.astype(np.float64) + effect
+    flipped = np.rint(steps + size * np.sign(steps - own.values)).clip(*dtype.limits)
+    return Doubt(np.where(low == high, own.values, np.nan_to_num(flipped).astype(dtype.numpy)), (low, high))

@@ -27,7 +27,7 @@ class FloatFormat(NamedTuple):
         """From float64 to float64. What lies beyond the largest value becomes infinite."""
         step = np.ldexp(1.0, np.maximum(np.frexp(values)[1], self.least_exponent) - self.bits)
         rounded = round_to_integer(values / step, rounding) * step
-        return np.where(np.abs(rounded) > self.largest, np.copysign(np.inf, rounded), rounded)
+        return np.asarray(np.where(np.abs(rounded) > self.largest, np.copysign(np.inf, rounded), rounded))
 
 
 @cache

@@ -14,6 +14,8 @@ import numpy as np
 from opwright.core.dtypes import Array
 
 Index = tuple[Array, ...]
+TextbookForm = Callable[[Callable[[Array], Array]], Array]
+"""It takes the function that rounds each of its steps."""
 
 
 class TermAxis(NamedTuple):
@@ -42,6 +44,9 @@ def flat_sum(name: str, size: int, noun: str = "terms", *, averages: bool = Fals
 class KernelArithmetic:
     """The steps that kernels take differently, here exactly. Arrays are float64, with terms along the last axis."""
 
+    divides_last = False
+    """Whether attention divides the weighted sum by the denominator, rather than each weight."""
+
     def sum(self, terms: Array, of: Sum) -> Array:
         return np.asarray(terms.sum(-1))
 
@@ -60,8 +65,8 @@ class KernelArithmetic:
         shift = np.where(np.isfinite(peak), peak, 0)
         return np.exp(scores - shift), shift
 
-    def choose(self, stable: Callable[[], Array], textbook: Callable[[Callable[[Array], Array]], Array]) -> Array:
-        """One of two forms that are equal on paper. `textbook` takes the function that rounds each of its steps."""
+    def choose(self, stable: Callable[[], Array], *textbook: TextbookForm) -> Array:
+        """One of some forms that are equal on paper."""
         return stable()
 
 
@@ -98,9 +103,32 @@ class Formula:
         longest = max((it.size for it in self.sums), default=1)
         return 2 * longest * self.width if self.multiplies else max(longest, self.width)
 
+    @property
+    def _outer_axes(self) -> list[int]:
+        return [axis for axis in range(len(self.shape)) if axis not in self.row_axes]
+
+    @property
+    def _outer_shape(self) -> list[int]:
+        return [self.shape[axis] for axis in self._outer_axes]
+
+    @property
+    def count(self) -> int:
+        return math.prod(self._outer_shape)
+
     def index(self, rows: Array) -> Index:
-        outer = [size for axis, size in enumerate(self.shape) if axis not in self.row_axes]
-        return np.unravel_index(rows, outer or [1])
+        return np.unravel_index(rows, self._outer_shape or [1])
+
+    def rows_of(self, places: Array) -> Array:
+        """The rows that hold the values at these flat indices of the output."""
+        if not self._outer_axes:
+            return np.zeros_like(places)
+        index = np.unravel_index(places, self.shape)
+        return np.asarray(np.ravel_multi_index([index[axis] for axis in self._outer_axes], self._outer_shape))
+
+    def assemble(self, rows: Array) -> Array:
+        """From all rows to `shape`."""
+        axes = [*self._outer_axes, *self.row_axes]
+        return rows.reshape([self.shape[axis] for axis in axes]).transpose(np.argsort(axes))
 
     def take(self, array: Array, rows: Array) -> Array:
         """Some rows of an array that is shaped like the output."""

@@ -1,10 +1,10 @@
 """The error bound of attention, for any order of summation and for an online softmax."""
 
-import ml_dtypes
 import numpy as np
 
-from opwright.core.dtypes import Array, DType
+from opwright.core.dtypes import Array
 from opwright.numerics.bounds import FUNCTION_ROUNDINGS, LEAST_NORMAL, Band, Bands
+from opwright.numerics.float_formats import FLOAT32, FloatFormat
 from opwright.ops.attention.params import AttentionParams, ScoreStage
 from opwright.ops.attention.reference import QueryBlock, block_outputs, query_blocks
 from opwright.ops.contract.bounds import unit_of
@@ -16,19 +16,21 @@ _KEYS_PER_RESCALING = 8
 """An online softmax rescales its sums, with an exp and a product, at most once in this many keys."""
 
 
-def attention_bound(node: Node[AttentionParams], inputs: Arrays) -> Bands:
+def attention_bound(node: Node[AttentionParams], inputs: Arrays, weights: FloatFormat) -> Bands:
+    """`weights` is the format to which the softmax is rounded before it multiplies the values."""
     computed = {name: info.shape for name, info in node.outputs.items() if not name.startswith("present")}
     bands = {name: Band(np.empty(shape), np.empty(shape)) for name, shape in computed.items()}
+    noise = np.empty(node.output.shape)
     with np.errstate(all="ignore"):
         for block in query_blocks(node, inputs):
-            slacks = _slacks(node, block)
+            slacks, noise[block.rows] = _slacks(node, block, weights), _usual_error(node, block, weights)
             for name, exact in block_outputs(node, block).items():
                 bands[name].exact[block.rows] = exact
                 bands[name].slack[block.rows] = np.where(np.isfinite(exact), slacks[name], 0)
-    return bands
+    return bands | {"output": bands["output"]._replace(noise=noise)}
 
 
-def _slacks(node: Node[AttentionParams], block: QueryBlock) -> Arrays:
+def _slacks(node: Node[AttentionParams], block: QueryBlock, form: FloatFormat) -> Arrays:
     """If each term exp(score) is off by a factor of 1 + e, the weights p move by p * e before they are normalised.
 
     The output o then moves by at most sum(p * e * (|v| + |o|)) / (1 - sum(p * e)). As a mean of the values, it can
@@ -48,7 +50,7 @@ def _slacks(node: Node[AttentionParams], block: QueryBlock) -> Arrays:
     moved = np.where(seen, np.exp(np.minimum(masked - highest + error, 1)) * -np.expm1(-error) + LEAST_NORMAL, 0)
     total, sizes = moved.sum(1, keepdims=True), np.where(np.isfinite(block.value), np.abs(block.value), 0)
     kept = np.maximum(1 - total, 0)
-    rounded = _weight_rounding(node.inputs["value"].dtype, weights) * seen
+    rounded = _weight_rounding(form, weights) * seen
     slack = ((moved + rounded) @ sizes + (total + rounded.sum(1, keepdims=True)) * np.abs(block.output)) / kept
     largest = sizes.max(0, initial=0)
     slack = np.where(seen.any(1, keepdims=True), np.fmin(slack, 2 * largest), unit * roundings * (weights @ sizes))
@@ -64,9 +66,23 @@ def _slacks(node: Node[AttentionParams], block: QueryBlock) -> Arrays:
     }
 
 
-def _weight_rounding(dtype: DType, weights: Array) -> Array:
+def _weight_rounding(form: FloatFormat, weights: Array) -> Array:
     """Kernels for 16 bits and fewer round the weights to the values' type before they multiply the two."""
-    if dtype.bits > 16:
+    if form.bits >= FLOAT32.bits:
         return np.zeros_like(weights)
-    info = ml_dtypes.finfo(dtype.numpy)  # type: ignore[no-untyped-call]
-    return np.asarray(np.minimum(weights, (weights * float(info.eps) + float(info.smallest_subnormal)) / 2))
+    return np.asarray(np.minimum(weights, (weights + 2.0 ** (form.least_exponent - 1)) * 2.0**-form.bits))
+
+
+def _usual_error(node: Node[AttentionParams], block: QueryBlock, form: FloatFormat) -> Array:
+    """The errors of the weights are independent, so they add up as the root of their squares."""
+    unit, (keys, depth) = unit_of(node), block.key.shape
+    weights, output = np.nan_to_num(block.scores[ScoreStage.PROBABILITIES]), np.abs(block.output)
+    squares = np.square(np.where(np.isfinite(block.value), block.value, 0))
+    lengths = np.linalg.norm(block.query, axis=1, keepdims=True) * np.linalg.norm(block.key, axis=1)
+    highest = np.abs(np.where(np.isfinite(block.log_sum_exp), block.log_sum_exp, 0))
+    scores = depth**0.5 * np.abs(block.scores[ScoreStage.SCALED]) + lengths * abs(node.params.scale or 0)
+    roundings = np.nan_to_num(scores / 4) + 2 * highest + node.params.softcap + FUNCTION_ROUNDINGS / 4 + keys**0.5 / 3
+    moved = np.square(unit * roundings * weights + _weight_rounding(form, weights) / 2)
+    # Weights that are all alike round alike.
+    alike = 2.0**-form.bits / 3 + unit * (keys**0.5 / 2 + FUNCTION_ROUNDINGS / 4)
+    return np.asarray(np.sqrt(moved @ squares + moved.sum(1, keepdims=True) * output**2) + alike * output)

@@ -1,16 +1,32 @@
 """Attention's shape rule."""
 
 import math
+from collections.abc import Iterator
 
 from opwright.core.call import Convention
 from opwright.core.dtypes import FLOATS, INTEGERS, NARROW_FLOATS, DType
 from opwright.core.rules import Rules
 from opwright.core.tensor import TensorInfo
 from opwright.numerics.bounds import Bands
+from opwright.numerics.float_formats import FloatFormat, float_format
+from opwright.numerics.formula import Formula
 from opwright.ops.attention.bounds import attention_bound
+from opwright.ops.attention.faults import attention_faults
+from opwright.ops.attention.formula import attention_formula, attention_part
 from opwright.ops.attention.params import Alignment, AttentionParams, AttentionSizes, ScoreStage
 from opwright.ops.attention.reference import attention
-from opwright.ops.contract.operator import Arity, Arrays, Example, Infos, Node, Operator, Port
+from opwright.ops.contract.operator import (
+    Alternative,
+    Arity,
+    Arrays,
+    Example,
+    Infos,
+    Node,
+    Operator,
+    Part,
+    Port,
+    Region,
+)
 from opwright.ops.registry import register
 
 _OPERAND_TYPES = (*FLOATS, *(it for it in NARROW_FLOATS if it.bits == 8 and it is not DType.FLOAT8_E8M0FNU))
@@ -51,7 +67,8 @@ class Attention(Operator[AttentionParams]):
         Port("present_value", "past_value and value, joined.", Arity.OPTIONAL),
         Port("scores", "[batch, heads, queries, past and new keys], at the stage that scores names.", Arity.OPTIONAL),
     )
-    settled = ("log_sum_exp", "present")
+    settled, fitted = ("log_sum_exp", "present"), ("scale", "softcap")
+    multiplied = ("query", "key", "value", "past_key", "past_value")
     example = Example(
         {"causal": True},
         {
@@ -94,7 +111,19 @@ class Attention(Operator[AttentionParams]):
         return not all(1 / _LARGEST_FACTOR < factor < _LARGEST_FACTOR for factor in factors)
 
     def error_bound(self, node: Node[AttentionParams], inputs: Arrays) -> Bands:
-        return attention_bound(node, inputs)
+        return attention_bound(node, inputs, float_format(node.inputs["value"].dtype))
+
+    def bound_with_rounded_operands(self, node: Node[AttentionParams], inputs: Arrays, form: FloatFormat) -> Bands:
+        return attention_bound(node, inputs, form)
+
+    def alternatives(self, node: Node[AttentionParams]) -> Iterator[Alternative]:
+        return attention_faults(node)
+
+    def part(self, node: Node[AttentionParams], region: Region) -> Part | None:
+        return attention_part(node, region)
+
+    def formula(self, node: Node[AttentionParams], inputs: Arrays) -> Formula | None:
+        return attention_formula(node, inputs)
 
 
 def _same_sizes(rules: Rules, port: str, other: str, *axes: int) -> None:

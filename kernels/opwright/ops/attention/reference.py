@@ -60,7 +60,7 @@ def query_blocks(node: Node[AttentionParams], inputs: Arrays) -> Iterator[QueryB
             seen = slice(0, sizes.keys) if whole else slice(start[rows].min(), stop[rows].max())
             columns, query = np.arange(sizes.keys)[seen], inputs["query"][item, head, rows].astype(np.float64)
             visible = (columns >= start[rows, None]) & (columns < stop[rows, None])
-            scores = _scores(
+            scores = staged_scores(
                 params, query @ key[seen].T, visible, None if masks is None else masks[item, head, rows, seen]
             )
             weights, log_sum_exp = _softmax(scores[ScoreStage.MASKED], sink)
@@ -74,7 +74,9 @@ def query_blocks(node: Node[AttentionParams], inputs: Arrays) -> Iterator[QueryB
             yield QueryBlock((item, head, rows), query, key[seen], value[seen], scores, log_sum_exp, output)
 
 
-def _scores(params: AttentionParams, products: Array, visible: Array, mask: Array | None) -> dict[ScoreStage, Array]:
+def staged_scores(
+    params: AttentionParams, products: Array, visible: Array, mask: Array | None
+) -> dict[ScoreStage, Array]:
     scaled = products * params.scale
     biased = capped = params.softcap * np.tanh(scaled / params.softcap) if params.softcap else scaled
     if mask is not None and mask.dtype == bool:

@@ -1,6 +1,6 @@
 """Rotary position embedding."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -11,8 +11,22 @@ from opwright.core.schema import Int
 from opwright.core.status import refusal
 from opwright.numerics.bounds import Bands
 from opwright.numerics.rounding import round_to_float
+from opwright.ops.contract.alternatives import editing, setting
 from opwright.ops.contract.bounds import sum_band
-from opwright.ops.contract.operator import Arity, Arrays, Example, Infos, Node, Operator, Port
+from opwright.ops.contract.operator import (
+    Alternative,
+    Arity,
+    Arrays,
+    CauseKind,
+    Example,
+    Infos,
+    Node,
+    Operator,
+    Part,
+    Port,
+    Region,
+)
+from opwright.ops.contract.parts import following
 from opwright.ops.registry import register
 
 _TABLE = {"shape": [3, 4], "dtype": "float32"}
@@ -83,7 +97,23 @@ class RotaryEmbedding(Operator[RotaryParams]):
         with np.errstate(all="ignore"):
             band = sum_band(node, _rotated(node, inputs, np.positive), _rotated(node, inputs, np.abs), 2)
         band.slack[..., node.params.rotary_depth :] = 0
-        return {"output": band}
+        return {"output": band._replace(noise=None)}
+
+    def alternatives(self, node: Node[RotaryParams]) -> Iterator[Alternative]:
+        kind, pairs = CauseKind.PARAMETER, "the two halves" if node.params.interleaved else "neighbouring channels"
+        yield setting(node, f"{pairs} were paired", interleaved=not node.params.interleaved)
+        yield editing(kind, "the pairs were turned the other way", "sin", np.negative)
+        if "position_ids" in node.inputs:
+            phrase = "position_ids was ignored, and the tokens counted from 0"
+            yield editing(kind, phrase, "position_ids", lambda ids: np.indices(ids.shape, ids.dtype)[-1])
+
+    def part(self, node: Node[RotaryParams], region: Region) -> Part | None:
+        tables = {"position_ids": -1} if "position_ids" in node.inputs else {"cos": -2, "sin": -2}
+        batched = {port: 0 for port, axis in tables.items() if node.inputs[port].rank > -axis}
+        tokens, heads = node.params.token_axis, 3 - node.params.token_axis
+        return following(
+            node, region, {0: {"input": 0, **batched}, heads: {"input": heads}, tokens: {"input": tokens, **tables}}
+        )
 
 
 def checked_positions(ids: Array, rows: int) -> Array:

@@ -59,6 +59,10 @@ def setting(node: Node[Any], phrase: str = "", kind: CauseKind | None = None, /,
     )
 
 
+def owner_of(port: str) -> str:
+    return f"the {port}'" if port.endswith("s") else f"the {port}'s"
+
+
 def listed(words: list[str]) -> str:
     return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
 

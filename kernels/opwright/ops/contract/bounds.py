@@ -9,6 +9,7 @@ import numpy as np
 from opwright.core.dtypes import Array, DType
 from opwright.numerics.activations import Activation, ActivationFunction
 from opwright.numerics.bounds import FUNCTION_ROUNDINGS, Band, Bands
+from opwright.numerics.conversion import real_values
 from opwright.ops.contract.operator import Arrays, Infos, Node
 
 _LEAST_SUBNORMAL = 2.0**-149
@@ -31,6 +32,15 @@ def wide_results(node: Node[Any], inputs: Arrays, **params: Any) -> Arrays:
     )
     arrays = {name: np.asarray(x, np.float64) if node.inputs[name].dtype.is_float else x for name, x in inputs.items()}
     return {name: np.asarray(array) for name, array in node.operator.reference(wide, arrays).items()}
+
+
+def real_steps(node: Node[Any], inputs: Arrays) -> Array:
+    """An integer `output` before its rounding, for an operator whose reference gives the real result for floats."""
+    real = {"dtype": DType.FLOAT64, "quantization": None}
+    infos = [{port: info.replace(**real) for port, info in it.items()} for it in (node.inputs, node.outputs)]
+    arrays = {port: real_values(array, node.inputs[port]) for port, array in inputs.items()}
+    result = node.operator.reference(replace(node, inputs=infos[0], outputs=infos[1]), arrays)["output"]
+    return np.asarray(result / node.output.scale + node.output.zero_point)
 
 
 def magnitudes(inputs: Arrays) -> Arrays:

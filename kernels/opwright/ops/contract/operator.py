@@ -17,6 +17,7 @@ from opwright.core.rules import Rules
 from opwright.core.schema import Choice
 from opwright.core.tensor import TensorInfo
 from opwright.numerics.bounds import Bands
+from opwright.numerics.float_formats import FloatFormat
 from opwright.numerics.formula import Formula
 
 RESERVED_PORTS = frozenset({"call", "actual", "constants", "out"})
@@ -237,6 +238,14 @@ class Operator(Generic[P]):
     def error_bound(self, node: Node[P], inputs: Arrays) -> Bands:
         """The room that float32 arithmetic leaves in each float output. One that is left out must be met exactly."""
         return {}
+
+    def bound_with_rounded_operands(self, node: Node[P], inputs: Arrays, form: FloatFormat) -> Bands:
+        """For a kernel that rounds its operands to `form`, as `inputs` are already. It may round others on the way."""
+        return self.error_bound(node, inputs)
+
+    def unrounded(self, node: Node[P], inputs: Arrays) -> Array | None:
+        """In float64, the stored values of an `output` that has no error bound, before they are rounded or limited."""
+        return None
 
     def alternatives(self, node: Node[P]) -> Iterator[Alternative]:
         """The usual faults, likeliest first. explain adds the other values of each switch, choice and axis."""

@@ -18,7 +18,7 @@ from opwright.numerics.formula import Formula
 from opwright.numerics.quantized import Arithmetic, quantized_output
 from opwright.numerics.tflite_activations import tflite_activation
 from opwright.ops.contract.alternatives import setting
-from opwright.ops.contract.bounds import activated
+from opwright.ops.contract.bounds import activated, real_steps
 from opwright.ops.contract.operator import Alternative, Arrays, CauseKind, Example, Infos, Node, Operator, Part, Region
 from opwright.ops.contract.parts import across
 from opwright.ops.elementwise.textbook_forms import activation_formula
@@ -97,6 +97,9 @@ class ActivationLayer(Operator[ActivationParams]):
             return False
         exact, other = (activation_table(node.params, node.input, node.output, way) for way in Arithmetic)
         return not np.array_equal(exact, other)
+
+    def unrounded(self, node: Node[ActivationParams], inputs: Arrays) -> Array | None:
+        return real_steps(node, inputs) if node.output.quantization else None
 
     def error_bound(self, node: Node[ActivationParams], inputs: Arrays) -> Bands:
         if not node.input.dtype.is_float:

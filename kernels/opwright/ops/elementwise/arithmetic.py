@@ -16,7 +16,7 @@ from opwright.numerics.bounds import FUNCTION_ROUNDINGS, Band, Bands
 from opwright.numerics.conversion import converted, real_values
 from opwright.numerics.quantized import check_real, requantized
 from opwright.ops.contract import bounds
-from opwright.ops.contract.bounds import unit_of
+from opwright.ops.contract.bounds import real_steps, unit_of
 from opwright.ops.contract.operator import Arrays, Infos, Node, P
 from opwright.ops.elementwise import tflite_steps
 from opwright.ops.elementwise.base import (
@@ -98,6 +98,9 @@ class ArithmeticOperator(Binary[P]):
     def matters(self, node: Node[P], parameter: str) -> bool:
         quantized = node.output.quantization is not None
         return node.output.dtype.is_integer and not quantized if parameter == "overflow" else quantized
+
+    def unrounded(self, node: Node[P], inputs: Arrays) -> Array | None:
+        return real_steps(node, inputs)
 
     def error_bound(self, node: Node[P], inputs: Arrays) -> Bands:
         if not (self.roundings and node.output.dtype.is_float):
@@ -256,6 +259,9 @@ class FloorDiv(ArithmeticOperator[NoParams]):
 
     def real(self, a: Array, b: Array, params: NoParams) -> Array:
         return np.asarray(np.floor(a / b))
+
+    def unrounded(self, node: Node[NoParams], inputs: Arrays) -> Array | None:
+        return None if node.output.quantization else np.asarray(inputs["a"].astype(np.float64) / inputs["b"])
 
     def integer(self, a: Array, b: Array, node: Node[NoParams]) -> Array:
         return np.asarray(a // b)

@@ -67,6 +67,9 @@ class Cast(Unary[CastParams]):
     def can_change(self, node: Node[CastParams], parameter: str) -> bool:
         return parameter != "exponent_rounding" or self.matters(node, parameter)
 
+    def unrounded(self, node: Node[CastParams], inputs: Arrays) -> Array | None:
+        return inputs["input"].astype(np.float64) if node.input.dtype.is_float else None
+
     def needs_reference(self, node: Node[CastParams]) -> bool:
         return node.input.dtype.is_narrow or node.output.dtype.is_narrow
 

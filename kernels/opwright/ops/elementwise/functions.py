@@ -14,7 +14,7 @@ from opwright.numerics.error_function import erf
 from opwright.numerics.interpolated_tables import interpolate, make_table
 from opwright.numerics.quantized import check_real, requantized
 from opwright.numerics.rounding import Rounding, round_to_integer
-from opwright.ops.contract.bounds import float_bands
+from opwright.ops.contract.bounds import float_bands, real_steps
 from opwright.ops.contract.operator import Arrays, Example, Infos, Node
 from opwright.ops.elementwise import tflite_steps
 from opwright.ops.elementwise.base import QuantizedParams, Unary, follows_tflite
@@ -76,6 +76,9 @@ class Function(Unary[QuantizedParams]):
 
     def matters(self, node: Node[QuantizedParams], parameter: str) -> bool:
         return node.input.quantization is not None
+
+    def unrounded(self, node: Node[QuantizedParams], inputs: Arrays) -> Array | None:
+        return real_steps(node, inputs) if node.output.quantization else None
 
     def error_bound(self, node: Node[QuantizedParams], inputs: Arrays) -> Bands:
         if self.name in _EXACT:

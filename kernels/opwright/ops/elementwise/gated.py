@@ -12,7 +12,8 @@ from opwright.numerics.activations import Activation, ActivationFunction
 from opwright.numerics.bounds import Band, Bands
 from opwright.numerics.rounding import round_to_float
 from opwright.ops.contract.bounds import activated, unit_of
-from opwright.ops.contract.operator import Arity, Arrays, Example, Infos, Node, Operator, Port
+from opwright.ops.contract.operator import Arity, Arrays, Example, Infos, Node, Operator, Part, Port, Region
+from opwright.ops.contract.parts import across
 from opwright.ops.registry import register
 
 _ROWS = {"shape": [2, 8], "dtype": "float32"}
@@ -86,6 +87,10 @@ class _Gated(Operator[G]):
         band = activated(node, Band(gate, np.zeros_like(gate)), node.params.gate)
         exact = band.exact * up
         return {"output": Band(exact, band.slack * np.abs(up) + unit_of(node) * np.abs(exact))}
+
+    def part(self, node: Node[G], region: Region) -> Part | None:
+        whole = () if "up" in node.inputs else (node.params.axis,)
+        return across(node, region, set(range(node.input.rank)).difference(whole), node.inputs)
 
     def can_change(self, node: Node[G], parameter: str) -> bool:
         return "up" not in node.inputs or parameter not in ("axis", "gate_first")

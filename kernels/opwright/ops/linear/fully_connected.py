@@ -171,12 +171,10 @@ class FullyConnected(MatrixOperator[FullyConnectedParams]):
         yield from super().alternatives(node)
 
     def part(self, node: Node[FullyConnectedParams], region: Region) -> Part | None:
-        if is_scaled(node):
-            return None
         outer, last = node.input.rank - (node.params.flattened_axes or 0), node.output.rank - 1
         rows = {axis: {"input": axis} for axis in range(outer if outer == last else 0)}
         channels = {"weights": int(not node.params.transpose_weights), "bias": -1, "weights_zero_point": -1}
-        return product_part(node, region, rows | {last: channels}, last)
+        return product_part(node, region, self.with_scales(node, rows | {last: channels}), last)
 
     def formula(self, node: Node[FullyConnectedParams], inputs: Arrays) -> Formula | None:
         if is_scaled(node):

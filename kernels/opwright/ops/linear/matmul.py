@@ -185,10 +185,8 @@ class Matmul(MatrixOperator[MatmulParams]):
         return node.output.size * max(gemm_shape(node).depth, 1)
 
     def part(self, node: Node[MatmulParams], region: Region) -> Part | None:
-        if is_scaled(node):
-            return None
         columns = node.output.rank - 1 if node.inputs["b"].rank > 1 else -1
-        return product_part(node, region, _followers(node, "bias", "b_zero_point"), columns)
+        return product_part(node, region, self.with_scales(node, _followers(node, "bias", "b_zero_point")), columns)
 
     def formula(self, node: Node[MatmulParams], inputs: Arrays) -> Formula | None:
         if is_scaled(node):

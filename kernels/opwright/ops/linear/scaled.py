@@ -112,6 +112,26 @@ class MatrixOperator(WeightedOperator[S]):
         infos = {port: node.inputs[port].replace(dtype=DType.FLOAT64, quantization=None) for port in arrays}
         return replace(node, params=node.params.replace(alpha=None, block_size=None), inputs=infos), arrays
 
+    def with_scales(self, node: Node[S], followers: dict[int, dict[str, int]]) -> dict[int, dict[str, int]]:
+        """The axes of a part, with the scales and zero points that run along them. Those cut into blocks stay whole."""
+        if not is_scaled(node):
+            return followers
+        for port, depth_axis in zip(self.operands, self.depth_axes(node.params)):
+            operand = node.inputs[port]
+            for name in node.inputs.keys() & {f"{port}_scale", f"{port}_zero_point"}:
+                table = node.inputs[name]
+                counts = _full_rank(table.shape, operand, depth_axis)
+                for axis, ports in list(followers.items()):
+                    ports.pop(name, None)
+                    if port in ports and (count := counts[ports[port]]) > 1:
+                        ports[name] = -1 if table.rank == 1 else ports[port] % operand.rank - operand.rank
+                        followers = {
+                            key: it
+                            for key, it in followers.items()
+                            if key != axis or count == operand.shape[ports[port]]
+                        }
+        return followers
+
     def reference(self, node: Node[S], inputs: Arrays) -> Arrays:
         return {
             "output": self.multiply(*self.unscaled(node, inputs)) if is_scaled(node) else self.multiply(node, inputs)

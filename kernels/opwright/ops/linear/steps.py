@@ -5,17 +5,33 @@ from typing import Any
 
 import numpy as np
 
-from opwright.core.dtypes import EIGHT_BIT, DType
+from opwright.core.dtypes import EIGHT_BIT, Array, DType
 from opwright.numerics.fixed_point import high_multiply, rounding_shift_right, saturating_shift_left
 from opwright.ops.contract.operator import Arrays, Node, Steps
 from opwright.ops.linear.requantization import Requantization, Requantizer, operands_of, requantizer_of
 
 
+def _sums(node: Node[Any], inputs: Arrays) -> Array:
+    raw = replace(node, outputs={"output": node.output.replace(dtype=DType.INT64, quantization=None)})
+    return node.operator.reference(raw, inputs)["output"]
+
+
+def unrounded_steps(node: Node[Any], inputs: Arrays, channel_axis: int) -> Array | None:
+    """Requantised results before their rounding, within the limits of a fused ReLU."""
+    if not (requantizer := requantizer_of(node)) or not (clamp := node.params.activation.clamp()):
+        return None
+    scales = np.ldexp(requantizer.multiplier.astype(np.float64), requantizer.shift - 31)
+    scales = (scales if requantizer.mode.is_fixed_point else requantizer.scale).reshape(-1)
+    along = () if scales.size == 1 else (-1, *[1] * (node.output.rank - 1 - channel_axis % node.output.rank))
+    steps = _sums(node, inputs) * scales.astype(np.float64).reshape(along) + requantizer.zero_point
+    low, high = (limit if np.isinf(limit) else it for limit, it in zip(clamp, (requantizer.low, requantizer.high)))
+    return np.asarray(np.clip(steps, low, high))
+
+
 def product_steps(node: Node[Any], inputs: Arrays, index: tuple[int, ...], channel: int) -> Steps:
     if operands_of(node)[0].dtype not in (*EIGHT_BIT, DType.INT16):
         return []
-    raw = replace(node, outputs={"output": node.output.replace(dtype=DType.INT64, quantization=None)})
-    total = int(node.operator.reference(raw, inputs)["output"][index])
+    total = int(_sums(node, inputs)[index])
     bias = int(inputs["bias"].reshape(-1)[channel]) if "bias" in inputs else 0
     requantizer = requantizer_of(node)
     wide = requantizer is not None and requantizer.wide_sums

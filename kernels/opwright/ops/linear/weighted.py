@@ -26,7 +26,7 @@ from opwright.ops.linear.requantization import (
     requantizer_of,
     requantizes,
 )
-from opwright.ops.linear.steps import product_steps
+from opwright.ops.linear.steps import product_steps, unrounded_steps
 from opwright.ops.linear.sums import product_bound
 
 W = TypeVar("W", bound=WeightedParams)
@@ -177,6 +177,13 @@ class WeightedOperator(Operator[W]):
     def error_bound(self, node: Node[W], inputs: Arrays) -> Bands:
         return product_bound(node, inputs, self.terms(node))
 
+    def unrounded(self, node: Node[W], inputs: Arrays) -> Array | None:
+        return unrounded_steps(node, inputs, self.channel_axis(node))
+
+    def channel_axis(self, node: Node[W]) -> int:
+        """Of the output."""
+        return node.output.axes.get("C", -1) if hasattr(node.params, "weights_layout") else -1
+
     def alternatives(self, node: Node[W]) -> Iterator[Alternative]:
         return product_faults(node, (SumOrder.CHANNELS_INNER,))
 
@@ -184,9 +191,8 @@ class WeightedOperator(Operator[W]):
         return requantizes(node.output.dtype) or parameter not in ("requantization", "multiplier_precision", "overflow")
 
     def integer_steps(self, node: Node[W], inputs: Arrays, index: tuple[int, ...]) -> Steps:
-        axis = node.output.axes.get("C", -1) if hasattr(node.params, "weights_layout") else -1
         is_vector = operands_of(node)[1].rank == 1
-        return product_steps(node, inputs, index, 0 if is_vector else index[axis])
+        return product_steps(node, inputs, index, 0 if is_vector else index[self.channel_axis(node)])
 
 
 def check_bias(rules: Rules, channels: int) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 from opwright.core.dtypes import Array
 from opwright.numerics.bounds import Band, Bands
 from opwright.numerics.formula import Formula, Index, NormRows, flat_sum, take_rows
-from opwright.ops.contract.bounds import unit_of, wide_results
+from opwright.ops.contract.bounds import real_steps, unit_of, wide_results
 from opwright.ops.contract.operator import Arrays, Node, Operator, P
 
 # For the root, the quotient and the affine step, in any of their usual forms.
@@ -41,6 +41,9 @@ class NormOperator(Operator[P]):
     def norm(self, node: Node[P], inputs: Arrays) -> Norm:
         """For a float input."""
         raise NotImplementedError
+
+    def unrounded(self, node: Node[P], inputs: Arrays) -> Array | None:
+        return real_steps(node, inputs)
 
     def error_bound(self, node: Node[P], inputs: Arrays) -> Bands:
         return _norm_bound(node, inputs, self.norm(node, inputs)) if node.input.dtype.is_float else {}

@@ -23,7 +23,7 @@ from opwright.numerics.interpolated_tables import softmax16
 from opwright.numerics.quantized import Arithmetic, quantized_output
 from opwright.numerics.rounding import saturate
 from opwright.ops.contract.alternatives import Change, narrow_accumulator, narrow_types, setting
-from opwright.ops.contract.bounds import same_sign_band, wide_results
+from opwright.ops.contract.bounds import real_steps, same_sign_band, wide_results
 from opwright.ops.contract.operator import Alternative, Arrays, CauseKind, Example, Infos, Node, Operator, Part, Region
 from opwright.ops.contract.parts import apart_from
 from opwright.ops.registry import register
@@ -95,6 +95,9 @@ class _Softmax(Operator[SoftmaxParams]):
 
     def needs_reference(self, node: Node[SoftmaxParams]) -> bool:
         return is_half(node.params.accumulator) or node.output.dtype is not node.input.dtype
+
+    def unrounded(self, node: Node[SoftmaxParams], inputs: Arrays) -> Array | None:
+        return real_steps(node, inputs)
 
     def error_bound(self, node: Node[SoftmaxParams], inputs: Arrays) -> Bands:
         if not node.output.dtype.is_float:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from opwright.core.dtypes import ACL_LAYER_TYPES, EIGHT_BIT, FLOATS, DType
+from opwright.core.dtypes import ACL_LAYER_TYPES, EIGHT_BIT, FLOATS, Array, DType
 from opwright.core.layouts import Layout
 from opwright.core.rules import Rules
 from opwright.core.status import Code
@@ -11,6 +11,7 @@ from opwright.core.tensor import TensorInfo
 from opwright.numerics.bounds import Bands
 from opwright.numerics.formula import Formula
 from opwright.numerics.windows import AutoPadding, SizeRounding, explicit_geometry, slide_windows
+from opwright.ops.contract.bounds import real_steps
 from opwright.ops.contract.operator import (
     OUTPUT,
     Alternative,
@@ -105,6 +106,9 @@ class _Pool(Operator[PoolParams]):
 
     def work(self, node: Node[PoolParams]) -> int:
         return node.output.size * math.prod(min(slide.window, max(slide.size, 1)) for slide in slides_of(node))
+
+    def unrounded(self, node: Node[PoolParams], inputs: Arrays) -> Array | None:
+        return None if node.params.pad_with_stored_zero else real_steps(node, inputs)
 
     def error_bound(self, node: Node[PoolParams], inputs: Arrays) -> Bands:
         return pool_bound(node, inputs)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from opwright.core.dtypes import DType
+from opwright.core.dtypes import Array, DType
 from opwright.core.params import Params
 from opwright.core.rules import Rules
 from opwright.core.tensor import TensorInfo
@@ -51,6 +51,10 @@ class DynamicQuantize(Operator[DynamicQuantizeParams]):
         point = saturate(np.rint(np.nan_to_num(-low / scale)), DType.UINT8)
         output = saturate(np.rint(np.nan_to_num(values / scale)) + point, DType.UINT8)
         return {"output": output, "scale": scale, "zero_point": point}
+
+    def unrounded(self, node: Node[DynamicQuantizeParams], inputs: Arrays) -> Array | None:
+        results = self.reference(node, inputs)
+        return np.asarray(inputs["input"].astype(np.float64) / results["scale"] + results["zero_point"])
 
 
 register("quantization", DynamicQuantize())

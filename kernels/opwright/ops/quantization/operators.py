@@ -29,7 +29,7 @@ from opwright.ops.contract.operator import (
     Region,
     Steps,
 )
-from opwright.ops.contract.parts import across
+from opwright.ops.contract.parts import broadcast_followers, cut_info, following
 from opwright.ops.linear.requantization import Requantization, make_requantizer
 from opwright.ops.quantization.scales import (
     SCALE_PORTS,
@@ -111,8 +111,21 @@ def _scale_faults(node: Node[Any]) -> Iterator[Alternative]:
 
 
 def _scaled_part(node: Node[Any], region: Region) -> Part | None:
-    one_scale = "scale" not in node.inputs or node.inputs["scale"].size == 1
-    return across(node, region, range(node.input.rank), ["input"]) if one_scale else None
+    """In whole blocks."""
+    scale, blocks = node.inputs.get("scale"), node.params.block_size
+    tables = [port for port in ("scale", "zero_point") if port in node.inputs and node.inputs[port].size > 1]
+    followers = broadcast_followers(node, range(node.input.rank), ["input"])
+    if not (scale and tables and blocks):
+        followers.get(node.params.axis % max(node.input.rank, 1), {}).update(dict.fromkeys(tables, 0))
+        return following(node, region, followers)
+    some = [slice(it.start // block, -(-it.stop // block)) for it, block in zip(region, blocks)]
+    cells = (
+        slice(it.start * block, min(it.stop * block, size)) for it, block, size in zip(some, blocks, node.input.shape)
+    )
+    part = following(node, tuple(cells), followers)
+    for port in tables:
+        part.node.inputs[port], part.inputs[port] = cut_info(node.inputs[port], dict(enumerate(some)))
+    return part
 
 
 class Quantize(Operator[QuantizeParams]):
@@ -168,6 +181,10 @@ class Quantize(Operator[QuantizeParams]):
 
     def needs_reference(self, node: Node[QuantizeParams]) -> bool:
         return node.params.overflow is Overflow.WRAP or _has_no_kernel(node)
+
+    def unrounded(self, node: Node[QuantizeParams], inputs: Arrays) -> Array | None:
+        scales, points = scales_and_zero_points(node, inputs, node.output)
+        return np.asarray(real_values(inputs["input"], node.input) / scales + points)
 
     def alternatives(self, node: Node[QuantizeParams]) -> Iterator[Alternative]:
         yield setting(node, "results wrapped round instead of saturating", overflow="wrap")

@@ -15,7 +15,7 @@ from opwright.numerics.bounds import FUNCTION_ROUNDINGS, Bands
 from opwright.numerics.conversion import converted, real_values, stored_values
 from opwright.numerics.formula import Formula
 from opwright.numerics.quantized import check_real, requantized
-from opwright.ops.contract.bounds import magnitudes, same_sign_band, sum_band, wide_results
+from opwright.ops.contract.bounds import magnitudes, real_steps, same_sign_band, sum_band, wide_results
 from opwright.ops.contract.operator import INPUT, Arrays, Example, Infos, Node, Operator, Part, Region, value_port
 from opwright.ops.contract.parts import apart_from, following
 from opwright.ops.elementwise import tflite_steps
@@ -166,6 +166,9 @@ class Reduce(Operator[ReduceParams]):
         rounds = node.input.quantization is not None and node.params.kind in (ReduceKind.MEAN, ReduceKind.SUM)
         return parameter == "quantized_arithmetic" and rounds
 
+    def unrounded(self, node: Node[ReduceParams], inputs: Arrays) -> Array | None:
+        return None if node.params.kind in (ReduceKind.ANY, ReduceKind.ALL) else real_steps(node, inputs)
+
     def error_bound(self, node: Node[ReduceParams], inputs: Arrays) -> Bands:
         kind, terms = node.params.kind, node.input.size // max(node.output.size, 1)
         if not node.output.dtype.is_float or kind in (ReduceKind.MIN, ReduceKind.MAX):
@@ -258,6 +261,9 @@ class Cumsum(Operator[CumsumParams]):
         if params.exclusive:
             sums = np.concatenate([np.zeros_like(sums[:1]), sums[:-1]])
         return {"output": stored_values(np.moveaxis(sums[::step], 0, params.axis), node.output)}
+
+    def unrounded(self, node: Node[CumsumParams], inputs: Arrays) -> Array | None:
+        return real_steps(node, inputs)
 
     def error_bound(self, node: Node[CumsumParams], inputs: Arrays) -> Bands:
         if not node.output.dtype.is_float:

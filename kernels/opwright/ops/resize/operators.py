@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from opwright.core.call import Convention
-from opwright.core.dtypes import FLOATS, INTEGERS, DType
+from opwright.core.dtypes import FLOATS, INTEGERS, Array, DType
 from opwright.core.rules import Rules
 from opwright.core.symbols import applied
 from opwright.numerics.bounds import Bands
 from opwright.numerics.quantized import quantized_output
+from opwright.ops.contract.bounds import real_steps
 from opwright.ops.contract.operator import (
     INPUT,
     Alternative,
@@ -169,6 +170,9 @@ class Resize(Operator[ResizeParams]):
             # A table entry costs far more than a term, in time and in memory, and so does each pass.
             work += tap_count(node.params, stretch) * (size + 1000 * stretch.resized + 10000)
         return work
+
+    def unrounded(self, node: Node[ResizeParams], inputs: Arrays) -> Array | None:
+        return real_steps(node, inputs)
 
     def error_bound(self, node: Node[ResizeParams], inputs: Arrays) -> Bands:
         return resize_bound(node, inputs)
