@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from opwright.files.npy import read_npy
 from opwright.files.pictures import is_picture
 from tests.graph.support import Net, refused
 from tests.support import assert_refused
@@ -55,6 +56,10 @@ def turned():
 def test_kinds_of_picture(data, wanted):
     assert is_picture(data)
     np.testing.assert_array_equal(taking().picture(data), wanted[None])
+
+
+def test_a_picture_in_place_of_an_npy_file_is_called_a_picture():
+    assert_refused(refused(read_npy, saved(PIXELS, "WEBP")), "picture_input", says="is a picture")
 
 
 def test_mean_and_std_on_either_scale():

@@ -144,5 +144,6 @@ def test_a_signature_picks_a_subgraph_and_gives_second_names():
     assert opwright.load_model(with_signatures()).run({"x": x}, ["y"])["y"].tolist() == [-2, -3]
     model = opwright.load_model(with_signatures(), signature="square")
     assert model.run({"t0": x})["t1"].tolist() == model.run({"x": x}, ["x"])["x"].tolist() == [4, 9]
+    assert (model.describe().input_aliases, model.describe().output_aliases) == ({"x": "t0"}, {"x": "t1"})
     status = refused(opwright.load_model, with_signatures(), signature="sqare")
     assert_refused(status, "unknown_signature", says="negate")

@@ -204,6 +204,8 @@ for dtype in ("int8", "uint8"):
     case("SOFTMAX", [tensor(dtype)], T(IMAGE, "int16", 2**-16, -(2**15)), ("Softmax", {"beta": 1.0}))
     case("MUL", [WIDE, T(IMAGE, "int16", 2**-15)], result(dtype), ("Mul", {}))
 case("TANH", [tensor("uint8")], T(IMAGE, "uint8", 0.01, 100))
+# logistic(2 / 256) lies so near a tie that each of LiteRT's float32 steps counts.
+case("LOGISTIC", [const([-126], "int8", scale=2**-8, zero_point=-128)], T((1,), "int8", 2**-8, -128))
 case("LOG", [tensor("int8")], result("int8"))
 case("BATCH_MATMUL", [tensor("int8"), tensor("int8", (4, 3))], T(IMAGE, "int32"), ("BatchMatMul", {}))
 

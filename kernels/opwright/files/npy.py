@@ -15,6 +15,7 @@ from opwright.core.schema import quote
 from opwright.core.status import refusal
 from opwright.core.tensor import MAX_BYTES, MAX_RANK
 from opwright.files.archive import Bytes, Chunks, byte_view
+from opwright.files.pictures import is_picture
 
 MAGIC = b"\x93NUMPY"
 PREFIX_BYTES = 12
@@ -54,6 +55,9 @@ def read_header(buffer: Bytes, field: str = "file") -> Header:
     """Also checks that the buffer holds all the values that the header promises."""
     view = byte_view(buffer)
     prefix = bytes(view[:PREFIX_BYTES])
+    if not is_npy(view) and is_picture(view):
+        message = f"{field} is a picture, which only a model's input may be; save its pixels as an npy file"
+        raise refusal("picture_input", field, message)
     if not prefix or not MAGIC.startswith(prefix[: len(MAGIC)]):
         found = f"it starts with {quote(prefix)}" if prefix else "it is empty"
         message = f'{field} is not an npy file: {found}. State "encoding": "raw" or "hex", a shape and a dtype'

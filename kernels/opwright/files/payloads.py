@@ -13,7 +13,6 @@ from opwright.core.status import Code, OpwrightError, Violation, refusal
 from opwright.files.documents import Document
 from opwright.files.npy import is_npy
 from opwright.files.onnx_tensor import read_onnx_tensor
-from opwright.files.pictures import is_picture
 from opwright.files.tensor_files import Content, TensorArchive, is_tensor_archive, read_tensor
 
 Arrays = dict[str, Array]
@@ -162,9 +161,6 @@ class _Reader:
             raise refusal("npy_format", at, message)
         elif (converted := self._inputs.convert(content, name)) is not None:
             self._add(name, converted)
-        elif is_picture(content):
-            message = f"{at} is a picture, which only a model takes; save its pixels as an npy file"
-            raise refusal("picture_input", at, message)
         else:
             self._add(name, read_tensor(content, at))
 

@@ -56,6 +56,9 @@ class ModelDescription(Answer):
     """How many class names the model has."""
     weight_bytes: int
     nodes: list[NodeDescription]
+    input_aliases: dict[str, str] = {}
+    """The input that each second name means, such as one from a TFLite signature."""
+    output_aliases: dict[str, str] = {}
     warnings: list[str] = []
     """For example, each file of the model's zip or folder that was not used."""
 

@@ -274,6 +274,8 @@ class Model:
             labels=len(self.labels),
             weight_bytes=sum(constant.info.nbytes for constant in self.graph.constants.values()),
             nodes=nodes,
+            input_aliases=dict(self.graph.input_aliases),
+            output_aliases=dict(self.graph.output_aliases),
             warnings=list(self.graph.warnings),
         )
 

@@ -45,6 +45,8 @@ def tflite_activation(activation: Activation, stored: Array, source: TensorInfo,
 def _in_float32(activation: Activation, values: Array) -> Array:
     if activation.function is ActivationFunction.GELU:
         return np.asarray(values / 2 * erfc(values.astype(np.float64) * -(0.5**0.5)).astype(np.float32))
+    if activation.function is ActivationFunction.LOGISTIC:
+        return np.asarray(1 / (1 + np.exp(-values.astype(np.float64)).astype(np.float32)))
     if activation.function is ActivationFunction.GELU_TANH:
         inner = np.float32((2 / np.pi) ** 0.5) * (values + np.float32(0.044715) * values * values * values)
         return np.asarray(values / 2 * (1 + np.tanh(inner.astype(np.float64)).astype(np.float32)))
