@@ -19,7 +19,7 @@ generate: $(VENV)/.runtime
 	$(BIN)/python -m tools.generate
 
 # One after another, since they share the cores. BENCH picks some: make bench BENCH=service
-BENCH ?= pooling moving streaming gemm models layers scaling cold_start service explaining finding_faults served_model load
+BENCH ?= pooling moving streaming gemm models other_operators layers planning scaling cold_start service explaining finding_faults served_model load
 bench: $(VENV)/.bench
 	for name in $(BENCH); do $(BIN)/python -m benchmarks.$$name || exit; done
 
