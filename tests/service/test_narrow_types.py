@@ -68,3 +68,10 @@ def test_a_narrow_type_keeps_its_name_on_every_route(client, http, dtype, other)
         "outputs"
     ]
     assert (output["datatype"], output["data"]) == (described["datatype"], [1, -2, 3])
+
+
+def test_a_large_packed_output_shows_nothing_of_a_reused_buffer(client):
+    ones, zeros = np.full((100_000, 8), -1, "int4"), np.zeros((100_000, 5), "int4")
+    call = {"outputs": {"output": {"packing": {"word_dtype": "int32"}}}}
+    for x, word in [(ones, -1)] * 2 + [(zeros, 0)] * 2:
+        assert (client.compute("copy", call, input=x) == word).all()
