@@ -119,7 +119,9 @@ def compare_models(model: Model, other: Model, batches: Sequence[Arrays]) -> Mod
 
 
 def _advice(opening: _Pass, layers: list[LayerComparison]) -> list[PrecisionAdvice]:
-    worst = sorted((it for it in layers if it.own_sqnr_db < _SAME_DB), key=lambda it: it.own_sqnr_db)[:_MOST_ADVISED]
+    lossy = sorted((it for it in layers if it.own_sqnr_db < _SAME_DB), key=lambda it: it.own_sqnr_db)
+    # To keep most layers in floats would be no advice.
+    worst = lossy[: min(max(len(lossy) // 2, 1), _MOST_ADVISED)]
     names, before = [layer.name for layer in worst], opening.output_sqnr([])
     return [
         PrecisionAdvice(name=name, gain_db=opening.output_sqnr(names[: place + 1]) - before)
