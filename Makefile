@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: serve test generate bench
+.PHONY: serve test quick generate bench
 
 serve: $(VENV)/.runtime
 	$(BIN)/opwright serve
@@ -14,6 +14,15 @@ test: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+
+# Lint, types, and the tests that guard the contract and the layers beneath it.
+QUICK ?= tests/test_public_surface.py tests/test_layout.py tests/core tests/ops/test_registry.py tests/conformance/test_acl.py \
+	tests/conformance/test_reports.py tests/graph/test_model.py tests/importers/test_engine_answers.py tests/service/test_compute.py
+quick: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(QUICK)
 
 generate: $(VENV)/.runtime
 	$(BIN)/python -m tools.generate

@@ -17,7 +17,7 @@ import pytest
 from support.prerequisites import ROOT, program
 from tests.service.helpers import serving
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("[deo]*/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("[deo]*/*.md"))]
 BLOCK = re.compile(r"^```(\w+) (?:test|output|file)(?:(?: exit)?=(\S+))?\n(.*?)^```", re.MULTILINE | re.DOTALL)
 RUNNABLE = [page for page in PAGES if BLOCK.search(page.read_text(encoding="utf-8"))]
 

@@ -1,13 +1,11 @@
 """A case, and the files of its folder."""
 
 import json
-from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from opwright.core.call import Call, Convention
 from opwright.core.dtypes import Array
@@ -18,14 +16,14 @@ from opwright.files import storage
 from opwright.files.archive import Bytes
 from opwright.files.hex import write_hex
 from opwright.files.npy import npy_bytes, read_npy
-from opwright.ops.contract.operator import Arrays, Infos
+from opwright.ops.contract.operator import Arrays
 from opwright.ops.resolve import Resolution
+from opwright.testing.case_data import CaseData
 from opwright.testing.fixed_point import fixed_point_constants
 from opwright.testing.header import c_header
 
 SUFFIXES = {Encoding.NPY: ".npy", Encoding.RAW: ".bin", Encoding.HEX: ".hex"}
 DOCUMENT = "case.json"
-_MOST_VALUES_SHOWN = 24
 
 
 class CaseFormat(Choice):
@@ -52,61 +50,8 @@ def stem(kind: str, output: str, outputs: Collection[str]) -> str:
 
 
 @dataclass(frozen=True)
-class Case:
-    """`opwright.compute(case.operator, case.call, **case.inputs)` gives `case.expected`."""
-
-    name: str
-    operator: str
-    call: dict[str, Any]
-    """With every parameter and tensor resolved."""
-    inputs: Arrays = field(repr=False)
-    """Payloads, as the call describes them: for a buffer with holes, the whole buffer."""
-    outputs: Arrays = field(repr=False)
-    """The reference's payloads, by name."""
-    notes: dict[str, Any]
-    """The rest of case.json: `seed`, `aims` and `origin`, or a model's `layer`; and `fixed_point` for integers."""
-    _infos: Infos = field(repr=False)
-
-    @property
-    def expected(self) -> Any:
-        """An array, or a dict of several."""
-        return next(iter(self.outputs.values())) if len(self.outputs) == 1 else self.outputs
-
-    @property
-    def params(self) -> dict[str, Any]:
-        params: dict[str, Any] = self.call["params"]
-        return params
-
-    @property
-    def tensors(self) -> Arrays:
-        """The inputs as dense arrays, for a kernel that takes no holes, packing or other file layouts."""
-        tensors = {port: storage.tensor_in(payload, self.info(port), port) for port, payload in self.inputs.items()}
-        return {port: np.array(tensor, order="C") for port, tensor in tensors.items()}
-
-    @property
-    def size(self) -> int:
-        """The values in all its tensors."""
-        return sum(info.size for info in self._infos.values())
-
-    def info(self, port: str) -> TensorInfo:
-        return self._infos[port]
-
-    def copy(self) -> "Case":
-        inputs, outputs = ({port: it.copy() for port, it in side.items()} for side in (self.inputs, self.outputs))
-        return replace(self, call=json.loads(json.dumps(self.call)), inputs=inputs, outputs=outputs)
-
-    def description_lines(self) -> Iterator[str]:
-        """The shapes, the parameters that were stated or drawn, and the values if they are few."""
-        yield "case: " + ", ".join(
-            f"{port} {self.info(port).dtype} {list(self.info(port).shape)}" for port in self.inputs
-        )
-        origin = self.notes.get("origin", {})
-        chosen = [*origin.get("stated_params", ()), *origin.get("drawn_params", ())]
-        if params := {name: value for name, value in self.params.items() if name in chosen}:
-            yield f"params: {json.dumps(params)}"
-        tensors = self.tensors
-        if sum(tensor.size for tensor in tensors.values()) <= _MOST_VALUES_SHOWN:
-            yield from (f"{port}: {' '.join(map(str, tensor.ravel()))}" for port, tensor in tensors.items())
+class Case(CaseData):
+    """A case that can be written as a folder."""
 
     def files(self, formats: str | Collection[str] = ()) -> dict[str, bytes]:
         """The content of each file of the folder."""

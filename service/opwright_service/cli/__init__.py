@@ -90,10 +90,10 @@ def validate(
     as_json: JsonOption = False,
 ) -> None:
     """Judge a call from metadata alone."""
-    from opwright_service.cli.engines import engine_for
+    from opwright_service.cli.executors import executor_for
 
     with _exit_on_refusal(as_json):
-        status = engine_for(url).validate(operator, read_document(call, "call"))
+        status = executor_for(url).validate(operator, read_document(call, "call"))
     (print_json if as_json else print_status)(status)
     raise typer.Exit(0 if status.ok else INVALID)
 
@@ -128,13 +128,13 @@ def run(
     as_json: JsonOption = False,
 ) -> None:
     """Run an operator or a model. Unnamed files go to the inputs in order; a model with one input runs on each."""
-    from opwright_service.cli.engines import Wanted, engine_for
-    from opwright_service.cli.running import run_target
+    from opwright_service.cli.executors import Wanted, executor_for
+    from opwright_service.cli.run_files import run_target
 
     with _exit_on_refusal(as_json):
         loading = read_document(options, "options") | ({"labels": labels} if labels else {})
         wanted = Wanted(read_document(call, "call"), outputs or [], top, profile)
-        status = run_target(engine_for(url), target, loading, files or [], wanted, output, as_json)
+        status = run_target(executor_for(url), target, loading, files or [], wanted, output, as_json)
     raise typer.Exit(status)
 
 
@@ -165,7 +165,7 @@ def explain(
 ) -> None:
     """Say whether somebody else's output is right, and if not, why. Exit status 0 only on a match."""
     from opwright.explain.api import DEFAULT_BUDGET
-    from opwright_service.cli.explaining import explain_target, read_actual
+    from opwright_service.cli.explain_files import explain_target, read_actual
 
     with _exit_on_refusal(as_json):
         documents = read_document(options, "options"), read_document(call, "call")
@@ -186,10 +186,10 @@ def inspect(
     as_json: JsonOption = False,
 ) -> None:
     """Say what a file holds."""
-    from opwright_service.cli.engines import engine_for
+    from opwright_service.cli.executors import executor_for
 
     with _exit_on_refusal(as_json):
-        inspection = engine_for(url).inspect(read_argument(file), read_document(info, "info"))
+        inspection = executor_for(url).inspect(read_argument(file), read_document(info, "info"))
     (print_json if as_json else print_inspection)(inspection)
     raise typer.Exit(0 if inspection.status.ok else INVALID)
 
@@ -216,7 +216,7 @@ def cases(
     replace: Annotated[bool, typer.Option("--replace", help="Delete the cases that DIR holds.")] = False,
 ) -> None:
     """Write edge cases of an operator, or a case for each layer of a model. What the Call states stays fixed."""
-    from opwright_service.cli.cases import write_cases
+    from opwright_service.cli.write_cases import write_cases
 
     with _exit_on_refusal():
         write_cases(
@@ -255,7 +255,7 @@ def check(
     shrink: Annotated[float, typer.Option(min=0, max=1e6, help="Seconds to spend on making failures smaller.")] = 20,
 ) -> None:
     """Compare each case's actual.npy, actual.bin or actual.hex, and group the failures by cause."""
-    from opwright_service.cli.check import check_cases
+    from opwright_service.cli.check_cases import check_cases
 
     with _exit_on_refusal():
         status = check_cases(
@@ -293,7 +293,7 @@ def compare(
     as_json: JsonOption = False,
 ) -> None:
     """Compare a model with a second one, or with an engine, layer by layer. Exit status 0 only on a match."""
-    from opwright_service.cli.compare import compare_files, print_comparison, write_csv
+    from opwright_service.cli.compare_files import compare_files, print_comparison, write_csv
 
     with _exit_on_refusal(as_json):
         comparison = compare_files(target, other, files or [], read_document(options, "options"), reduce, budget)
@@ -320,7 +320,7 @@ def warm(
 ) -> None:
     """Compile every CPU kernel into OPWRIGHT_CACHE_DIR, so that no request waits for one. It resumes if stopped."""
     with _exit_on_refusal(as_json):
-        from opwright_service.cli.warming import warm_cache
+        from opwright_service.cli.warm_cache import warm_cache
 
         warm_cache(families or [], processes, as_json)
 

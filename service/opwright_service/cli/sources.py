@@ -33,15 +33,21 @@ def is_named(argument: str) -> bool:
     return "=" in argument and not os.path.exists(argument)
 
 
+def _name_and_path(argument: str) -> tuple[str, str]:
+    """Either may hold an equals sign, so it is cut where a file follows."""
+    # Shells do not all expand a tilde after the equals sign.
+    cuts = [(argument[:at], os.path.expanduser(argument[at + 1 :])) for at, it in enumerate(argument) if it == "="]
+    return next((cut for cut in cuts if os.path.exists(cut[1])), cuts[0])
+
+
 def read_files(arguments: Sequence[str]) -> Files:
     files = Files()
     for argument in arguments:
         if not is_named(argument):
             files.bare.append(read_argument(argument))
             continue
-        name, path = argument.split("=", 1)
+        name, path = _name_and_path(argument)
         if name in files.named:
             raise refusal("repeated_input", f"inputs.{name}", f"the input {name!r} was given twice")
-        # Shells do not all expand a tilde after the equals sign.
-        files.named[name] = read_argument(os.path.expanduser(path))
+        files.named[name] = read_argument(path)
     return files

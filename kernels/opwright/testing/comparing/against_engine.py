@@ -26,7 +26,7 @@ _ONLY_FUSED = (
 def file_for(engine: Engine, model: Model) -> ModelFile:
     if model.graph.format != engine.format:
         message = f"{engine.name} runs {engine.format} models, but this one is {model.graph.format}"
-        raise refusal("engine_format", "other", message, engine.format, model.graph.format, code=Code.UNSUPPORTED)
+        raise refusal("executor_format", "other", message, engine.format, model.graph.format, code=Code.UNSUPPORTED)
     if model.source is None:
         raise refusal("model_source", "model", f"{engine.name} needs the model's file, so give its path or its bytes")
     return (OnnxFile if engine.format == "onnx" else TfliteFile)(model.source)

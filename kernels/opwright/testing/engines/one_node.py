@@ -12,7 +12,7 @@ from opwright.explain.api import explain_payloads
 from opwright.files import storage
 from opwright.importers.loading import load_model
 from opwright.ops.contract.operator import Arrays
-from opwright.testing.case import Case
+from opwright.testing.case_data import CaseData
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class OneNodeModel:
     output_order: tuple[int, ...] | None = None
     """The `transpose` order that takes the model's first output to the case's layout."""
 
-    def answer(self, case: Case, results: Sequence[Array]) -> Arrays:
+    def answer(self, case: CaseData, results: Sequence[Array]) -> Arrays:
         """The model's outputs as the case's payloads."""
         answer = {}
         for port, result in zip(case.outputs, results):
@@ -33,7 +33,7 @@ class OneNodeModel:
             answer[port] = storage.payload_of(result, info) if fits else result
         return answer
 
-    def own_outputs(self, case: Case) -> Arrays:
+    def own_outputs(self, case: CaseData) -> Arrays:
         """What Opwright makes of the model. Unless that is the case's answer, the model does not state the case.
 
         So a writer need not know each parameter that its format lacks, and no engine is blamed for a writer's slip.
@@ -55,7 +55,7 @@ def reordered(tensor: Array, letters: str, wanted: str) -> Array:
     return np.ascontiguousarray(tensor.transpose([(missing + letters).index(letter) for letter in wanted]))
 
 
-def image_order(case: Case, channels_last: bool) -> tuple[str, str]:
+def image_order(case: CaseData, channels_last: bool) -> tuple[str, str]:
     """The axes of the case's input, and those that a format wants."""
     info = case.info("input")
     if not info.layout or info.rank != len(info.layout):

@@ -8,7 +8,7 @@ from onnx import checker, helper, numpy_helper, shape_inference
 
 from opwright.core.dtypes import Array, DType
 from opwright.ops.contract.operator import Arrays, variadic
-from opwright.testing.case import Case
+from opwright.testing.case_data import CaseData
 from opwright.testing.engines.one_node import OneNodeModel, image_order, relu_bounds, reordered
 
 Params = dict[str, Any]
@@ -19,7 +19,7 @@ _CONSTANT_PORTS = ("weights", "bias", "gamma", "beta", "mean", "variance", "scal
 
 
 class _Writer:
-    def __init__(self, case: Case) -> None:
+    def __init__(self, case: CaseData) -> None:
         self.case, self.tensors = case, case.tensors
         if "indices" in self.tensors:
             self.tensors["indices"] = self.tensors["indices"].astype(np.int64)
@@ -288,7 +288,7 @@ def _described(name: str, tensor: Array) -> Any:
     return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(tensor.dtype), tensor.shape)
 
 
-def onnx_model(case: Case) -> OneNodeModel:
+def onnx_model(case: CaseData) -> OneNodeModel:
     """Raises NotImplementedError if ONNX has no such operator."""
     writer = _Writer(case)
     if case.operator in _WITHOUT_ATTRIBUTES:
@@ -318,7 +318,7 @@ def onnx_model(case: Case) -> OneNodeModel:
     return OneNodeModel(model.SerializeToString(), writer.inputs, writer.output_order)
 
 
-def onnx_test_files(case: Case) -> dict[str, bytes]:
+def onnx_test_files(case: CaseData) -> dict[str, bytes]:
     """The layout of ONNX's own node tests. It is empty if ONNX cannot state the case."""
     try:
         model = onnx_model(case)

@@ -9,7 +9,7 @@ import numpy as np
 
 from opwright.core.dtypes import Array, DType
 from opwright.core.tensor import Quantization
-from opwright.testing.case import Case
+from opwright.testing.case_data import CaseData
 from opwright.testing.engines.one_node import OneNodeModel, image_order, relu_bounds, reordered
 
 Params = dict[str, Any]
@@ -31,15 +31,15 @@ class _Builtin(NamedTuple):
     fields: Params = {}
 
 
-def _input(case: Case, port: str = "input") -> _Tensor:
+def _input(case: CaseData, port: str = "input") -> _Tensor:
     return _Tensor(case.tensors[port], case.info(port).quantization, is_constant=False)
 
 
-def _inputs(case: Case) -> list[_Tensor]:
+def _inputs(case: CaseData) -> list[_Tensor]:
     return [_input(case, port) for port in case.inputs]
 
 
-def _image(case: Case) -> _Tensor:
+def _image(case: CaseData) -> _Tensor:
     source = _input(case)
     return source._replace(values=reordered(source.values, *image_order(case, channels_last=True)))
 
@@ -59,13 +59,13 @@ def _window(params: Params) -> Params:
     return dict(zip(("strideH", "strideW"), params["strides"]), padding=_VALID if is_valid else _SAME) | _fused(params)
 
 
-def _pool(case: Case, params: Params) -> _Builtin:
+def _pool(case: CaseData, params: Params) -> _Builtin:
     name = {"max": "MAX_POOL_2D", "avg": "AVERAGE_POOL_2D", "l2": "L2_POOL_2D"}[params["kind"]]
     window = dict(zip(("filterHeight", "filterWidth"), params["window"]))
     return _Builtin(name, [_image(case)], "Pool2DOptions", _window(params) | window)
 
 
-def _weights_and_bias(case: Case, letters: str, order: str) -> list[_Tensor]:
+def _weights_and_bias(case: CaseData, letters: str, order: str) -> list[_Tensor]:
     tensors, source, scales = case.tensors, case.info("input"), case.info("weights").quantization
     weights = reordered(tensors["weights"], letters, order)
     zeros = np.zeros(weights.shape[order.index("O")], np.int32 if scales else np.float32)
@@ -74,7 +74,7 @@ def _weights_and_bias(case: Case, letters: str, order: str) -> list[_Tensor]:
     return [_Tensor(weights, scales), _Tensor(tensors.get("bias", zeros), bias_scales)]
 
 
-def _convolution(case: Case, params: Params) -> _Builtin:
+def _convolution(case: CaseData, params: Params) -> _Builtin:
     image, fields = (
         _image(case),
         _window(params) | dict(zip(("dilationHFactor", "dilationWFactor"), params["dilations"])),
@@ -88,14 +88,14 @@ def _convolution(case: Case, params: Params) -> _Builtin:
     return _Builtin("DEPTHWISE_CONV_2D", inputs, "DepthwiseConv2DOptions", fields)
 
 
-def _fully_connected(case: Case, params: Params) -> _Builtin:
+def _fully_connected(case: CaseData, params: Params) -> _Builtin:
     inputs = [_input(case), *_weights_and_bias(case, "OI" if params["transpose_weights"] else "IO", "OI")]
     return _Builtin(
         "FULLY_CONNECTED", inputs, "FullyConnectedOptions", _fused(params) | {"keepNumDims": params["keep_dims"]}
     )
 
 
-def _resize(case: Case, params: Params) -> _Builtin:
+def _resize(case: CaseData, params: Params) -> _Builtin:
     sizes = _integers([case.info("output").extent(letter) for letter in "HW"])
     fields = {
         "alignCorners": params["coordinates"] == "align_corners",
@@ -106,14 +106,14 @@ def _resize(case: Case, params: Params) -> _Builtin:
     return _Builtin("RESIZE_BILINEAR", [_image(case), sizes], "ResizeBilinearOptions", fields)
 
 
-def _reduce(case: Case, params: Params) -> _Builtin:
+def _reduce(case: CaseData, params: Params) -> _Builtin:
     name = params["kind"].upper() if params["kind"] in ("mean", "sum") else f"REDUCE_{params['kind'].upper()}"
     return _Builtin(
         name, [_input(case), _integers(params["axes"])], "ReducerOptions", {"keepDims": params["keep_dims"]}
     )
 
 
-def _activation(case: Case, params: Params) -> _Builtin:
+def _activation(case: CaseData, params: Params) -> _Builtin:
     relus: dict[object, str] = {(0, np.inf): "RELU", (0, 6): "RELU6", (-1, 1): "RELU_N1_TO_1", (0, 1): "RELU_0_TO_1"}
     if params["function"] == "leaky_relu":
         return _Builtin("LEAKY_RELU", _inputs(case), "LeakyReluOptions", {"alpha": params["a"]})
@@ -122,28 +122,28 @@ def _activation(case: Case, params: Params) -> _Builtin:
     return _Builtin(relus.get(relu_bounds(params), params["function"].upper()), _inputs(case))
 
 
-def _arithmetic(case: Case, params: Params) -> _Builtin:
+def _arithmetic(case: CaseData, params: Params) -> _Builtin:
     return _Builtin(case.operator.upper(), _inputs(case), f"{case.operator.title()}Options", _fused(params))
 
 
-def _batch_blocks(case: Case, params: Params) -> _Builtin:
+def _batch_blocks(case: CaseData, params: Params) -> _Builtin:
     block, margins = list(params["block_shape"].values()), params.get("crops") or params["padding"]
     return _Builtin(f"{case.operator.upper()}_ND", [_image(case), _integers(block), _integers(margins)])
 
 
-def _depth_blocks(case: Case, params: Params) -> _Builtin:
+def _depth_blocks(case: CaseData, params: Params) -> _Builtin:
     options = f"{case.operator.title().replace('_', '')}Options"
     return _Builtin(case.operator.upper(), [_image(case)], options, {"blockSize": params["block_size"]})
 
 
-def _with_integers(name: str, parameter: str) -> Callable[[Case, Params], _Builtin]:
+def _with_integers(name: str, parameter: str) -> Callable[[CaseData, Params], _Builtin]:
     return lambda case, params: _Builtin(name, [_input(case), _integers(params[parameter])])
 
 
 _SAME_NAME = """abs ceil cos dequantize equal exp floor floor_div greater greater_equal less less_equal log log_softmax
     logical_and logical_not logical_or maximum minimum neg not_equal pow prelu quantize round rsqrt sign sin sqrt square
     squared_difference tanh cast gather_nd"""
-_WRITERS: dict[str, Callable[[Case, Params], _Builtin]] = {
+_WRITERS: dict[str, Callable[[CaseData, Params], _Builtin]] = {
     **dict.fromkeys(_SAME_NAME.split(), lambda case, _: _Builtin(case.operator.upper(), _inputs(case))),
     **dict.fromkeys(("add", "sub", "mul", "div"), _arithmetic),
     **dict.fromkeys(("conv2d", "depthwise_conv2d"), _convolution),
@@ -170,7 +170,7 @@ _WRITERS: dict[str, Callable[[Case, Params], _Builtin]] = {
 _ON_IMAGES = (_pool, _convolution, _resize, _batch_blocks, _depth_blocks)
 
 
-def tflite_model(case: Case) -> OneNodeModel:
+def tflite_model(case: CaseData) -> OneNodeModel:
     """Raises NotImplementedError if TFLite has no such operator or type."""
     schema = importlib.import_module("ai_edge_litert.schema_py_generated")
     if (write := _WRITERS.get(case.operator)) is None:

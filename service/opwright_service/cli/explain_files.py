@@ -10,12 +10,13 @@ from opwright.explain.payloads import ExplainRun
 from opwright.files.archive import Archive, Chunks, zip_chunks
 from opwright.files.documents import Document
 from opwright.files.npy import npy_chunks
-from opwright.files.payloads import Files
+from opwright.files.npz import npz_of_files
+from opwright.files.payloads import ALL_INPUTS, Files
 from opwright.ops.registry import operators
 from opwright.runtime.operator_payloads import operator_payloads
 from opwright_service import client
 from opwright_service.answers import ModelEntry
-from opwright_service.cli.engines import local_model
+from opwright_service.cli.executors import local_model
 from opwright_service.cli.sources import read_argument
 from opwright_service.cli.torch_files import is_torch_file, read_torch_file
 
@@ -43,6 +44,9 @@ def explain_target(
         raise refusal("options", "options", "--options says how a model file is loaded in this process")
     if url:
         return _on_service(url, target, call, files, actual, budget)
+    if "actual" in files.named:
+        # A model's input may have this name too.
+        files.named[ALL_INPUTS] = memoryview(b"".join(npz_of_files({"actual": [files.named["actual"]]})))
     files.named["actual"] = actual
     return ExplainRun(target if target in operators() else local_model(target, options), call, files).diagnose(budget)
 

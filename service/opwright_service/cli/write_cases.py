@@ -13,7 +13,7 @@ from opwright.runtime.api import parse_call
 from opwright.testing.case import DOCUMENT, Case, CaseFormat, parse_formats
 from opwright.testing.drawing import draw_cases
 from opwright.testing.layers import layer_cases
-from opwright_service.cli.engines import judging, local_model
+from opwright_service.cli.executors import judging, local_model
 from opwright_service.cli.progress import progress
 from opwright_service.cli.reports import say
 from opwright_service.cli.sources import read_files

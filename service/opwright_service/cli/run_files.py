@@ -16,7 +16,7 @@ from opwright.files.documents import Document, plain
 from opwright.files.outputs import FileFormat, file_chunks
 from opwright.ops.registry import operators
 from opwright_service.cli import reports
-from opwright_service.cli.engines import Local, Outcome, Remote, Runnable, Wanted
+from opwright_service.cli.executors import Local, Outcome, Remote, Runnable, Wanted
 from opwright_service.cli.sources import is_named, read_files
 
 _STDOUT = Path("-")
@@ -25,7 +25,7 @@ _FORMATS = {f".{it}": it for it in FileFormat}
 
 
 def run_target(
-    engine: Local | Remote,
+    executor: Local | Remote,
     target: str,
     options: Document,
     files: Sequence[str],
@@ -35,12 +35,12 @@ def run_target(
 ) -> int:
     """Gives the exit status."""
     if target not in operators():
-        runnable = engine.model(target, options)
+        runnable = executor.model(target, options)
     elif options or wanted.outputs or wanted.top or wanted.profile:
         message = f"{target} is an operator; --top, --outputs, --profile, --options and --labels are for models"
         raise refusal("model_flags", "target", message)
     else:
-        runnable = engine.operator(target)
+        runnable = executor.operator(target)
     if runnable.labelled and not (output or wanted.outputs or wanted.top or wanted.profile):
         wanted = wanted._replace(top=_DEFAULT_TOP)
     wanted = wanted._replace(tensors=output is not None or not wanted.top)

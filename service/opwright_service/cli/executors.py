@@ -187,5 +187,5 @@ def _nor_an_operator(target: str, error: OpwrightError) -> OpwrightError:
     return error
 
 
-def engine_for(url: str | None) -> Local | Remote:
+def executor_for(url: str | None) -> Local | Remote:
     return Remote(url) if url else Local()
