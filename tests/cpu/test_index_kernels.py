@@ -60,6 +60,7 @@ def test_an_index_out_of_range_is_refused_as_by_the_reference():
         )
         assert ours == theirs
         assert "indices[1, 1] is 4" in ours.description
+        check(operator, call, None, exact=True, input=x, indices=indices % 3, **more)
 
 
 @pytest.mark.parametrize("kind", ["avg", "max"])

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from opwright.backends.cpu import vector as vec
 from opwright.backends.cpu.compiler import Address, KernelFunction, unpacker
 from opwright.backends.cpu.families import family
+from opwright.backends.cpu.kernels.indices import IndexRule
 from opwright.backends.cpu.kernels.loops import for_range, for_vectors, inline_kernel, when
 from opwright.backends.cpu.target import LANES, VECTOR_BYTES
 from opwright.core.dtypes import UNSIGNED, DType
@@ -28,14 +29,12 @@ class LocateArgs(NamedTuple):
 
     indices: Address
     rows: Address
+    fault: Address
     sizes: Address
     depth: int
     length: int
     inner: int
-    wraps: bool
-    """Whether a negative index counts from the end."""
-    clamps: bool
-    """Otherwise an index outside its axis gives the row -1."""
+    rule: IndexRule
 
 
 @family(INDEX_TYPES)
@@ -49,11 +48,13 @@ def locate_rows(dtype: DType) -> KernelFunction:
             def add_axis(axis: Any, row: Any) -> Any:
                 index = vec.convert(vec.load(args.indices + item * args.depth + axis, lanes, part), I64)
                 size = args.sizes[axis]
-                index = vec.where(index < 0, index + vec.where(args.wraps, size, 0), index)
+                index = vec.where(index < 0, index + vec.where(args.rule.wraps, size, 0), index)
                 inside = vec.clamp(index, 0, size - 1)
-                return vec.where((row >= 0) & ((inside == index) | args.clamps), row * size + inside, -1)
+                return vec.where((row >= 0) & ((inside == index) | ~args.rule.marks_outside), row * size + inside, -1)
 
             row = vec.fold(args.depth, vec.splat(number / stretches, lanes), add_axis)
+            is_refused = (vec.reduce_lanes(row, vec.at_most) < 0) & args.rule.refuses_outside
+            when(is_refused, lambda: vec.store(args.fault, vec.constant(I64, 1, 1)))
             columns = vec.lane_numbers(lanes, I64) + (item - number * stretch)
             vec.store(args.rows + item, vec.where((row < 0) | (args.inner == 1), row, row * args.inner + columns), part)
 
@@ -67,7 +68,7 @@ def locate_rows(dtype: DType) -> KernelFunction:
 
         for_range(begin / stretch, (end - 1) / stretch + 1, locate_stretch)
 
-    return inline_kernel(unpacker(LocateArgs, indices=dtype, rows=I64, sizes=I64), body)
+    return inline_kernel(unpacker(LocateArgs, indices=dtype, rows=I64, fault=I64, sizes=I64), body)
 
 
 class PutArgs(NamedTuple):

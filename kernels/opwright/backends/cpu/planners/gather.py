@@ -17,7 +17,7 @@ from opwright.backends.cpu.target import LANES
 from opwright.core.dtypes import DType
 from opwright.core.tensor import TensorInfo
 from opwright.ops.contract.operator import Node
-from opwright.ops.indexing.indices import OutOfRange, placed
+from opwright.ops.indexing.indices import IndexParams, OutOfRange, placed
 from opwright.ops.resize.params import Border, Coordinates, Interpolation
 from opwright.ops.resize.tables import AxisTable, axis_tables
 
@@ -28,10 +28,14 @@ def take_step(source: Buffer, target: Buffer, info: TensorInfo, axis: int, indic
     return Step(take_rows(run_lanes(run)), arguments, rows, rows * (2 + run // 32))
 
 
+def index_rule(params: IndexParams) -> IndexRule:
+    way = params.out_of_range
+    return IndexRule(params.negative_indices, way is not OutOfRange.CLAMP, way is OutOfRange.ERROR)
+
+
 def _plan_gather(node: Node[Any], plan: Plan) -> None:
     params, count = node.params, node.inputs["indices"].size
-    way = params.out_of_range
-    rule = IndexRule(params.negative_indices, way is not OutOfRange.CLAMP, way is OutOfRange.ERROR)
+    rule = index_rule(params)
     rows = checked_indices(node, plan, "indices", {"input": params.axis}, partial(placed, params=params), rule)
     plan.steps.append(take_step(INPUT, OUTPUT, node.input, params.axis, rows, count))
 

@@ -17,15 +17,15 @@ from opwright.backends.cpu.kernels.scatter import (
     locate_rows,
     put_rows,
 )
-from opwright.backends.cpu.plan import INPUT, OUTPUT, Buffer, HostStep, Kernel, Plan, Step
+from opwright.backends.cpu.plan import FAULT, INPUT, OUTPUT, Buffer, HostStep, Kernel, Plan, Step
 from opwright.backends.cpu.planners.broadcasting import Source, add_map, unsigned
-from opwright.backends.cpu.planners.gather import take_step
+from opwright.backends.cpu.planners.gather import index_rule, take_step
 from opwright.backends.cpu.planners.strided import View, add_copy
 from opwright.backends.cpu.target import LANES
 from opwright.core.dtypes import DType
 from opwright.core.tensor import TensorInfo
 from opwright.ops.contract.operator import Arrays, Node
-from opwright.ops.indexing.indices import IndexParams, OutOfRange, placed
+from opwright.ops.indexing.indices import IndexParams, placed
 from opwright.ops.movement.concatenation import same_quantization
 
 _BY_ELEMENT = ("gather_elements", "scatter_elements")
@@ -50,8 +50,7 @@ class _Addressing(NamedTuple):
 
 def _refuse_outside(addressing: _Addressing, params: IndexParams, arrays: Arrays) -> Arrays:
     """In NumPy, which names the index that is out of range."""
-    if arrays["rows"].min() < 0:
-        placed(arrays["indices"], arrays["input"].shape[addressing.first : addressing.stop], params)
+    placed(arrays["indices"], arrays["input"].shape[addressing.first : addressing.stop], params)
     return {}
 
 
@@ -62,21 +61,12 @@ def _locate(node: Node[Any], plan: Plan) -> tuple[Buffer, int, int]:
     after, total = math.prod(shape[addressing.stop :]), indices.size // len(sizes)
     inner, width = (after, 1) if addressing.by_element else (1, after)
     rows = plan.temporary("rows", TensorInfo(shape=(total,), dtype=DType.INT64))
-    rules = (params.negative_indices, params.out_of_range is OutOfRange.CLAMP)
-    arguments = LocateArgs(
-        Buffer("indices"),
-        rows,
-        plan.integers([sizes]),
-        len(sizes),
-        total // (outer * inner),
-        inner,
-        *rules,
-    )
+    rule, length = index_rule(params), total // (outer * inner)
+    arguments = LocateArgs(Buffer("indices"), rows, FAULT, plan.integers([sizes]), len(sizes), length, inner, rule)
     plan.steps.append(Step(locate_rows(indices.dtype), arguments, total, 10 * indices.size))
-    if params.out_of_range is OutOfRange.ERROR:
-        plan.steps.append(
-            HostStep(partial(_refuse_outside, addressing, params), ("rows", "indices", "input"), any_size=True)
-        )
+    if rule.refuses_outside:
+        refuse = partial(_refuse_outside, addressing, params)
+        plan.steps.append(HostStep(refuse, ("indices", "input"), any_size=True, on_fault=True))
     return rows, total, width
 
 
