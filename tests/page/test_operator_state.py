@@ -163,6 +163,7 @@ def test_a_dump_without_a_batch_axis_has_a_difference_and_noise_is_drawn_pale(pa
     give_input(page, "x.npy", npy(RAMP))
     give(page, "Actual output", "y.npy", npy(np.nextafter(RIGHT[0], np.float32(np.inf))))
     expect(page.get_by_text("All 192 values are within the error bound")).to_be_visible()
+    expect(page.get_by_text("times the noise floor of").first).to_be_visible()
     expect(figure(page, "difference").get_by_role("img", name="Histogram")).to_be_visible()
     script = "it => [...new Set(new Uint32Array(it.getContext('2d').getImageData(0, 0, 8, 8).data.buffer))]"
     assert figure(page, "difference").locator(".map canvas").evaluate(script) == [0xFFEDEAE8]

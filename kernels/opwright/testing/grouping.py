@@ -48,9 +48,9 @@ class Group:
         if diagnosis is None:
             return Diagnosis(verdict=Verdict.UNEXPLAINED, summary=self.outcome.details)
         causes = sorted(diagnosis.causes, key=lambda cause: reason_of(cause) != self.reason)
-        return (
-            diagnosis if causes == diagnosis.causes else with_summary(diagnosis.model_copy(update={"causes": causes}))
-        )
+        if causes == diagnosis.causes:
+            return diagnosis
+        return with_summary(diagnosis.model_copy(update={"causes": causes, "distinguishing_input": None}))
 
 
 def conditions_of(failures: Sequence[CheckedCase], checked: Sequence[CheckedCase]) -> list[str]:

@@ -22,6 +22,17 @@ function headline({ verdict, comparisons = [], layer, summary }) {
   return opening + (wrong.problem ?? `${count(wrong.differing)} of ${count(wrong.total)} values differ${size}.`);
 }
 
+/** For floats: how the error compares with what honest kernels give on these inputs. */
+function noise({ comparisons = [] }) {
+  const worst = comparisons.filter((it) => typeof it.ratio === "number").sort((a, b) => b.ratio - a.ratio)[0];
+  if (!worst) return null;
+  const [error, floor, ratio] = [worst.error, worst.noise_floor, worst.ratio].map((it) => Number(it).toPrecision(2));
+  return el(
+    "p.muted",
+    `The relative RMS error is ${error}, which is ${Number(ratio)} times the noise floor of ${floor}.`,
+  );
+}
+
 /** The dump called `name` in a user's file, or else the one at `place`. `spec` describes its buffer. */
 export async function dumpIn(file, name, place, spec, expected) {
   const members = await membersOf(file);
@@ -61,12 +72,20 @@ export async function sideBySide(expected, given, isNoise = false, names = ["exp
 export function diagnosisView(diagnosis, viewers, actionOf) {
   const { verdict, causes = [], findings = [], search } = diagnosis;
   const tag = (kind) => el("span.tag", kind.replaceAll("_", " "));
-  const row = ({ kinds, description, call }) =>
-    el("div.stack.cause", el("div.row", kinds.map(tag)), el("p", description), call && actionOf(call));
+  const row = ({ kinds, evidence, description, call }) =>
+    el(
+      "div.stack.cause",
+      el("div.row", kinds.map(tag), evidence && tag(`${evidence} evidence`)),
+      el("p", description),
+      call && actionOf(call),
+    );
+  const { distinguishing_input: telling, dump_next: next } = diagnosis;
   const regions = findings.map((finding) => el("p", finding.description));
   return [
     notice(...VERDICTS[verdict], headline(diagnosis)),
-    causes.length > 0 && card("Causes", causes.map(row)),
+    noise(diagnosis),
+    next && notice("warn", "It may lie earlier", `Dump ${next} next.`),
+    causes.length > 0 && card("Causes", causes.map(row), telling && el("p.muted", telling.description)),
     viewers,
     regions.length > 0 && card("Where the differences lie", regions),
     search?.cut_short && !causes.length && warnings([CUT_SHORT]),
