@@ -5,6 +5,7 @@ functions alone. They take short turns, so that drift hits both alike, and their
 """
 
 import argparse
+import contextlib
 import multiprocessing
 import os
 import re
@@ -71,12 +72,13 @@ def _serve(checkout: Path, pipe: Connection) -> None:
     """Answers a case with its result, and None with the times of one turn."""
     assert "opwright" not in sys.modules
     sys.path.insert(0, str(checkout / "kernels"))
-    case = pipe.recv()
-    while True:
-        call = _call_of(case)
-        pipe.send(call())
-        while (case := pipe.recv()) is None:
-            pipe.send(sample_seconds(call, TURN_SECONDS, 2)[1:])
+    with contextlib.suppress(EOFError):
+        case = pipe.recv()
+        while True:
+            call = _call_of(case)
+            pipe.send(call())
+            while (case := pipe.recv()) is None:
+                pipe.send(sample_seconds(call, TURN_SECONDS, 2)[1:])
 
 
 def _start(checkout: Path) -> Callable[[str | Path | None], Any]:
