@@ -44,6 +44,10 @@ CASES = [
     ('y, "", "", y1 = @SkipSimplifiedLayerNormalization (x, s, g, b)  y2 = SimplifiedLayerNormalization(x, g)', SKIP),
     ("y, y1, y2 = @EmbedLayerNormalization(ids, kinds, words, places, segments, g, g, mask)", EMBEDDING),
     ("y, y1 = @EmbedLayerNormalization(ids, , words, places, , g, g, , kinds)", EMBEDDING),
+    (
+        "y, y1 = @QEmbedLayerNormalization(ids, ids, t, t, t, g, g, mask, s, s, s, s, s, z, z, z, z, z)",
+        EMBEDDING | BYTES | {"t": integers(0, 256, 9, 8, dtype=np.uint8), "g": integers(0, 256, 8, dtype=np.uint8)},
+    ),
     ("y = @NhwcMaxPool <kernel_shape = [2,3], strides = [2,1]> (x)", BYTES),
     ("y = @QLinearConv <channels_last = 1> (x, s, z, w, s, z, s, z)", BYTES),
     ("y = @GridSample(x, grid)", {"x": IMAGE["x"], "grid": normal(1, 2, 3, 2)}),

@@ -30,6 +30,7 @@ CASES = [
     (11, "a = Transpose <perm = [0,2,3,1]> (x)  y = LayerNormalization(a, c, c)"),
     (7, "y = ReduceSum <axes = [1,3], keepdims = 0> (x)"),
     (13, "y = ReduceMean(x)"),
+    (13, "y = ReduceMax <axes = [1,-3,1]> (x)"),
     (7, "y, i = TopK <k = 2, axis = 2> (x)"),
     (7, "y = BatchNormalization <spatial = 0> (x, cell, cell, cell, cell)"),
     (9, "y = BatchNormalization <epsilon = 0.1> (x, c, c, c, c)"),

@@ -95,7 +95,7 @@ def status_with(change):
     return caught.value.status
 
 
-_READ = {"dims", "data_type", "name", "raw_data", "data_location"}
+_READ = {"dims", "data_type", "name", "raw_data", "data_location", "external_data"}
 _DOCUMENTATION = {"doc_string", "metadata_props"}
 
 
@@ -105,8 +105,6 @@ def test_a_tensor_field_that_is_not_read_is_refused_by_name(name):
         field = getattr(tensor, name)
         if hasattr(field, "SetInParent"):
             field.SetInParent()
-        elif hasattr(field, "add"):
-            field.add()
         else:
             field.append(b"1" if name == "string_data" else 1)
 

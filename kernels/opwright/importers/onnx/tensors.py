@@ -18,7 +18,7 @@ ReadExternal = Callable[[str], memoryview | None]
 """The bytes of a file, by its path from the model's folder; None if there is no such file."""
 
 DTYPES: dict[int, DType] = {helper.np_dtype_to_tensor_dtype(dtype.numpy): dtype for dtype in DType}
-_VALUE_FIELDS = [field.name for field in TensorProto.DESCRIPTOR.fields if field.name.endswith("_data")]
+_VALUE_FIELDS = ("float_data", "int32_data", "string_data", "int64_data", "raw_data", "double_data", "uint64_data")
 _EXTERNAL_KEYS = ("location", "offset", "length", "checksum", "basepath")
 
 

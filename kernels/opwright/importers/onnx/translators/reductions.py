@@ -19,7 +19,7 @@ _KINDS = {
 def reduce(node: NodeContext) -> Tensor:
     params = {
         "kind": _KINDS[node.op_type],
-        "axes": node.ints(1, "axes") or [],
+        "axes": sorted({axis_of(axis, node[0].rank) for axis in node.ints(1, "axes") or []}),
         "keep_dims": node.flag("keepdims"),
         "empty_axes_mean_all": not node.get("noop_with_empty_axes"),
     }

@@ -52,7 +52,8 @@ def _attend(
         require_rank(past[0], "its past keys", 4, 4)
     if mask:
         kept = _kept_keys(node, mask, query.shape[0], key.shape[2] + (past[0].shape[2] if past[0] else 0))
-        low, zero = (node.constant(it, query.dtype) for it in (node.get("mask_filter_value"), 0))
+        filtered = max(node.get("mask_filter_value"), query.dtype.limits[0])
+        low, zero = (node.constant(it, query.dtype) for it in (filtered, 0))
         mask = node.op("select", condition=kept, x=zero, y=low)
     params = {
         "causal": node.flag("unidirectional") and (query.shape[2] > 1 or key.shape[2] == 1),

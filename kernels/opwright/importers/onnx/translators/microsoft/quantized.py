@@ -10,6 +10,7 @@ from opwright.importers.onnx.registry import (
     contributed,
 )
 from opwright.importers.onnx.translators import elementwise, movement, products, quantization, reductions, windows
+from opwright.importers.onnx.translators.microsoft import fused
 from opwright.importers.onnx.translators.quantization import dequantized, integer_product, quantized
 
 
@@ -131,3 +132,14 @@ def dynamic_quantize_lstm(node: NodeContext) -> list[Tensor | None]:
         return node.permute(node.op("mul", a=centred, b=scale), (0, 2, 1))
 
     return products.recurrent(node.substitute("LSTM", [node[0], real(1, 8), real(2, 10), *node.inputs[3:8]]))
+
+
+@contributed("QEmbedLayerNormalization", (18, 18), {"epsilon": 1e-12}, outputs=(2, 2))
+def quantized_embed_layer_norm(node: NodeContext) -> list[Tensor]:
+    """Its three tables, gamma and beta come first, then the mask, then five scales and five zero points."""
+    tables = [
+        stored and dequantized(node, stored, node[8 + index], node[13 + index])
+        for index, stored in enumerate(map(node.optional, range(2, 7)))
+    ]
+    inputs = [node[0], node.optional(1), *tables, node.optional(7)]
+    return fused.embed_layer_norm(node.substitute("EmbedLayerNormalization", inputs))
