@@ -97,6 +97,8 @@ def main() -> None:
     if not (options.checkout / "kernels" / "opwright").is_dir():
         parser.error(f"{options.checkout} is no checkout of Opwright")
     os.environ["OPWRIGHT_THREADS"] = str(options.threads)
+    # Both sides get the same cores, which need not be equally fast.
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: options.threads])
     sides, models, ratios = [_start(ROOT), _start(options.checkout.resolve())], model_paths(), []
     print_row(["case", "this checkout, us", "the other, us", "ratio"], header=True)
     for name in filter(re.compile(options.only).search, [*KERNELS, *models]):
