@@ -18,7 +18,7 @@ import numpy as np
 
 from opwright.backends.cpu.plan import SCRATCH, HostStep
 from opwright.ops.registry import find_operator
-from opwright.runtime import schedule, step_table
+from opwright.runtime import encoding, schedule, step_table
 from opwright.runtime.api import parse_call, plan_call
 from opwright.runtime.call_plan import CallPlan
 
@@ -80,8 +80,8 @@ def _run_step(step, places, copies, trial):
             if name in places:
                 array(name)[...] = values
         return
-    moved = places | {name: schedule.Place.fixed(copy) for name, copy in copies.items()}
-    words = np.reshape(schedule.argument_words(step.arguments, moved), (-1, 2))
+    moved = places | {name: encoding.Place.fixed(copy) for name, copy in copies.items()}
+    words = np.reshape(encoding.argument_words(step.arguments, moved), (-1, 2))
     cuts = sorted({step.items * piece // trial.pieces for piece in range(trial.pieces + 1)})
     for begin, end in reversed(list(pairwise(cuts))):
         scratch = _place(step.scratch, trial, SCRATCH)
@@ -98,7 +98,7 @@ def _run_schedule(trial, self, external, between_stages=None):
             return arena[place.offset : place.offset + place.info.nbytes]
         return _bytes_of(external[place.slot - step_table.FIRST_EXTERNAL] if place.array is None else place.array)
 
-    for steps, places in self._stages:
+    for steps, places in self._steps.memory[1]:
         # A run without inputs packs constants, and reaches nothing else.
         reached = {name: it for name, it in places.items() if external or it.array is not None}
         homes = {name: home(place) for name, place in reached.items() if place.slot != step_table.SCRATCH}

@@ -33,7 +33,7 @@ from opwright.runtime.copying import check_out, contiguous
 from opwright.runtime.node_function import node_function
 from opwright.runtime.plan_cache import PlanCache
 from opwright.runtime.selection import plan_node
-from opwright.runtime.signatures import with_sizes
+from opwright.runtime.signatures import info_at, with_sizes
 
 SYMBOLIC_SIZES = range(2, 1 << 40)
 """Sizes of 0 and 1 change how tensors broadcast and which kernels suit, so they get templates of their own."""
@@ -149,7 +149,7 @@ class Partition:
     def __init__(self, template: PartitionTemplate, given: Sequence[int], terms: Sequence[int]) -> None:
         self._template, self._given, self._terms = template, tuple(given), terms
         plain = partial(value_at, terms=terms)
-        self.infos = with_sizes(template.infos, plain)
+        self.infos = {name: info_at(info, terms) for name, info in template.infos.items()}
         self.program = template.lowered.program(terms)
         within_limit(self.program.arena_bytes, "max_output_bytes", "the activations would take {} bytes")
         self._sizes = {

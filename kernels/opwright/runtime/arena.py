@@ -78,10 +78,10 @@ class Regions(Generic[Key]):
             self.index[key] = region
         self._regions = np.array(list(self.index.values()), np.int64)
 
-    def offsets(self, sizes: Sequence[int]) -> Array:
+    def offsets(self, sizes: Array) -> Array:
         """Where each region starts, and then where the last one ends, for these sizes of the buffers."""
         widths = np.zeros(self._count + 1, np.int64)
-        np.maximum.at(widths[1:], self._regions, np.array(sizes, np.int64))
+        np.maximum.at(widths[1:], self._regions, sizes)
         return np.cumsum(-(-widths // ALIGNMENT) * ALIGNMENT)
 
 

@@ -9,7 +9,7 @@ from opwright.backends.cpu.plan import INPUT, NOWHERE, OUTPUT, SCRATCH, Buffer, 
 from opwright.core.memory import ALIGNMENT, aligned_size
 from opwright.core.settings import settings
 from opwright.runtime import step_table
-from opwright.runtime.schedule import Place, Stage
+from opwright.runtime.encoding import Place, Stage
 
 # A thread's part of a smaller tensor stays in the second-level cache anyway.
 _LEAST_TENSOR_BYTES = 512 << 10

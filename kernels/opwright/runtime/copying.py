@@ -9,7 +9,9 @@ from opwright.core.dtypes import Array
 from opwright.core.forking import delay_fork
 from opwright.core.memory import aligned_empty
 from opwright.core.status import refusal
-from opwright.runtime.schedule import FIRST_EXTERNAL, Place, Schedule, Stage
+from opwright.runtime.encoding import Place, Stage, encode
+from opwright.runtime.schedule import Schedule
+from opwright.runtime.step_table import FIRST_EXTERNAL
 
 # Below this NumPy is done before a plan is found.
 _LEAST_PLANNED_BYTES = 16 << 10
@@ -35,7 +37,7 @@ def _copier(shape: tuple[int, ...], source: tuple[int, ...], target: tuple[int, 
     add_copy(plan, View(INPUT, shape, source), View(OUTPUT, shape, target), itemsize)
     places = {name: Place.fixed(table) for name, table in plan.tables.items()}
     places |= {INPUT.name: Place(FIRST_EXTERNAL, 0, None), OUTPUT.name: Place(FIRST_EXTERNAL + 1, 0, None)}
-    return Schedule([Stage(plan.steps, places)], 0, 2)
+    return Schedule(encode([Stage(plan.steps, places)]), 0, 2)
 
 
 def is_dense(array: Array) -> bool:

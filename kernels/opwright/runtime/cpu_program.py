@@ -12,9 +12,11 @@ from opwright.core.tensor import TensorInfo
 from opwright.ops.contract.operator import Arrays, Infos
 from opwright.runtime.arena import Lifetime
 from opwright.runtime.chains import Candidate, chained, cut_into_chains
+from opwright.runtime.encoding import Place, Stage, encode
 from opwright.runtime.program import PackedWeights, Program, Task
-from opwright.runtime.schedule import ARENA, Place, Schedule, Stage
+from opwright.runtime.schedule import Schedule
 from opwright.runtime.scheduled_program import ScheduledProgram, as_steps
+from opwright.runtime.step_table import ARENA
 
 
 def _same_rows(written: TensorInfo, read: TensorInfo) -> bool:
@@ -48,7 +50,7 @@ class CpuProgram(ScheduledProgram):
         stages = {index: self._stage(index, task, plan) for index, (task, plan) in enumerate(zip(tasks, plans))}
         for chain, layers in chains.items():
             stages[chain.start] = chained(layers, [stages[chain.start], *map(stages.pop, chain[1:])])
-        self._schedule = Schedule(list(stages.values()), self.arena_bytes, len(self._slots))
+        self._schedule = Schedule(encode(list(stages.values())), self.arena_bytes, len(self._slots))
 
     def _chains(self, tasks: Sequence[Task], plans: Sequence[Plan]) -> dict[range, list[Candidate]]:
         readers = Counter([*(name for task in tasks for name in task.inputs.values()), *self._outputs])

@@ -9,52 +9,30 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from math import prod
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
-from opwright.backends.cpu.plan import HostStep
 from opwright.backends.interface import VIEW
 from opwright.core.dtypes import Array
-from opwright.core.memory import address_of
-from opwright.core.recording import Recording, Term, active_recording
+from opwright.core.recording import Affine, Recording, Term, active_recording
 from opwright.core.symbols import Symbol, affine, factors_of, free_size, pinned, value_at
 from opwright.ops.contract.operator import Arrays, Node
 from opwright.runtime.arena import Lifetime, Regions
 from opwright.runtime.chains import is_worth_chaining
-from opwright.runtime.plan_template import TEMPORARIES, PlanTemplate
+from opwright.runtime.encoding import STAGE, STEP_WORDS, EncodedSteps, Place, PlacedHostStep
+from opwright.runtime.plan_template import TEMPORARIES, PlacedTemplate, PlanTemplate
 from opwright.runtime.program import PackedWeights, Program, Task
-from opwright.runtime.schedule import EncodedStep, Place, Schedule, Stage
+from opwright.runtime.schedule import Schedule
 from opwright.runtime.scheduled_program import ScheduledProgram, as_steps
 from opwright.runtime.selection import make_program, plan_node
-from opwright.runtime.signatures import signature, with_sizes
-from opwright.runtime.step_table import ABSOLUTE, ARENA, FIRST_EXTERNAL
+from opwright.runtime.signatures import info_at, signature, with_sizes
+from opwright.runtime.step_table import ARENA
 
 _MOST_TEMPLATES = 16
 _SYMBOLIC_TRIES = 4
 # Planning for one shape alone finds chains, but takes as long as a few runs.
 _RUNS_BEFORE_CHAINS = 6
-
-
-class _Placed(NamedTuple):
-    """A template's buffers, as they lie for one task."""
-
-    places: Sequence[Place]
-    """For each of the template's buffers. In the arena, the offset is the index of a region."""
-    additions: Array
-    """What is added to each word, besides the offset of a region."""
-    regions: Array
-    """The region whose offset is added to each word. Region 0 is empty, and starts at 0."""
-
-
-class _Choice(NamedTuple):
-    """The template that a task gets at some sizes."""
-
-    task: int
-    template: PlanTemplate
-    placed: _Placed
-    terms: list[int]
-    counts: list[int]
 
 
 @dataclass
@@ -63,7 +41,7 @@ class _Group:
     terms: Sequence[Term]
     """The program's terms on which the node depends. They are the free sizes of its templates."""
     tasks: list[int] = field(default_factory=list)
-    templates: list[tuple[PlanTemplate, list[_Placed]]] = field(default_factory=list)
+    templates: list[PlacedTemplate] = field(default_factory=list)
     """The last used comes first."""
     tries_left: int = _SYMBOLIC_TRIES
     """When too many templates in a row were tied to one size, it is planned on plain sizes, which is faster."""
@@ -86,10 +64,17 @@ class ResizableProgram(ScheduledProgram):
         self._groups = self._grouped()
         self._terms: Sequence[int] = active_recording.get().values
         lifetimes = self._lifetimes()
-        self._sizes = [affine(life.nbytes) for life in lifetimes.values()]
+        forms: dict[Affine, int] = {}
+        self._size_of_buffer = np.array(
+            [forms.setdefault(affine(it.nbytes), len(forms)) for it in lifetimes.values()], np.int64
+        )
+        self._sizes = list(forms)
         now = {key: life._replace(nbytes=value_at(life.nbytes, self._terms)) for key, life in lifetimes.items()}
         self._regions = Regions(now)
-        self._temporaries_at = {key[0]: at for at, key in enumerate(lifetimes) if isinstance(key, tuple)}
+        position = {key: at for at, key in enumerate(lifetimes)}
+        self._temporaries_at = [[position[index, TEMPORARIES] for index in group.tasks] for group in self._groups]
+        self._by_rows: Sequence[int] = ()
+        """The tasks that could be part of a chain."""
         self._runs = 0
         self._chained: Program | None = None
 
@@ -117,63 +102,56 @@ class ResizableProgram(ScheduledProgram):
 
     def resized(self, terms: Sequence[int]) -> Self:
         """The program for these values of the recording's terms. One thread at a time may call this."""
-        sizes = [terms[term] * scale + offset for term, scale, offset in self._sizes]
-        chosen: list[_Choice] = []
-        blocks: list[Array] = [np.empty(0, np.int64)]
-        for group in self._groups:
-            template, placements, values = self._template(group, [0, *(terms[it.index] for it in group.terms)])
-            counts = template.counts(values)
-            blocks += [template.words(values)] * len(placements)
-            for index, placed in zip(group.tasks, placements):
-                sizes[self._temporaries_at[index]] = counts[0]
-                chosen.append(_Choice(index, template, placed, values, counts))
+        chosen = [self._template(group, [0, *[terms[it.index] for it in group.terms]]) for group in self._groups]
+        sizes = np.array([terms[term] * scale + offset for term, scale, offset in self._sizes], np.int64)
+        sizes, kernels = sizes[self._size_of_buffer], list(self.kernels)
+        for group, temporaries_at, (placed, values) in zip(self._groups, self._temporaries_at, chosen):
+            term, scale, offset = placed.template.temporary_bytes
+            if nbytes := values[term] * scale + offset:
+                sizes[temporaries_at] = nbytes
+            for index in group.tasks:
+                kernels[index] = placed.template.kernel
         offsets = self._regions.offsets(sizes)
-        words = np.concatenate(blocks)
-        if chosen:
-            words += np.concatenate([it.placed.additions for it in chosen])
-            words += offsets[np.concatenate([it.placed.regions for it in chosen])]
 
         program = copy.copy(self)
-        stages, kernels = [Stage((), {})] * len(self._tasks), list(self.kernels)
-        address, memory = (
-            address_of(words),
-            (words, blocks, [it.template for it in chosen], [it.placed for it in chosen]),
-        )
-        for (index, template, placed, values, counts), block in zip(chosen, blocks[1:]):
-            places = _host_places(template, placed, values, offsets) if template.has_host_steps else {}
-            stages[index], kernels[index] = Stage(_steps(template, counts, address, memory), places), template.kernel
-            address += block.nbytes
         program.kernels, program._terms = kernels, terms
         program.arena_bytes = program.peak_live_bytes = int(offsets[-1])
-        program._schedule = Schedule(stages, program.arena_bytes, len(self._slots))
-        program._by_rows = [it.task for it in chosen if it.template.runs_by_rows]
-        program._allocate_outputs_as({name: program._plain(self._infos[name]) for name in self._outputs})
+        program._schedule = Schedule(self._encoded(chosen, offsets), program.arena_bytes, len(self._slots))
+        program._by_rows = [group.tasks[0] for group, (it, _) in zip(self._groups, chosen) if it.template.runs_by_rows]
+        program._allocate_outputs_as({name: info_at(self._infos[name], terms) for name in self._outputs})
         return program
 
-    _by_rows: Sequence[int] = ()
-    """The tasks that could be part of a chain."""
+    def _encoded(self, chosen: Sequence[tuple[PlacedTemplate, list[int]]], offsets: Array) -> EncodedSteps:
+        written = [placed.native_steps(values, offsets) for placed, values in chosen]
+        native = np.concatenate([np.empty((0, STEP_WORDS), np.int64), *[steps for steps, _ in written]])
+        with_host = [(placed, values) for placed, values in chosen if placed.template.host_steps]
 
-    def _plain(self, value: Any) -> Any:
-        return with_sizes(value, lambda symbol: value_at(symbol, self._terms))
+        def host(every: bool) -> list[PlacedHostStep]:
+            steps = (step for placed, values in with_host for step in placed.host_steps(values, offsets, every))
+            return sorted(steps, key=lambda step: step.stage)
 
-    def _template(self, group: _Group, given: list[int]) -> tuple[PlanTemplate, list[_Placed], list[int]]:
-        for position, (template, placements) in enumerate(group.templates):
-            if values := template.formula.evaluate(given):
+        can_fault = any(step.on_fault for placed, _ in with_host for _, step in placed.template.host_steps)
+        memory = [words for _, words in written], [placed for placed, _ in chosen]
+        in_order = native[np.argsort(native[:, STAGE], kind="stable")]
+        return EncodedSteps(in_order, host, can_fault, len(self._tasks), memory)
+
+    def _template(self, group: _Group, given: list[int]) -> tuple[PlacedTemplate, list[int]]:
+        """One that serves these values of the group's terms, and the values of its own terms."""
+        for position, placed in enumerate(group.templates):
+            if values := placed.template.formula.evaluate(given):
                 group.templates.insert(0, group.templates.pop(position))
                 group.tries_left = _SYMBOLIC_TRIES if group.tries_left > 0 else 0
-                return template, placements, values
+                return placed, values
         try:
-            template, placements, values = self._new_template(group, given, group.tries_left > 0)
+            placed, values = self._new_template(group, given, group.tries_left > 0)
         except Exception:
             # A planner may do what symbols cannot. If the fault is a real one, it comes again with plain sizes.
-            template, placements, values = self._new_template(group, given, False)
+            placed, values = self._new_template(group, given, False)
             group.tries_left = 0
-        group.templates[:] = (template, placements), *group.templates[: _MOST_TEMPLATES - 1]
-        return template, placements, values
+        group.templates[:] = placed, *group.templates[: _MOST_TEMPLATES - 1]
+        return placed, values
 
-    def _new_template(
-        self, group: _Group, given: list[int], is_symbolic: bool
-    ) -> tuple[PlanTemplate, list[_Placed], list[int]]:
+    def _new_template(self, group: _Group, given: list[int], is_symbolic: bool) -> tuple[PlacedTemplate, list[int]]:
         with (recording := Recording()).active():
             sizes = dict(zip(group.terms, map(free_size, given[1:])))
             if not is_symbolic:
@@ -192,12 +170,13 @@ class ResizableProgram(ScheduledProgram):
                     places[name] = Place.fixed(self._packed_weights(task, name, packing, places | tables)[1])
                 fixed.append(places)
             template = PlanTemplate(node, plan, packings)
-        if not template.any_size and is_symbolic and group.terms:
+        if is_symbolic and group.terms and not all(step.any_size for _, step in template.host_steps):
             raise TypeError("a step in NumPy runs after the recording has ended")
         group.tries_left -= recording.pins > 0
-        return template, [self._placed(template, *pair) for pair in zip(group.tasks, fixed)], recording.values
+        own = [self._places(template, index, constants) for index, constants in zip(group.tasks, fixed)]
+        return PlacedTemplate(template, group.tasks, own), recording.values
 
-    def _placed(self, template: PlanTemplate, index: int, fixed: Mapping[str, Place]) -> _Placed:
+    def _places(self, template: PlanTemplate, index: int, fixed: Mapping[str, Place]) -> list[Place]:
         task = self._tasks[index]
         roots = {port: self._root(name) for port, name in (*task.inputs.items(), *task.outputs.items())}
 
@@ -208,54 +187,22 @@ class ResizableProgram(ScheduledProgram):
                 return Place(self._slots[roots[buffer]], 0, None)
             return Place(ARENA, self._regions.index[roots.get(buffer, (index, TEMPORARIES))], None)
 
-        places = [*map(place, template.buffers)]
-        # For each slot of the template: the change to the slot, the change to the value, and the region.
-        changes = np.zeros((FIRST_EXTERNAL + len(places), 3), np.int64)
-        changes[FIRST_EXTERNAL:] = [
-            (it.slot - slot, it.offset * (it.slot == ABSOLUTE), it.offset * (it.slot == ARENA))
-            for slot, it in enumerate(places, FIRST_EXTERNAL)
-        ]
-        by_word = changes[np.maximum(template.slots, ABSOLUTE)]
-        return _Placed(places, by_word[:, :2].ravel(), (by_word[:, 2:] * (0, 1)).ravel())
+        return [*map(place, template.buffers)]
 
     def run(self, inputs: Arrays, out: Arrays | None = None, seconds: list[float] | None = None) -> Arrays:
         self._runs += 1
         if self._runs == _RUNS_BEFORE_CHAINS:
-            outputs = (self._plain(self._tasks[index].node.output) for index in self._by_rows)
+            outputs = (info_at(self._tasks[index].node.output, self._terms) for index in self._by_rows)
             self._chained = self._for_one_shape() if any(is_worth_chaining(it.nbytes) for it in outputs) else None
         return self._chained.run(inputs, out, seconds) if self._chained else super().run(inputs, out, seconds)
 
     def _for_one_shape(self) -> Program:
-        tasks = [replace(task, node=self._plain(task.node)) for task in self._tasks]
+        tasks = [
+            replace(task, node=with_sizes(task.node, partial(value_at, terms=self._terms))) for task in self._tasks
+        ]
         plans = [plan_node(task.node) for task in tasks]
         return make_program(tasks, self._inputs, self._outputs, self._constants, self._packed, plans)
 
 
 def _renumbered(terms: dict[Term, int], symbol: Symbol) -> Hashable:
     return symbol.scale, symbol.offset, *[terms.setdefault(factor, len(terms)) for factor in factors_of(symbol.term)]
-
-
-def _steps(template: PlanTemplate, counts: list[int], address: int, memory: object) -> list[EncodedStep | HostStep]:
-    steps: list[EncodedStep | HostStep] = []
-    at = 1
-    for step in template.steps:
-        if isinstance(step, HostStep):
-            steps.append(step)
-        else:
-            items, cost, scratch = counts[at : at + 3]
-            steps.append(
-                EncodedStep(step.code, items, cost, scratch, step.word_count, address + 8 * step.start, memory)
-            )
-            at += 3
-    return steps
-
-
-def _host_places(template: PlanTemplate, placed: _Placed, terms: list[int], offsets: Array) -> dict[str, Place]:
-    places = dict(template.tables)
-    for name, (slot, offset, info, _) in template.places.items():
-        if slot >= FIRST_EXTERNAL:
-            actual = placed.places[slot - FIRST_EXTERNAL]
-            start = int(offsets[actual.offset]) if actual.slot == ARENA else actual.offset
-            plain = info and info.replace(shape=tuple([value_at(size, terms) for size in info.shape]))
-            places[name] = Place(actual.slot, start + value_at(offset, terms), plain, actual.array)
-    return places

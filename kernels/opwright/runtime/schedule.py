@@ -3,28 +3,23 @@
 A segment ends at a step in NumPy, and after some tens of milliseconds, so that Python sees Ctrl-C and deadlines.
 """
 
-import struct
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cache, partial
-from itertools import chain, pairwise
-from typing import Any, NamedTuple
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
-from opwright.backends.cpu.plan import FAULT, NOWHERE, SCRATCH, Buffer, HostStep, Step
+from opwright.backends.cpu.plan import HostStep
 from opwright.core.deadline import check_deadline
 from opwright.core.dtypes import Array
 from opwright.core.forking import cached_property
 from opwright.core.memory import ALIGNMENT, address_of, aligned_size
 from opwright.core.settings import settings
-from opwright.core.symbols import is_symbol
-from opwright.core.tensor import TensorInfo
 from opwright.runtime import step_table
-from opwright.runtime.step_table import ABSOLUTE, ARENA, FIRST_EXTERNAL, TEMPLATE_WORDS, Row
+from opwright.runtime.encoding import FAULT_OFFSET, SCRATCH_BYTES, STAGE, EncodedSteps, Place, PlacedHostStep
+from opwright.runtime.step_table import ARENA, FIRST_EXTERNAL, TEMPLATE_WORDS, THREADS
 from opwright.runtime.thread_pool import thread_pool
 from opwright.runtime.workspace import Workspace, borrow, give_back
-
-__all__ = ["ARENA", "FIRST_EXTERNAL", "EncodedStep", "Place", "Schedule", "Stage", "argument_words"]
 
 # A piece of a step should outlast the few hundred nanoseconds that claiming it and meeting at the barrier cost.
 _LEAST_PIECE_COST = 600
@@ -34,41 +29,6 @@ _PIECES_PER_THREAD = 4
 _LEAST_SHARED_COST = 20_000
 # Some tens of milliseconds, beside which a return to Python costs nothing.
 _MOST_SEGMENT_COST = 1 << 28
-# FAULT is the word before the arena.
-_FAULT_OFFSET = -8
-
-
-class Place(NamedTuple):
-    """Where a buffer lies: an offset from one of a run's base addresses."""
-
-    slot: int
-    offset: int
-    info: TensorInfo | None
-    array: Array | None = None
-    """The memory of an ABSOLUTE place, kept alive."""
-
-    @classmethod
-    def fixed(cls, array: Array, info: TensorInfo | None = None) -> "Place":
-        return cls(ABSOLUTE, address_of(array), info, array)
-
-
-class EncodedStep(NamedTuple):
-    """A step whose argument block is written."""
-
-    code: int
-    items: int
-    cost: int
-    scratch: int
-    word_count: int
-    words_at: int
-    memory: object
-    """What holds the block, kept alive."""
-
-
-class Stage(NamedTuple):
-    steps: Sequence[Step | EncodedStep | HostStep]
-    places: Mapping[str, Place]
-
 
 _HostCall = Callable[[Workspace, int, Sequence[Array]], None]
 
@@ -83,42 +43,21 @@ class _Segment(NamedTuple):
 
 
 class Schedule:
-    def __init__(self, stages: Sequence[Stage], arena_bytes: int, externals: int) -> None:
-        self._stages = [stage for stage in stages if stage.places]
-        """Their places keep weights and tables alive."""
-        encoded = [[_encoded(it, places) if type(it) is Step else it for it in steps] for steps, places in stages]
-        steps = [step for stage in encoded for step in stage if type(step) is EncodedStep]
-        self._blocks = list({id(step.memory): step.memory for step in steps}.values())
-        most_threads = settings().threads if sum([step.cost for step in steps]) >= _LEAST_SHARED_COST else 1
-        rows: list[Row] = []
-        # A model keeps many schedules, so these are flat lists, which cost the garbage collector little.
-        self._work: list[int | _HostCall] = []
-        """The cost of each row, and the calls of NumPy between them."""
-        self._stage_ends: list[int] = []
-        on_fault: set[int] = set()
-        for stage, its_steps in zip(stages, encoded):
-            for step in its_steps:
-                if type(step) is EncodedStep:
-                    its_rows, cost = _rows(step, most_threads)
-                    rows += its_rows
-                    self._work += [cost] * len(its_rows)
-                elif isinstance(step, HostStep):
-                    if step.on_fault:
-                        on_fault.add(len(self._work))
-                    self._work.append(partial(_run_on_host, step, stage.places))
-            self._stage_ends.append(len(self._work))
-        self._threads = [row.threads for row in rows]
-        self._table = np.fromiter(chain.from_iterable(rows), np.int64)
+    def __init__(self, steps: EncodedSteps, arena_bytes: int, externals: int) -> None:
+        self._steps = steps
+        self._table, self._stage_of_row, costs, self._first_rows = _rows(steps.native)
+        self._cost_before = np.concatenate([[0], np.cumsum(costs)])
+        rows = len(self._table)
         self._pool = thread_pool() if rows else None
 
-        threads = max(self._threads, default=1)
+        threads = int(self._table[:, THREADS].max(initial=1))
         self._counters_at = aligned_size((TEMPLATE_WORDS + externals) * 8)
-        self._scratch_at = self._counters_at + step_table.counter_bytes(len(rows), threads)
-        self._scratch_bytes = aligned_size(max((step.scratch for step in steps), default=0))
+        self._scratch_at = self._counters_at + step_table.counter_bytes(rows, threads)
+        self._scratch_bytes = aligned_size(int(steps.native[:, SCRATCH_BYTES].max(initial=0)))
         self._arena_at = self._scratch_at + self._scratch_bytes * threads + ALIGNMENT
         self._workspace_bytes = self._arena_at + arena_bytes
-        self._fault_at = self._arena_at + _FAULT_OFFSET if on_fault else 0
-        self._whole = self._segments([part for at, part in enumerate(self._work) if at not in on_fault], 0)
+        self._fault_at = self._arena_at + FAULT_OFFSET if steps.can_fault else 0
+        self._whole = self._segments(0, rows, steps.host(False))
 
     def run(self, external: tuple[Array, ...], between_stages: Callable[[], None] | None = None) -> None:
         """`between_stages` is also called before the first stage and after the last."""
@@ -147,79 +86,53 @@ class Schedule:
 
     @cached_property
     def _by_stage(self) -> list[list[_Segment]]:
-        segments, row = [], 0
-        for start, stop in pairwise([0, *self._stage_ends]):
-            segments.append(self._segments(work := self._work[start:stop], row))
-            row += sum(isinstance(part, int) for part in work)
-        return segments
+        host: list[list[PlacedHostStep]] = [[] for _ in range(self._steps.stage_count)]
+        for step in self._steps.host(True):
+            host[step.stage].append(step)
+        starts = np.searchsorted(self._stage_of_row, np.arange(len(host) + 1)).tolist()
+        return [*map(self._segments, starts, starts[1:], host)]
 
-    def _segments(self, work: Sequence[int | _HostCall], first_row: int) -> list[_Segment]:
+    def _segments(self, first: int, stop: int, host: Sequence[PlacedHostStep]) -> list[_Segment]:
+        """For the table's rows from `first` to `stop`, with these steps in NumPy among them."""
         segments: list[_Segment] = []
-        row, cost = first_row, 0
-        for part in work:
-            if row > first_row and (not isinstance(part, int) or cost + part > _MOST_SEGMENT_COST):
-                segments.append(self._job(first_row, row))
-                first_row, cost = row, 0
-            if isinstance(part, int):
-                row, cost = row + 1, cost + part
-            else:
-                segments.append(_Segment(part))
-        return [*segments, self._job(first_row, row)] if row > first_row else segments
+        for stage, position, step, places in host:
+            row = int(self._first_rows[np.searchsorted(self._steps.native[:, STAGE], stage) + position])
+            segments += [*self._jobs(first, row), _Segment(partial(_run_on_host, step, places))]
+            first = row
+        return [*segments, *self._jobs(first, stop)]
 
-    def _job(self, first: int, stop: int) -> _Segment:
-        threads = max(self._threads[first:stop])
-        job = (address_of(self._table), first, stop, threads, self._counters_at, self._scratch_bytes)
-        template = np.array([*job, 0, self._scratch_at, self._arena_at], np.int64)
-        return _Segment(None, template, address_of(template), threads)
-
-
-def _encoded(step: Step, places: Mapping[str, Place]) -> EncodedStep:
-    words = np.array(argument_words(step.arguments, places), np.int64)
-    assert len(words) <= 2 * step_table.MOST_WORDS
-    return EncodedStep(
-        step.code.address, int(step.items), int(step.cost), int(step.scratch), len(words) // 2, address_of(words), words
-    )
+    def _jobs(self, first: int, stop: int) -> Iterator[_Segment]:
+        while first < stop:
+            fitting = np.searchsorted(self._cost_before, self._cost_before[first] + _MOST_SEGMENT_COST, "right") - 1
+            end = min(max(int(fitting), first + 1), stop)
+            threads = int(self._table[first:end, THREADS].max())
+            job = (address_of(self._table), first, end, threads, self._counters_at, self._scratch_bytes)
+            template = np.array([*job, 0, self._scratch_at, self._arena_at], np.int64)
+            yield _Segment(None, template, address_of(template), threads)
+            first = end
 
 
-def _rows(step: EncodedStep, most_threads: int) -> tuple[list[Row], int]:
-    """A step's rows, and the cost of each. There are several if the step is too long for one segment."""
-    if most_threads == 1 and step.cost <= _MOST_SEGMENT_COST:
-        return [Row(step.code, 0, step.items, 1, 1, step.word_count, step.words_at)], step.cost
-    threads = max(1, min(most_threads, step.items, step.cost // _LEAST_PIECE_COST))
-    shares = step.items // threads
-    count = max(1, min(shares, -(-step.cost // (threads * _MOST_SEGMENT_COST))))
-    cost, rows = step.cost // (threads * count), []
-    for begin, end in pairwise([*(shares * part // count * threads for part in range(count)), step.items]):
-        pieces = max(1, min(_PIECES_PER_THREAD, (end - begin) // threads, cost // _LEAST_PIECE_COST))
-        rows.append(Row(step.code, begin, end - begin, threads, pieces, step.word_count, step.words_at))
-    return rows, cost
+def _rows(steps: Array) -> tuple[Array, Array, Array, Array]:
+    """The table; each row's stage and cost; and each step's first row, with the count of rows at the end.
 
+    A step that is too long for one segment has several rows, each with some of its items.
+    """
+    _, _, items, cost, *_ = steps.T
+    most_threads = settings().threads if cost.sum() >= _LEAST_SHARED_COST else 1
+    threads = np.minimum(items, cost // _LEAST_PIECE_COST).clip(1, most_threads)
+    counts = np.maximum(np.minimum(items // threads, -(-cost // (threads * _MOST_SEGMENT_COST))), 1)
+    first_rows = np.concatenate([[0], np.cumsum(counts)])
 
-@cache
-def _float_fields(record: type) -> frozenset[int]:
-    return frozenset(at for at, kind in enumerate(getattr(record, "__annotations__", {}).values()) if kind is float)
-
-
-def argument_words(arguments: tuple[Any, ...], places: Mapping[str, Place]) -> list[int]:
-    """The argument block, as a slot and a value for each word. A kernel sees the value plus the slot's base address."""
-    words: list[int] = []
-    floats = _float_fields(type(arguments))
-    for at, value in enumerate(arguments):
-        if at in floats:
-            words += (ABSOLUTE, *struct.unpack("q", struct.pack("d", value)))
-        elif type(value) is int or is_symbol(value):
-            words += (ABSOLUTE, value)
-        elif isinstance(value, tuple):
-            words += argument_words(value, places)
-        elif not isinstance(value, Buffer):
-            words += (ABSOLUTE, value.address if hasattr(value, "address") else int(value))
-        elif value.name == FAULT.name:
-            words += (ARENA, _FAULT_OFFSET)
-        elif value.name in (SCRATCH.name, NOWHERE.name):
-            words += (step_table.SCRATCH if value.name == SCRATCH.name else ABSOLUTE, value.offset)
-        else:
-            words += (places[value.name].slot, places[value.name].offset + value.offset)
-    return words
+    step = np.repeat(np.arange(len(steps)), counts)
+    stage, code, items, cost, _, word_count, words_at = steps[step].T
+    threads, count, part = threads[step], counts[step], np.arange(len(step)) - first_rows[step]
+    shares, cost = items // threads, cost // (threads * count)
+    begin = shares * part // count * threads
+    end = np.where(part + 1 == count, items, shares * (part + 1) // count * threads)
+    pieces = np.minimum((end - begin) // threads, cost // _LEAST_PIECE_COST).clip(1, _PIECES_PER_THREAD)
+    table = np.empty((len(step), step_table.ROW_WORDS), np.int64)
+    table.T[:] = code, begin, end - begin, threads, pieces, word_count, words_at
+    return table, stage, cost, first_rows
 
 
 def _run_on_host(

@@ -1,8 +1,9 @@
 """What the programs for the CPU share: where inputs, outputs and weights lie, and how a schedule is run on them."""
 
+import math
 import time
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from itertools import pairwise
 from typing import Any
 
@@ -11,12 +12,14 @@ import numpy as np
 from opwright.backends.cpu.plan import HostStep, Packing, Plan
 from opwright.backends.interface import NodePlan
 from opwright.backends.reference import ReferencePlan, run_reference
-from opwright.core.dtypes import Array
+from opwright.core.dtypes import Array, DType
 from opwright.core.memory import aligned_copy, aligned_empty
 from opwright.core.tensor import TensorInfo
 from opwright.ops.contract.operator import Arrays
+from opwright.runtime.encoding import Place, Stage, encode
 from opwright.runtime.program import PackedWeights, Program, Task
-from opwright.runtime.schedule import FIRST_EXTERNAL, Place, Schedule, Stage
+from opwright.runtime.schedule import Schedule
+from opwright.runtime.step_table import FIRST_EXTERNAL
 
 # Aligning an output costs a microsecond or two, which only a larger one pays back.
 _LEAST_ALIGNED_BYTES = 16 << 10
@@ -28,9 +31,11 @@ def as_steps(plan: NodePlan) -> Plan:
     return plan if isinstance(plan, Plan) else Plan(plan.kernel)
 
 
-def _allocator(info: TensorInfo) -> Callable[[], Array]:
-    empty: Callable[..., Any] = aligned_empty if info.nbytes >= _LEAST_ALIGNED_BYTES else np.empty
-    return partial(empty, info.shape, info.dtype.numpy)
+@lru_cache(maxsize=1024)
+def _allocator(shape: tuple[int, ...], dtype: DType) -> Callable[[], Array]:
+    is_large = math.prod(shape) * dtype.itemsize >= _LEAST_ALIGNED_BYTES
+    empty: Callable[..., Any] = aligned_empty if is_large else np.empty
+    return partial(empty, shape, dtype.numpy)
 
 
 class ScheduledProgram(Program):
@@ -57,7 +62,7 @@ class ScheduledProgram(Program):
 
     def _allocate_outputs_as(self, infos: Mapping[str, TensorInfo]) -> None:
         self._output_infos = infos
-        self._allocators = [(name, _allocator(infos[name])) for name in self._owners.values()]
+        self._allocators = {name: _allocator(infos[name].shape, infos[name].dtype) for name in self._owners.values()}
 
     def _constant_place(self, name: str, info: TensorInfo | None) -> Place:
         constant = self._constants[self._root(name)]
@@ -73,7 +78,7 @@ class ScheduledProgram(Program):
         key = (name, packing.form, *(self._root(task.inputs[port]) for port in packing.sources))
         if (array := self._packed.get(key)) is None:
             array = aligned_empty(packing.info.shape, packing.info.dtype.numpy)
-            Schedule([Stage(packing.steps, {**places, name: Place.fixed(array, packing.info)})], 0, 0).run(())
+            Schedule(encode([Stage(packing.steps, {**places, name: Place.fixed(array, packing.info)})]), 0, 0).run(())
             array = self._packed.setdefault(key, array)
         return key, array
 
@@ -83,7 +88,7 @@ class ScheduledProgram(Program):
         external: list[Array] = []
         for name in self._inputs:
             external.append(inputs[name])
-        for name, allocate in self._allocators:
+        for name, allocate in self._allocators.items():
             results[name] = array = out[name] if out and name in out else allocate()
             external.append(array)
         if seconds is None:

@@ -1,14 +1,18 @@
 """Walks over the symbolic sizes in a node, or in the plain values from which one is made."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any, TypeVar
 
 import numpy as np
 from pydantic import BaseModel
 
+from opwright.core.dtypes import DType
+from opwright.core.layouts import Layout
 from opwright.core.recording import active_recording
-from opwright.core.symbols import Symbol, affine
+from opwright.core.status import parse
+from opwright.core.symbols import Symbol, affine, value_at
 from opwright.core.tensor import Quantization, TensorInfo
 from opwright.ops.contract.operator import Node, Operator
 
@@ -40,6 +44,21 @@ def has_symbols(value: Any) -> bool:
     if len(active_recording.get().terms) > 1:
         signature(value, found.append)
     return bool(found)
+
+
+@lru_cache(maxsize=1024)
+def _plain_info(shape: tuple[int, ...], dtype: DType, layout: Layout | None) -> TensorInfo:
+    return parse(TensorInfo, {"shape": shape, "dtype": dtype, "layout": layout}, "inputs")
+
+
+def with_shape(info: TensorInfo, shape: tuple[int, ...]) -> TensorInfo:
+    """For plain sizes. A decoder has dozens of tensors with each new shape, so they share one description."""
+    return info.replace(shape=shape) if info.quantization else _plain_info(shape, info.dtype, info.layout)
+
+
+def info_at(info: TensorInfo, terms: Sequence[int]) -> TensorInfo:
+    """What a description with symbolic sizes is when the terms have these values."""
+    return with_shape(info, tuple([value_at(size, terms) for size in info.shape]))
 
 
 def with_sizes(value: Value, size_of: Callable[[Symbol], int]) -> Value:

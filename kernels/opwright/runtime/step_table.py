@@ -1,7 +1,5 @@
 """The layout, in 64-bit words, of what Python writes and the native dispatcher reads."""
 
-from typing import NamedTuple
-
 # The slots: a run's base addresses. Inputs and outputs follow from FIRST_EXTERNAL on.
 ABSOLUTE, SCRATCH, ARENA, FIRST_EXTERNAL = range(4)
 
@@ -10,23 +8,13 @@ TABLE, FIRST_ROW, STOP_ROW, JOB_THREADS, COUNTERS, SCRATCH_BYTES, JOB_WORDS = ra
 TEMPLATE_WORDS = JOB_WORDS + FIRST_EXTERNAL
 """The words of a job that are known before a run. In a template, addresses in the workspace are offsets."""
 
-# A row of the table. WORDS_AT is the address of its argument block, which has (slot, value) for each word.
+# A row of the table. PIECES are for each thread.
+# WORDS_AT is the address of its argument block, which has (slot, value) for each word.
 CODE, FIRST_ITEM, ITEMS, THREADS, PIECES, WORD_COUNT, WORDS_AT, ROW_WORDS = range(8)
 MOST_WORDS = 640
 
 LINE_WORDS = 8
 """Each counter has a cache line to itself."""
-
-
-class Row(NamedTuple):
-    code: int
-    first_item: int
-    items: int
-    threads: int
-    pieces: int
-    """For each thread."""
-    word_count: int
-    words_at: int
 
 
 def counter_bytes(rows: int, threads: int) -> int:

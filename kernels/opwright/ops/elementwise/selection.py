@@ -41,7 +41,10 @@ class Clip(Unary[ClipParams]):
 
     def infer(self, rules: Rules, params: ClipParams) -> tuple[ClipParams, Infos]:
         check_real(rules, "input", NUMERIC)
-        low, high = (None if bound is None or math.isnan(bound) else bound for bound in (params.min, params.max))
+        low, high = (
+            None if bound is None or (isinstance(bound, float) and math.isnan(bound)) else bound
+            for bound in (params.min, params.max)
+        )
         return params.replace(min=low, max=high), {"output": requantized(rules, rules.inputs["input"])}
 
     def reference(self, node: Node[ClipParams], inputs: Arrays) -> Arrays:
