@@ -147,6 +147,15 @@ def test_outputs_follow_the_inputs_by_name():
     assert net.load().describe().shapes == {"x": ["batch", 3, "height", 8], name: ["batch", 4, "height", 2]}
 
 
+def test_no_output_axis_is_called_fixed_unless_it_is_seen_to_be():
+    net = Net(x=["rows", 2], y=["others", 2])
+    added = net.binary("add", net.node("concat", {"axis": 0}, input_0="x", input_1="y"), net.random(2, 2))
+    assert all(isinstance(size, str) for size in net.load().describe().shapes[added])
+    net = Net(boxes=[1, 3, 4], scores=[1, 1, 3])
+    kept = net.unary("neg", net.node("non_max_suppression", boxes="boxes", scores="scores"))
+    assert isinstance(net.load().describe().shapes[kept][0], str)
+
+
 def test_a_length_that_the_data_decides_is_symbolic_too(monkeypatch):
     net = Net(x=[60], count={"shape": [1], "dtype": "int64"})
     kept = net.node("slice", {"starts": [0]}, input=net.unary("neg", "x"), ends=net.binary("add", "count", "count"))

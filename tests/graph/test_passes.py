@@ -249,3 +249,35 @@ def test_results_return_to_channels_first(tail, permutes):
     net = Net(x=FIRST)
     tail(net, net.conv("x", 3, 3))
     assert net.operators().count("permute") == permutes
+
+
+@pytest.mark.parametrize(
+    ("dtype", "weight", "factor", "value"),
+    [("float32", 1e30, 1e20, 1e-30), ("float32", 1e-30, 1e-20, 1e30), ("float16", 1e-2, 1e-5, 3e4)],
+)
+def test_a_scale_stays_out_of_weights_that_it_would_take_out_of_range(dtype, weight, factor, value):
+    net = Net(x={"shape": [2, 1], "dtype": dtype})
+    product = net.binary("matmul", "x", net.constant([[weight, 1]], dtype))
+    name, x = net.binary("mul", product, net.constant([factor, 1], dtype)), np.full((2, 1), value, dtype)
+    np.testing.assert_allclose(net.load().run(x)[name], net.load(backend="reference").run(x)[name], rtol=2e-3)
+
+
+def test_a_shift_stays_out_of_a_bias_that_it_would_overflow():
+    net = Net(x=[2, 1])
+    product = net.node("matmul", a="x", b=net.constant([[-1.0, 1]]), bias=net.constant([3e38, 0]))
+    name = net.binary("add", product, net.constant([3e38, 0]))
+    assert np.isfinite(net.load().run(np.full((2, 1), 3e38, np.float32))[name]).all()
+
+
+def test_constants_must_match_a_pattern_as_closely_as_their_type_allows():
+    net = Net(x={"shape": [4], "dtype": "float64"})
+    root, one, half = (net.constant(it, "float64") for it in (1.414214, 1, 0.5))
+    gate = net.binary("add", net.unary("erf", net.binary("div", "x", root)), one)
+    net.binary("mul", net.binary("mul", "x", gate), half)
+    assert "erf" in net.operators(tolerance=1e-14)
+
+
+def test_an_operation_that_repeats_another_is_dropped():
+    net = Net(x=[2, 3], y=[2, 3])
+    net.binary("sub", net.binary("add", net.unary("exp", "x"), net.unary("exp", "y")), net.unary("exp", "x"))
+    assert net.operators() == ["exp", "exp", "add", "sub"]

@@ -15,6 +15,7 @@ from opwright.graph.form import Graph, GraphInput
 from opwright.graph.trace import Problems
 from opwright.numerics.rounding import round_to_float
 from opwright.runtime.copying import contiguous
+from opwright.runtime.signatures import with_shape
 
 
 class MatchedInput(NamedTuple):
@@ -75,6 +76,8 @@ def _may_convert(given: DType, wanted: TensorInfo) -> bool:
 
 def _match(name: str, declared: GraphInput, array: Array) -> tuple[TensorInfo, Callable[[Array], Array]]:
     field, wanted = f"inputs.{name}", declared.info
+    if array.dtype == wanted.dtype.numpy and not wanted.quantization and _fitted(declared, array.shape) == array.shape:
+        return with_shape(wanted, array.shape), contiguous
     bits = storage.holds_bits(array.dtype, wanted.dtype)
     dtype = storage.payload_dtype(array.dtype, wanted.dtype if bits else None, field)
     if dtype is not wanted.dtype and dtype not in declared.rounds and not _may_convert(dtype, wanted):

@@ -26,7 +26,14 @@ from opwright.graph.batcher import BATCHES, Batcher
 from opwright.graph.batching import ItemByItem, fixed_batch_inputs, keeps_items_apart, with_batch
 from opwright.graph.builder import Operation
 from opwright.graph.checking import checked_trace, required_inputs
-from opwright.graph.description import UNDECIDED, FreeDimension, ModelDescription, NodeDescription, NodeTime, node_times
+from opwright.graph.description import (
+    FreeDimension,
+    ModelDescription,
+    NodeTime,
+    named_shapes,
+    node_descriptions,
+    node_times,
+)
 from opwright.graph.executor import Execution, Executor
 from opwright.graph.form import Graph
 from opwright.graph.free_axes import free_axes
@@ -37,7 +44,7 @@ from opwright.graph.options import ModelOptions
 from opwright.graph.passes import PASSES, optimise, passes_for
 from opwright.graph.passes.rewriter import Rewriter, Rule
 from opwright.graph.rounding import check_used
-from opwright.graph.selection import numbered_tensors, select
+from opwright.graph.selection import select
 from opwright.graph.state import KernelRun, ModelState, RunRecord
 from opwright.graph.trace import input_key
 from opwright.ops.contract.operator import Arrays, Infos
@@ -46,6 +53,7 @@ from opwright.runtime.plan_cache import PlanCache
 
 _MOST_PLANS = 32
 _WARMING_SECONDS = 5
+_WARMING_SIZE = 16
 
 Inputs = Mapping[str, TensorLike] | Array | SupportsDLPack
 Selection = str | Sequence[str] | None
@@ -103,6 +111,8 @@ class Model:
             self._kernel_runs()
         counts = [class_count(info) for info in self.outputs.values()]
         classifier = len(counts) == 1 and max(next(iter(self.outputs.values())).shape, default=1) == counts[0]
+        # An output that no trial reached may show a size in place of a free one.
+        classifier = classifier and all(name in self.trace.tensors or not self._is_free(name) for name in self.outputs)
         if classifier:
             self.labels = fitted_labels(self.labels, counts[0])
         if self.labels and classifier and len(self.labels) != counts[0]:
@@ -114,6 +124,10 @@ class Model:
         if (options.mean or options.std or options.resize) and len(self.inputs) == 1:
             [(name, info)] = self.inputs.items()
             pictures.check_preprocessing(self.graph.inputs[name], pictures.picture_info(name, info, options), options)
+
+    def _is_free(self, output: str) -> bool:
+        declared = self.graph.declared_outputs.get(output)
+        return bool(declared and (declared.any_rank or any(declared.free)))
 
     def run(self, inputs: Inputs, outputs: Selection = None, out: Arrays | None = None) -> Arrays:
         """The outputs by name. `outputs` picks other tensors: by name, by `#index`, or all with `*`.
@@ -200,19 +214,29 @@ class Model:
         return next(iter(self.inputs))
 
     def warm(self) -> None:
-        """Plans, compiles and packs all that a run at the shapes of `inputs` needs."""
-        if sum(info.nbytes for info in self.inputs.values()) > 1 << 30:
+        """Plans, compiles and packs what runs need: at the shapes of `inputs`, and at longer free axes."""
+        shown = {name: info.shape for name, info in self.inputs.items()}
+        free = {name: self.graph.inputs[name].free for name in shown}
+        longer = {
+            name: tuple(
+                max(size, _WARMING_SIZE) if axis and axis in free[name] else size for axis, size in enumerate(shape)
+            )
+            for name, shape in shown.items()
+        }
+        self._warm_at(shown, must_run=len(self.trace.operations) == len(self.graph.nodes))
+        if longer != shown:
+            self._warm_at(longer, must_run=False)
+
+    def _warm_at(self, shapes: Mapping[str, tuple[int, ...]], must_run: bool) -> None:
+        infos = {name: self.inputs[name].replace(shape=shape) for name, shape in shapes.items()}
+        if sum(info.nbytes for info in infos.values()) > 1 << 30:
             return
-        zeros = {name: np.zeros(info.shape, info.dtype.numpy) for name, info in self.inputs.items()}
-        if len(self.trace.operations) == len(self.graph.nodes):
-            self.run(zeros)
-            return
-        # The trial sizes need not work, zeros need not be valid where values decide shapes, and a loop need not end.
         try:
-            with time_limit(_WARMING_SECONDS):
-                self.run(zeros)
+            with time_limit(None if len(self.trace.operations) == len(self.graph.nodes) else _WARMING_SECONDS):
+                self.run({name: np.zeros(info.shape, info.dtype.numpy) for name, info in infos.items()})
         except OpwrightError as error:
-            if error.status.code not in (Code.INVALID_ARGUMENT, Code.LIMIT_EXCEEDED):
+            # Sizes need not work, zeros need not be valid where values decide shapes, and a loop need not end.
+            if must_run or error.status.code not in (Code.INVALID_ARGUMENT, Code.LIMIT_EXCEEDED):
                 raise
 
     def memory(self, inputs: Inputs) -> tuple[int, int]:
@@ -249,31 +273,16 @@ class Model:
     @cached_property
     @collector_paused()
     def _description(self) -> ModelDescription:
-        tensors = self.trace.tensors
-        numbers = {name: number for number, name in enumerate(numbered_tensors(self.graph))}
-        nodes = [
-            NodeDescription(
-                **row.model_dump(exclude={"seconds", "kernel"}),
-                kernel=row.kernel if row.index in self.trace.operations else UNDECIDED,
-                output_number=next((numbers.get(name) for name in node.outputs if name), None),
-                inputs=list(node.inputs),
-                outputs={name: tensors[name].info for name in node.outputs if name in tensors},
-            )
-            for node, row in zip(self.graph.nodes, node_times(self.graph, self._kernel_runs()))
-        ]
         free = free_axes(self.trace, self._state.folded)
         return ModelDescription(
             format=self.graph.format,
             inputs=self.inputs,
             outputs=self.outputs,
             free_dimensions=[FreeDimension(tensor=name, axis=axis, name=label) for (name, axis), label in free.items()],
-            shapes={
-                name: [free.get((name, axis), size) for axis, size in enumerate(info.shape)]
-                for name, info in (self.inputs | self.outputs).items()
-            },
+            shapes=named_shapes(self.trace, self.inputs | self.outputs, free),
             labels=len(self.labels),
             weight_bytes=sum(constant.info.nbytes for constant in self.graph.constants.values()),
-            nodes=nodes,
+            nodes=node_descriptions(self.trace, self._kernel_runs()),
             input_aliases=dict(self.graph.input_aliases),
             output_aliases=dict(self.graph.output_aliases),
             warnings=list(self.graph.warnings),
