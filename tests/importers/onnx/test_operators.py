@@ -120,6 +120,11 @@ def test_unique_takes_every_nan_as_one_value():
     assert results["counts"].tolist() == [1, 2] and results["inverse_indices"].tolist() == [1, 0, 1]
 
 
+def test_a_required_input_that_is_left_out_is_named():
+    with pytest.raises(opwright.OpwrightError, match="its input 1 is missing"):
+        run("y = STFT(x, , x)", x=normal(1, 8, 1))
+
+
 def test_a_function_body_refuses_what_does_not_fit():
     with pytest.raises(opwright.OpwrightError) as caught:
         run("y = Pack <bits = 3, radix = 5> (x)", 29, x=integers(0, 4, 6, dtype=np.uint8))

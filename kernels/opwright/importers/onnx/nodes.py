@@ -64,6 +64,9 @@ def checked_attributes(
         *_checked_ports("output", list(node.output), signature.outputs, translator.refused_outputs),
         *unknown_fields(node),
     ]
+    for index in signature.required_inputs:
+        # Exporters leave out Resize's roi and scales even in opset 11, which requires them.
+        require(node.op_type == "Resize" or node.input[index], f"its input {index} is missing")
     for name in signature.required:
         require(name in given, f"its attribute {name} is missing")
     values = dict(signature.defaults)

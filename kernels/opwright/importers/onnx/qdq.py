@@ -141,6 +141,5 @@ def _stored_bias(
     if not (np.abs(real) <= room * steps).all():
         return None
     whole = np.rint(real / steps)
-    # The float form itself rounds the bias to 24 bits.
-    allowed = np.maximum(_BIAS_ERROR * output.scale[0], np.abs(real) * 2.0**-22)
-    return node.constant(whole, DType.INT32) if (np.abs(whole * steps - real) <= allowed).all() else None
+    fine = np.abs(whole * steps - real) <= _BIAS_ERROR * output.scale[0]
+    return node.constant(whole, DType.INT32) if fine.all() else None

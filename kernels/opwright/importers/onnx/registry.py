@@ -51,6 +51,7 @@ class Signature:
     """The AttributeProto type of each attribute."""
     defaults: Mapping[str, Any] = field(default_factory=dict)
     required: Collection[str] = ()
+    required_inputs: Collection[int] = ()
 
 
 @dataclass(frozen=True)
@@ -146,4 +147,5 @@ def standard_signature(op_type: str, opset: int) -> Signature | None:
         {name: it.type.value for name, it in attributes.items()},  # type: ignore[attr-defined]
         {name: plain_value(it.default_value) for name, it in attributes.items() if it.default_value.type},
         [name for name, it in attributes.items() if it.required],
+        [index for index, it in enumerate(schema.inputs) if it.option == schema.FormalParameterOption.Single],
     )

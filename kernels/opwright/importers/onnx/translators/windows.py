@@ -45,16 +45,16 @@ class SpatialAxes:
         padding = pairs if rule in ("", "NOTSET") else [(0, 0)] * len(pairs) if rule == "VALID" else rule.lower()
         return {"strides": self.listed("strides", 1), "dilations": self.listed("dilations", 1), "padding": padding}
 
-    def pool(self, image: Tensor, **params: Any) -> dict[str, Tensor]:
-        image, rounding = self.expanded(image), "ceil" if self.node.flag("ceil_mode") else "floor"
-        params |= {"window": self.listed("kernel_shape", 1), "rounding": rounding, **self.geometry()}
-        if not isinstance(params["padding"], str) and not all(counts := _fit_windows(image, params)):
+    def pool(self, image: Tensor, *, whole_window: bool = False, **params: Any) -> dict[str, Tensor]:
+        """With `whole_window`, an average divides by all of a window, even where it exceeds the padded input."""
+        image, ceil = self.expanded(image), self.node.flag("ceil_mode")
+        params |= {"window": self.listed("kernel_shape", 1), "rounding": "ceil" if ceil else "floor", **self.geometry()}
+        if not isinstance(params["padding"], str) and not all(counts := _fit_windows(image, params, whole_window)):
             types = {"output": image.dtype, **({"indices": DType.INT64} if params.get("indices") else {})}
             shape = (*image.shape[:2], *counts)
             results = {port: self.node.op("fill", {"shape": shape, "value": 0, "dtype": types[port]}) for port in types}
         else:
-            # Only ceil_mode leaves an overhang now.
-            params["count_overhang"] = params.get("count_overhang") and rounding == "ceil"
+            params["count_overhang"] = whole_window and ceil
             results = self.node.emit(f"pool{self.suffix}", params, {"input": image})
         return {port: self.squeezed(tensor) for port, tensor in results.items()}
 
@@ -64,7 +64,7 @@ class SpatialAxes:
         require(stated == window, f"kernel_shape is {stated[:8]}, but the weights' window is {window}")
 
 
-def _fit_windows(image: Tensor, params: dict[str, Any]) -> list[int]:
+def _fit_windows(image: Tensor, params: dict[str, Any], whole_window: bool) -> list[int]:
     """Gives the number of windows along each axis, and makes `params` say it where a window exceeds the padded input.
 
     ONNX Runtime and ONNX's shape inference divide toward zero. So a window that hangs over by less than a stride
@@ -79,7 +79,7 @@ def _fit_windows(image: Tensor, params: dict[str, Any]) -> list[int]:
         count = 1 + (padded - span + (stride - 1) * rounds_up) // stride
         require(count >= 0, f"a window of {span} cells does not fit the padded input's {before} + {size} + {after}")
         if count and span > padded and params["rounding"] == "floor":
-            if params.get("count_overhang"):
+            if whole_window:
                 params["padding"][axis] = (before, span - before - size)
             else:
                 params["window"][axis], params["strides"][axis] = (padded - 1) // dilation + 1, span
@@ -89,12 +89,8 @@ def _fit_windows(image: Tensor, params: dict[str, Any]) -> list[int]:
 
 @translates("MaxPool", **GEOMETRY, ceil_mode=FLAG, storage_order=FLAG)
 def max_pool(node: NodeContext) -> list[Tensor]:
-    by_column = node.wants(1) and node.flag("storage_order")
-    return list(
-        SpatialAxes(node, node[0])
-        .pool(node[0], kind="max", indices=node.wants(1), index_column_major=by_column)
-        .values()
-    )
+    spatial, by_column = SpatialAxes(node, node[0]), node.wants(1) and node.flag("storage_order")
+    return list(spatial.pool(node[0], kind="max", indices=node.wants(1), index_column_major=by_column).values())
 
 
 @translates("AveragePool", **GEOMETRY, ceil_mode=FLAG, count_include_pad=FLAG)
@@ -102,8 +98,8 @@ def average_pool(node: NodeContext) -> Tensor:
     counts_padding = node.flag("count_include_pad")
     # Before opset 19, ONNX Runtime then divides by the whole window even where it exceeds the input.
     whole = counts_padding and node.opset < 19 and not node.flag("ceil_mode")
-    params = {"kind": "avg", "exclude_padding": not counts_padding, "count_overhang": whole}
-    return SpatialAxes(node, node[0]).pool(node[0], **params)["output"]
+    spatial = SpatialAxes(node, node[0])
+    return spatial.pool(node[0], kind="avg", exclude_padding=not counts_padding, whole_window=whole)["output"]
 
 
 @translates("LpPool", **GEOMETRY, ceil_mode=FLAG, p=ANY)
@@ -115,7 +111,7 @@ def lp_pool(node: NodeContext) -> Tensor:
     # Powers of float32 numbers overflow it long before their norm does.
     wide = DType.FLOAT64
     powers = node.op("pow", a=node.op("abs", input=node.cast(node[0], wide)), b=node.constant(power, wide))
-    means = spatial.pool(powers, kind="avg", exclude_padding=False, count_overhang=True)["output"]
+    means = spatial.pool(powers, kind="avg", exclude_padding=False, whole_window=True)["output"]
     sums = node.op("mul", a=means, b=node.constant(math.prod(node.get("kernel_shape")), wide))
     return node.cast(node.op("pow", a=sums, b=node.constant(1 / power, wide)), node[0].dtype)
 

@@ -91,7 +91,7 @@ def _updated(node: NodeContext, past: Tensor, new: Tensor, rows: Tensor) -> Tens
 )
 def group_query_attention(node: NodeContext) -> list[Tensor]:
     require_rank(node[0], "its query", 3, 3)
-    (batch, tokens, _), total, past = node[0].shape, node.number(6), node.optional(3)
+    (batch, tokens, _), total, past = node[0].shape, node.number(6, 0), node.optional(3)
     if past:
         require_rank(past, "past_key", 4, 4)
     cached = past.shape[2] if past else 0
