@@ -48,5 +48,5 @@ def sampled(images: Array, taps: Sequence[Taps]) -> Array:
             row = row * size + np.clip(cells, 0, size - 1).astype(np.int64)
             inside = inside & (cells >= 0) & (cells < size)
         weight = np.prod([weights for _, weights in corner], axis=0)
-        np.add(total, rows[row] * weight[..., None], out=total, where=inside[..., None])
+        np.add(total, rows[row].astype(np.float64) * weight[..., None], out=total, where=inside[..., None])
     return total

@@ -98,7 +98,7 @@ class GridSample(Operator[GridSampleParams]):
         points = grid.astype(np.float32 if narrow else np.float64)
         points = points.reshape(len(grid), math.prod(grid.shape[1:-1]), grid.shape[-1])[..., ::-1]
         taps = [_taps(points[..., axis], size, node.params) for axis, size in enumerate(images.shape[1:-1])]
-        values = sampled(images.astype(np.float64), taps).reshape(*grid.shape[:-1], images.shape[-1])
+        values = sampled(images, taps).reshape(*grid.shape[:-1], images.shape[-1])
         return {"output": converted(np.moveaxis(values, -1, _channel_axis(node)), node.output.dtype)}
 
     def work(self, node: Node[GridSampleParams]) -> int:
