@@ -118,10 +118,20 @@ def _kept_as(name: str, output: DType) -> Any:
     return output.numpy if name == "values" else np.float64 if name == "exact" or output.itemsize == 8 else np.float32
 
 
+def reference_results(node: Node[Any], inputs: Arrays) -> Arrays:
+    """A trial's edits may give an input values that its type cannot hold. The outputs keep their types even so."""
+    if all(array.dtype == node.inputs[port].dtype.numpy for port, array in inputs.items()) or not any(
+        info.size for info in node.outputs.values()
+    ):
+        return run_reference(node, inputs)
+    results = node.operator.reference(node, inputs)
+    return {port: np.asarray(results[port]).astype(info.dtype.numpy) for port, info in node.outputs.items()}
+
+
 def _in_float32(node: Node[Any], inputs: Arrays, bound: Bound) -> Expectations:
     needed = [node.inputs[port.name] for port in node.operator.inputs[:2] if port.name in node.inputs]
     bands = bound(node, inputs) if all(info.size for info in (*needed, *node.outputs.values())) else {}
-    results = {} if bands.keys() == node.outputs.keys() else run_reference(node, inputs)
+    results = {} if bands.keys() == node.outputs.keys() else reference_results(node, inputs)
     expected = {port: Expectation(values) for port, values in results.items()}
     for port, (exact, slack, noise) in bands.items():
         values = results[port] if results else round_to_float(exact, node.outputs[port].dtype)

@@ -14,7 +14,7 @@ from opwright.numerics.formula import Formula
 from opwright.numerics.rounding import round_to_float
 
 _SAMPLED_TERMS, _MOST_ROWS, _LEAST_ROWS = 2**20, 128, 8
-_MOST_ROW_TERMS = 2**24
+_MOST_ROW_TERMS = 2**22
 """A longer sum is held to the hard bound alone."""
 
 

@@ -16,6 +16,8 @@ from opwright.ops.contract.alternatives import Change, editing, from_parameters,
 from opwright.ops.contract.operator import Alternative, CauseKind, Node
 
 _ROW_ALIGNMENTS, _MOST_ROW_GROWTH = (2, 4, 8, 16, 32, 64), 6
+MOVING_FAMILIES = ("movement", "reshaping", "blocks")
+"""Their operators only move values."""
 _OPERANDS = 2
 """How many of the first inputs may have been misread. Later ones are biases, scales and the like."""
 
@@ -155,8 +157,13 @@ def _element_faults(node: Node[Any], port: str, info: TensorInfo) -> Iterator[Al
     def misread(values: Array) -> Array:
         return values.view(other.numpy)
 
+    def as_numbers(values: Array) -> Array:
+        # NumPy cannot mix float16 with bfloat16.
+        return misread(values).astype(np.float32) if dtype.is_float else misread(values)
+
     # First with everything else as it was called, then as a kernel that was built for the other type.
-    yield editing(CauseKind.DTYPE, phrase, port, misread)
+    if not (node.operator.reads_bits or node.operator.family in MOVING_FAMILIES):
+        yield replace(editing(CauseKind.DTYPE, phrase, port, as_numbers), pointwise=True)
     if dtype.is_integer and node.outputs.get("output", info).dtype is dtype:
 
         def retyped(tensor: TensorInfo) -> dict[str, Any]:

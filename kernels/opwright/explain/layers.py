@@ -63,6 +63,8 @@ class Layers:
 
     def _named(self, name: str) -> Pairing | None:
         tensors, numbered = self.walker.trace.tensors, numbered_tensors(self.walker.trace.graph)
+        graph = self.walker.trace.graph
+        name = graph.output_aliases.get(name, graph.input_aliases.get(name, name))
         if name in tensors:
             return Pairing(name, BY_NAME)
         if (

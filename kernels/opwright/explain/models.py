@@ -191,7 +191,7 @@ def _undumped_before(layers: Layers, last: Operation) -> list[Operation]:
     needed, found = {tensor.key for tensor in last.inputs.values()} - dumped, []
     for operation in reversed(layers.walker.operations):
         if any(tensor.key in needed for tensor in operation.outputs.values()):
-            needed |= {tensor.key for tensor in operation.inputs.values()} - dumped
+            needed |= {tensor.key for tensor in operation.inputs.values()} - dumped - layers.walker.recovered
             found.append(operation)
     return found[::-1]
 
@@ -204,7 +204,7 @@ def _earlier_causes(layers: Layers, name: str, earlier: list[Operation], budget:
     for place in reversed(range(len(earlier) if plain else 0)):
         operation = earlier[place]
         start, asked = _alone(operation, operands(trace, operation, layers.values), layers.walker.allowance)
-        seen = {start.key}
+        seen, unchanged = {start.key}, start.results()
         for change in alternatives(operation.node):
             trial = None if change.slow else start.changed(change)
             if not trial or trial.key in seen or trial.node.outputs.keys() != operation.outputs.keys():
@@ -214,7 +214,7 @@ def _earlier_causes(layers: Layers, name: str, earlier: list[Operation], budget:
             seen.add(trial.key)
             budget.candidates += 1
             try:
-                final = _carried(layers, trial, earlier[place:], step)
+                final = _carried(layers, trial, unchanged, earlier[place:], step)
             except OpwrightError:
                 continue
             expectation = final and (final[port].widened(step.drift[port]) if port in step.drift else final[port])
@@ -228,16 +228,16 @@ def _earlier_causes(layers: Layers, name: str, earlier: list[Operation], budget:
                 yield cause.model_copy(update={"description": where, "call": None})
 
 
-def _carried(layers: Layers, trial: Trial, path: list[Operation], last: Step) -> Expectations:
+def _carried(layers: Layers, trial: Trial, unchanged: Arrays, path: list[Operation], last: Step) -> Expectations:
     """Empty if the change does nothing, or gives what the next operation cannot take."""
     trace, values = layers.walker.trace, dict(layers.values)
     infos = {port: (info.shape, info.dtype) for port, info in trial.node.outputs.items()}
     if infos != {port: (tensor.shape, tensor.dtype) for port, tensor in path[0].outputs.items()}:
         return {}
-    changed = {path[0].outputs[port].key: array for port, array in trial.results().items()}
-    if all(array.tobytes() == values[key].tobytes() for key, array in changed.items()):
+    changed = trial.results()
+    if all(array.tobytes() == unchanged[port].tobytes() for port, array in changed.items()):
         return {}
-    values |= changed
+    values |= {path[0].outputs[port].key: array for port, array in changed.items()}
     for operation in path[1:]:
         results = run_reference(operation.node, operands(trace, operation, values))
         values |= {operation.outputs[port].key: array for port, array in results.items()}

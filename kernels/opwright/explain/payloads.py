@@ -10,7 +10,9 @@ from opwright.core.dtypes import Array
 from opwright.core.status import parse, refusal
 from opwright.explain.api import explain_payloads
 from opwright.explain.diagnosis import Diagnosis
+from opwright.explain.memory import working_bytes
 from opwright.explain.models import EVERY_DUMP
+from opwright.explain.wording import with_warnings
 from opwright.files.documents import Document
 from opwright.files.npy import is_npy
 from opwright.files.npz import npz_of_files
@@ -23,7 +25,6 @@ from opwright.ops.registry import find_operator
 from opwright.runtime.operator_payloads import operator_payloads
 
 _DUMP_SUFFIXES = (*TENSOR_SUFFIXES, ".bin", ".raw", ".hex", ".mem")
-_BYTES_PER_TENSOR_BYTE = 15
 
 
 class ExplainRun:
@@ -45,11 +46,11 @@ class ExplainRun:
     @property
     def working_bytes(self) -> int:
         dumps = self._actual.values() if isinstance(self._actual, dict) else [self._actual]
-        return _BYTES_PER_TENSOR_BYTE * sum(array.nbytes for array in (*self._inputs.values(), *dumps))
+        return working_bytes(self._target, self._call, self._inputs, sum(it.nbytes for it in dumps))
 
     def diagnose(self, budget: float) -> Diagnosis:
         diagnosis = explain_payloads(self._target, self._call, self._inputs, self._actual, budget)
-        return diagnosis.model_copy(update={"warnings": diagnosis.warnings + self._warnings})
+        return with_warnings(diagnosis, self._warnings)
 
 
 def _is_output(target: str | Model, name: str) -> bool:

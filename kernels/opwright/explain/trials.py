@@ -6,12 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from opwright.backends.reference import run_reference
 from opwright.core.call import Convention, TensorSpec
 from opwright.core.forking import cached_property
 from opwright.core.status import OpwrightError, parse
 from opwright.core.tensor import TensorInfo
-from opwright.explain.allowance import Allowance, Expectations
+from opwright.explain.allowance import Allowance, Expectations, reference_results
 from opwright.explain.expectation import Expectation
 from opwright.explain.tiles import part_inputs, tiled, tiles, values_in
 from opwright.ops.contract.operator import Alternative, Arrays, Cut, Infos, Node, Part
@@ -110,7 +109,7 @@ class Trial:
         return part.node, _edited(part_inputs(part, uncut or self._uncut()), self._pointwise)
 
     def results(self, part: Part | None = None) -> Arrays:
-        reference = (self.arithmetic and self.arithmetic.reference) or run_reference
+        reference = (self.arithmetic and self.arithmetic.reference) or reference_results
         return tiled(reference, *self.operands(part))
 
     def _expected(self, node: Node[Any], inputs: Arrays) -> Expectations:

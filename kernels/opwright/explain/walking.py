@@ -10,6 +10,7 @@ from opwright.backends.reference import run_reference
 from opwright.core.dtypes import Array, DType
 from opwright.explain.allowance import Allowance, Expectations, quantized_steps
 from opwright.explain.expectation import Expectation
+from opwright.explain.faults import MOVING_FAMILIES
 from opwright.explain.noise import finite, spacing
 from opwright.explain.tiles import tiled
 from opwright.graph.builder import Operation
@@ -21,7 +22,8 @@ from opwright.ops.contract.operator import Arrays, Node
 # A worst-case bound carried through many layers would soon allow anything. So a tensor that was not dumped gets a
 # shadow, moved at random by about its usual error, and what follows may differ by a multiple of the effect.
 _SHARE_OF_BOUND, _MULTIPLE_OF_NOISE, _MULTIPLE_OF_EFFECT = 1 / 8, 2, 8
-_KEEPING_ORDER = ("movement", "quantization", "pooling")
+_LEAST_REACH = 1e-12
+_KEEPING_ORDER = (*MOVING_FAMILIES, "quantization", "pooling")
 """Families whose results rise with their inputs, so that a quantised value's few steps of doubt carry over exactly."""
 
 
@@ -47,6 +49,8 @@ class Walker:
     trace: Trace
     given: Arrays
     allowance: Allowance
+    recovered: set[str] = field(default_factory=set)
+    """The quantised tensors that are known from dumps of their real values."""
     _steps: dict[Operation, Step] = field(default_factory=dict)
     """So that a second walk computes only what a newly matched dump changes."""
 
@@ -59,7 +63,8 @@ class Walker:
         if known and known.allowance == allowance and all(known.inputs[port] is it for port, it in inputs.items()):
             return known
         step = Step(operation, inputs, allowance, allowance.expect(operation.node, inputs), {})
-        return self._steps.setdefault(operation, step) if keep and not known else step
+        self._steps |= {operation: step} if keep else {}
+        return step
 
     def walk(self, visit: Callable[[Step, str], Array | None], *, again: bool = False) -> Arrays:
         """`visit` sees each output, and may give the values to go on with. Gives every tensor by key.
@@ -79,11 +84,36 @@ class Walker:
             for port, tensor in operation.outputs.items():
                 theirs = visit(step, port)
                 values[tensor.key] = own.expected[port].values if theirs is None else theirs
+                if (
+                    theirs is not None
+                    and not operation.inputs.get("input", tensor).is_constant
+                    and (stored := _stored_values(operation.node, inputs, theirs)) is not None
+                ):
+                    source = operation.inputs["input"].key
+                    values[source] = stored
+                    doubts.pop(source, None)
+                    self.recovered.add(source)
                 if theirs is None and tensor.key in last_uses and step.expected[port].slack is not None:
                     doubt = _doubt(own.expected[port], step.expected[port], effects.get(port, 0), limited, random)
                     doubts |= {tensor.key: doubt} if doubt else {}
             doubts = {key: it for key, it in doubts.items() if last_uses[key] is not operation}
         return values
+
+
+def _stored_values(node: Node[Any], inputs: Arrays, real: Array) -> Array | None:
+    """For a node that dequantises: the input that gives `real`. A fused operator reads that, not the dump."""
+    source = node.inputs.get("input")
+    if node.operator.family != "quantization" or not (
+        source and source.dtype.is_integer and node.output.dtype.is_float
+    ):
+        return None
+    zero, one = (wide_results(node, inputs | {"input": np.full_like(inputs["input"], it)})["output"] for it in (0, 1))
+    stored = (
+        np.rint(finite((real.astype(np.float64) - zero) / (one - zero)))
+        .clip(*source.dtype.limits)
+        .astype(source.dtype.numpy)
+    )
+    return stored if np.array_equal(run_reference(node, inputs | {"input": stored})["output"], real) else None
 
 
 def _outcomes(node: Node[Any], inputs: Arrays) -> Arrays:
@@ -116,10 +146,15 @@ def _consequences(
 
     effects = effects_of({port: it.shadow for port, it in moved.items()})
     limits = {port: it.limits for port, it in moved.items() if it.limits}
-    if len(limits) < len(moved) or node.operator.family not in _KEEPING_ORDER:
-        return effects, {port: _allowance(it) for port, it in effects.items()}, False
+    drift = {port: _allowance(it) for port, it in effects.items()}
+    if len(limits) < len(moved):
+        return effects, drift, False
     low, high = (effects_of({port: it[end] for port, it in limits.items()}) for end in (0, 1))
-    return effects, {port: np.maximum(np.abs(low[port]), np.abs(high[port])) for port in effects}, True
+    reach = {port: np.maximum(np.abs(low[port]), np.abs(high[port])) for port in effects}
+    if node.operator.family in _KEEPING_ORDER:
+        return effects, reach, True
+    # Only the results that a doubtful value goes into can differ.
+    return effects, {port: np.fmax(it, reach[port]) * (reach[port] > _LEAST_REACH) for port, it in drift.items()}, False
 
 
 def _allowance(effect: Array) -> Array:

@@ -17,6 +17,12 @@ def with_summary(diagnosis: Diagnosis, *opening: str) -> Diagnosis:
     return diagnosis.model_copy(update={"summary": "\n".join([first, *opening, *rest, *warnings])})
 
 
+def with_warnings(diagnosis: Diagnosis, warnings: list[str]) -> Diagnosis:
+    """For a diagnosis that has its summary already."""
+    summary = "\n".join([diagnosis.summary, *(f"warning: {warning}" for warning in warnings)])
+    return diagnosis.model_copy(update={"warnings": diagnosis.warnings + warnings, "summary": summary})
+
+
 def _lines(diagnosis: Diagnosis) -> Iterator[str]:
     total = sum(comparison.total for comparison in diagnosis.comparisons)
     wrong = [it for it in diagnosis.comparisons if it.differing or it.problem]

@@ -15,7 +15,10 @@ def real_values(stored: Array, info: TensorInfo) -> Array:
     if not info.quantization:
         return stored.astype(np.float64)
     scales, zero_points = info.quantization.along(stored.ndim)
-    return np.asarray((stored.astype(np.float64) - zero_points) * scales)
+    real = np.array(stored, np.float64)
+    real -= zero_points
+    real *= scales
+    return real
 
 
 def nearest_values(real: Array, info: TensorInfo, rounding: Rounding = Rounding.HALF_EVEN) -> Array:

@@ -7,6 +7,7 @@ from urllib.parse import quote
 from opwright.core.status import refusal
 from opwright.explain.diagnosis import Diagnosis
 from opwright.explain.payloads import ExplainRun
+from opwright.explain.wording import with_warnings
 from opwright.files.archive import Archive, Chunks, zip_chunks
 from opwright.files.documents import Document
 from opwright.files.npy import npy_chunks
@@ -68,4 +69,4 @@ def _on_service(url: str, target: str, call: Document, files: Files, actual: mem
             body, unused = client.inputs_body(files.named | dict(zip(free, files.bare)), call, actual=[actual]), []
         answer = client.send(http, "POST", f"{path}/explain", params={"budget": budget}, **body)
     diagnosis = Diagnosis.model_validate_json(answer.content)
-    return diagnosis.model_copy(update={"warnings": diagnosis.warnings + unused})
+    return with_warnings(diagnosis, unused)

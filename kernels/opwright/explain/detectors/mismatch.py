@@ -40,6 +40,10 @@ def stored(values: Array, dtype: DType) -> Array:
     )
 
 
+def _fewest_rows(formula: Formula) -> int:
+    return min(_LEAST_ROWS, _LARGE_TERMS // formula.work)
+
+
 class Sample:
     """Some rows of the formula, beside the dump's."""
 
@@ -137,13 +141,15 @@ class Mismatch:
             self.node.inputs[port.name].size for port in self.node.operator.inputs[:2] if port.name in self.node.inputs
         )
         formula = self.node.operator.formula(self.node, self.trial.given) if has_values else None
-        return formula if formula and formula.work <= _CHECKED_TERMS // _LEAST_ROWS else None
+        return formula if formula and formula.work <= _LARGE_TERMS else None
 
     def _sample(self, terms: int, most: int) -> Sample | None:
         if (formula := self.formula) is None:
             return None
         return Sample(
-            self, formula, *sample_rows(formula, self.worst, min(max(terms // formula.work, _LEAST_ROWS), most))
+            self,
+            formula,
+            *sample_rows(formula, self.worst, min(max(terms // formula.work, _fewest_rows(formula)), most)),
         )
 
     @cached_property
@@ -167,7 +173,7 @@ class Mismatch:
             where: Any = next(chunk for chunk in chunks(self.actual.shape) if self.wrong[chunk].any())
             arrays = self.actual, self.expected.centre, self.usual_error, self.wrong
             if formula and formula.width > 1:
-                rows = sample_rows(formula, self.worst, max(2**16 // formula.width, _LEAST_ROWS))[0]
+                rows = sample_rows(formula, self.worst, max(_SMALL_TERMS // formula.width, _fewest_rows(formula)))[0]
                 each = _bits_of_values(*(formula.take(it, rows) for it in arrays)).max(-1)
             else:
                 each = _bits_of_values(*(it[where] for it in arrays)).reshape(-1)
@@ -184,7 +190,7 @@ class Mismatch:
         if not (small.is_improved_by(predicted) and small.accepts(predicted, room)):
             return None
         formula, equal = small.formula, True
-        rows, _ = sample_rows(formula, self.worst, max(min(_CHECKED_TERMS // formula.work, _CHECKED_ROWS), _LEAST_ROWS))
+        rows, _ = sample_rows(formula, self.worst, min(_CHECKED_TERMS // formula.work, _CHECKED_ROWS))
         pieces = np.array_split(rows, min(-(-len(rows) * formula.work // _LARGE_TERMS), len(rows)))
         for sample in [small] if len(rows) == len(small.actual) else (Sample(self, formula, it) for it in pieces):
             if (predicted := predict(sample)) is None or not sample.accepts(predicted, room):

@@ -186,6 +186,8 @@ class Operator(Generic[P]):
     """Whether `output` is the bytes of `input` under another shape, so that nothing needs to run."""
     bounded_outputs = False
     """Whether the data decides the outputs' shapes, so that `infer` gives only upper bounds."""
+    reads_bits = False
+    """Whether it takes its input as bits, and not as numbers."""
     derived: tuple[str, ...] = ()
     """Parameters that `infer` works out from the tensors when they are left out, all together."""
     settled: tuple[str, ...] = ()

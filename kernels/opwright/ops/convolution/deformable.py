@@ -34,6 +34,7 @@ class DeformConv2d(Operator[DeformConvParams]):
     name = "deform_conv2d"
     aliases = ("DeformConv",)
     params = DeformConvParams
+    multiplied = ("input", "weights")
     inputs = (
         Port("input", "[N, C, H, W]."),
         Port("weights", "[output channels, C / groups, window height, window width]."),

@@ -16,6 +16,7 @@ class BitCast(Operator[BitCastParams]):
     """The same bits, read as another type."""
 
     name = "bit_cast"
+    reads_bits = True
     params = BitCastParams
     example = Example({"dtype": "int32"}, {"input": {"shape": [2, 3], "dtype": "float32"}})
     settled = ("dtype",)

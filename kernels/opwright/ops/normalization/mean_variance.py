@@ -1,6 +1,7 @@
 """Normalising a tensor by its own mean and (biased) variance."""
 
 import math
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -157,7 +158,12 @@ class GroupNorm(NormOperator[GroupNormParams]):
         return _group_norm(node, inputs, node.params.groups)
 
     def part(self, node: Node[GroupNormParams], region: Region) -> Part | None:
-        return following(node, region, {0: {"input": 0}}) if _is_batched(node) else None
+        axis, batch = channel_axis(node), {0: {"input": 0}} if _is_batched(node) else {}
+        size = node.input.shape[axis] // node.params.groups
+        first, stop = region[axis].start // size, -(-region[axis].stop // size)
+        region = (*region[:axis], slice(first * size, stop * size), *region[axis + 1 :])
+        part = following(node, region, batch | {axis: {"input": axis, "gamma": -1, "beta": -1}})
+        return part._replace(node=replace(part.node, params=node.params.replace(groups=stop - first)))
 
 
 class NormAxesParams(Params):

@@ -46,6 +46,7 @@ class DequantizeGguf(Operator[DequantizeGgufParams]):
     """The values of the quantised blocks of a GGUF tensor, each of which holds its own scales."""
 
     name = "dequantize_gguf"
+    reads_bits = True
     aliases = ("DequantizePacked",)
     params = DequantizeGgufParams
     inputs = (Port("input", "uint8, with whole blocks along its last axis."),)

@@ -84,6 +84,9 @@ class Cell(Operator[P]):
     states: dict[str, str]
     """The input that each output becomes in the next step."""
 
+    def __init__(self) -> None:
+        self.multiplied = ("input", *(port.name for port in self.inputs if port.name.endswith("weights")))
+
     def step(self, node: Node[P], given: Arrays) -> Arrays:
         """On float64 values, or on stored values in int64."""
         raise NotImplementedError

@@ -99,6 +99,7 @@ def _example(gates: int) -> Example:
 
 
 class _Sequence(Operator[S]):
+    multiplied = ("input", "weights", "recurrent_weights")
     inputs: tuple[Port, ...] = _INPUTS
     outputs: tuple[Port, ...] = _OUTPUTS
     gates: str

@@ -60,7 +60,7 @@ class TopK(Operator[TopKParams]):
             values = values.astype(np.float64)
         keys = np.moveaxis(values, params.axis, -1)
         if params.largest:
-            order = keys.shape[-1] - 1 - np.argsort(keys[..., ::-1], kind="stable")[..., ::-1]
+            order = keys.shape[-1] - 1 - np.argsort(keys[..., ::-1], kind="stable")[..., : -params.k - 1 : -1]
         else:
             order = np.argsort(keys, kind="stable")
         indices = np.moveaxis(order[..., : params.k], -1, params.axis)

@@ -13,7 +13,8 @@ from opwright.core.symbols import applied
 from opwright.numerics.bounds import Bands
 from opwright.numerics.rounding import round_to_float
 from opwright.ops.contract.bounds import estimated
-from opwright.ops.contract.operator import INPUT, Arrays, Example, Infos, Node, Operator, P, value_port
+from opwright.ops.contract.operator import INPUT, Arrays, Example, Infos, Node, Operator, P, Part, Region, value_port
+from opwright.ops.contract.parts import following
 from opwright.ops.movement.base import check_length, check_rank, distinct_axes
 from opwright.ops.registry import register
 
@@ -103,6 +104,13 @@ class _Fourier(Operator[P]):
 
     def error_bound(self, node: Node[P], inputs: Arrays) -> Bands:
         return estimated(node, inputs, 64)
+
+    def part(self, node: Node[P], region: Region) -> Part | None:
+        params: Any = node.params
+        whole = (params.axis,) if isinstance(params, FftParams) else params.axes
+        return following(
+            node, region, {axis: {"input": axis} for axis in range(node.output.rank - 1) if axis not in whole}
+        )
 
 
 class Fft(_Fourier[FftParams]):
