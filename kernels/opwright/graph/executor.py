@@ -85,9 +85,9 @@ class Execution:
         self._executor, self._plan = executor, partial(executor.first_partition, inputs, wanted)
         try:
             self.first = self._plan(executor.is_symbolic)
-        except NeedsPlainSizes:
+        except NeedsPlainSizes as reason:
             self.first = self._plan(False)
-            executor.is_symbolic = False
+            executor.is_symbolic &= reason.at_these_sizes_only
 
     @property
     def output_bytes(self) -> int:
@@ -98,10 +98,12 @@ class Execution:
         """`arrays` holds the inputs by key, and is added to."""
         try:
             return self.first.run(arrays, out, record)
-        except NeedsPlainSizes:
-            if record:
-                record.clear()
+        except NeedsPlainSizes as reason:
+            stays_symbolic = reason.at_these_sizes_only
+        if record:
+            record.clear()
         first = self._plan(False)
         results = first.run(arrays, out, record)
-        self.first, self._executor.is_symbolic = first, False
+        self.first = first
+        self._executor.is_symbolic &= stays_symbolic
         return results

@@ -27,6 +27,9 @@ from opwright.runtime.signatures import has_symbols
 class NeedsPlainSizes(Exception):
     """Symbolic sizes will not do. Planning with plain ones then succeeds, or gives the error with real numbers."""
 
+    def __init__(self, at_these_sizes_only: bool = False) -> None:
+        self.at_these_sizes_only = at_these_sizes_only
+
 
 def within_limit(amount: int, setting: str, what: str) -> None:
     if amount > (limit := getattr(settings(), setting)):
@@ -116,5 +119,5 @@ class LoweredGraph:
 
     def _resized(self, terms: Sequence[int]) -> Program:
         if self._workload and suitable_device(Workload(*(value_at(it, terms) for it in self._workload))):
-            raise NeedsPlainSizes
+            raise NeedsPlainSizes(at_these_sizes_only=True)
         return self._resizable.resized(terms)
