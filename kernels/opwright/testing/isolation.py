@@ -1,7 +1,10 @@
 """Calls a function in another process, so that a crash or a hang costs one call."""
 
+import ctypes
 import faulthandler
 import multiprocessing
+import os
+import pickle
 import signal
 import sys
 import time
@@ -10,6 +13,7 @@ from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from typing import Any, Self
 
+from opwright.core.status import refusal
 from opwright.testing.outcomes import NoAnswer
 
 # Once a kernel has hung, many cases may, so the wait is cut to a multiple of the slowest call that did end.
@@ -51,8 +55,8 @@ class Isolated:
 
     def _start(self) -> tuple[BaseProcess, Connection]:
         # A fork takes closures and lambdas along, but cannot use CUDA once its parent has.
-        torch = sys.modules.get("torch")
-        spawn = self._fresh or (torch and torch.cuda.is_initialized())
+        if spawn := self._fresh or _has_started_cuda():
+            _require_importable(self._function)
         context: Any = multiprocessing.get_context("spawn" if spawn else "fork")
         ours, theirs = context.Pipe()
         process = context.Process(target=_serve, args=(self._function, theirs, ours))
@@ -76,6 +80,26 @@ class Isolated:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def _has_started_cuda() -> bool:
+    """By any library. Asking torch whether CUDA is available is enough."""
+    try:
+        driver = ctypes.CDLL("libcuda.so.1", os.RTLD_NOLOAD)
+    except OSError:
+        return False
+    return not driver.cuDeviceGetCount(ctypes.byref(ctypes.c_int()))
+
+
+def _require_importable(function: Callable[[Any], Any]) -> None:
+    try:
+        pickle.dumps(function)
+    except (pickle.PicklingError, AttributeError, TypeError) as error:
+        message = (
+            "this process has used CUDA, so an isolated kernel runs in a new one, which must import it: "
+            f"define it at the top of a module ({error})"
+        )
+        raise refusal("kernel_importable", "kernel", message) from error
 
 
 def _how_it_ended(status: int) -> str:
