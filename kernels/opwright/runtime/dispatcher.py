@@ -43,13 +43,18 @@ from opwright.runtime.step_table import (
 )
 
 # The words that a pool shares: the open job, a count of jobs so far and, a cache line on, the workers inside a job.
-OPEN_JOB, JOB_NUMBER, WORKERS_INSIDE, POOL_WORDS = 0, 1, LINE_WORDS, 2 * LINE_WORDS
+# A line for each worker follows, with whether it sleeps and the lock on which it does.
+OPEN_JOB, JOB_NUMBER, WORKERS_INSIDE = 0, 1, LINE_WORDS
+ASLEEP, ALARM = 2 * LINE_WORDS, 2 * LINE_WORDS + 1
+POOL_WORDS = (2 + 256) * LINE_WORDS
+# Waking a thread takes some microseconds of the waker's time, so each wakes only so many.
+_WOKEN_BY_EACH = 4
 
 # After this many spins, a few hundred microseconds, the awaited thread probably has no core, so ours is offered to it.
 # Sooner would often hand the core to another program, for a whole time slice, in the middle of a job.
 _SPINS_BEFORE_YIELDING = 5000
 # Between jobs a worker holds nobody up, so it yields almost at once. It stays awake long enough for close calls.
-_IDLE_FROM, _IDLE_UNTIL = _SPINS_BEFORE_YIELDING - 200, _SPINS_BEFORE_YIELDING + 600
+_IDLE_FROM, _IDLE_UNTIL = _SPINS_BEFORE_YIELDING - 200, _SPINS_BEFORE_YIELDING + 2000
 # From the stable ABI's buffer protocol: the size of a Py_buffer, which begins with the address, and PyBUF_STRIDES.
 _VIEW_WORDS, _ANY_STRIDES = 10, 0x18
 
@@ -60,6 +65,29 @@ def _relax(spins: int) -> int:
     if spins >= _SPINS_BEFORE_YIELDING:
         call_c("sched_yield")
     return spins + 1
+
+
+@subroutine
+def _wake_followers(pool: Any, thread: int, threads: int) -> None:
+    first = thread * _WOKEN_BY_EACH + 1
+    for follower in range(first, min(first + _WOKEN_BY_EACH, threads)):
+        own = pool + follower * LINE_WORDS
+        if atomic_load(own + ASLEEP) and atomic_swap(own + ASLEEP, 0):
+            call_c("PyThread_release_lock", own[ALARM])
+
+
+@subroutine
+def _await_job(pool: Any, thread: int, seen: int) -> None:
+    """Python's plain locks need no GIL, for which woken workers would have to queue."""
+    own, spins = pool + thread * LINE_WORDS, _IDLE_FROM
+    while atomic_load(pool + JOB_NUMBER) == seen:
+        spins = _relax(spins)
+        if spins >= _IDLE_UNTIL:
+            atomic_swap(own + ASLEEP, 1)
+            # Whoever clears the flag for a job that has just come also releases the lock.
+            if atomic_load(pool + JOB_NUMBER) == seen or not atomic_swap(own + ASLEEP, 0):
+                call_c("PyThread_acquire_lock", own[ALARM], 1)
+            return
 
 
 @subroutine
@@ -139,6 +167,7 @@ def run_job() -> KernelFunction:
                 counters[line * LINE_WORDS] = 0
             atomic_swap(pool + OPEN_JOB, workspace)
             atomic_add(pool + JOB_NUMBER, 1)
+            _wake_followers(pool, 0, threads)
         _run_rows(job, 0, threads)
         if pool_address:
             # The job's memory is reused after this call, so every worker must have left it.
@@ -152,20 +181,18 @@ def run_job() -> KernelFunction:
 
 @family()
 def join_jobs() -> KernelFunction:
-    """A worker's loop: it joins each job that the pool opens, and returns once it has been idle for a while."""
+    """A worker's endless loop: it joins each job that the pool opens, and sleeps once it has been idle for a while."""
 
     def join(pool_address: int, thread: int, _: int) -> None:
-        pool, seen, spins = words_at(pool_address), -1, _IDLE_FROM
-        while spins < _IDLE_UNTIL:
-            number = atomic_load(pool + JOB_NUMBER)
-            if number == seen:
-                spins = _relax(spins)
-                continue
-            seen, spins = number, _IDLE_FROM
+        pool = words_at(pool_address)
+        while True:
+            seen = atomic_load(pool + JOB_NUMBER)
             atomic_add(pool + WORKERS_INSIDE, 1)
             opened = atomic_load(pool + OPEN_JOB)
             if opened and thread < words_at(opened)[JOB_THREADS]:
+                _wake_followers(pool, thread, words_at(opened)[JOB_THREADS])
                 _run_rows(words_at(opened), thread, words_at(opened)[JOB_THREADS])
             atomic_add(pool + WORKERS_INSIDE, -1)
+            _await_job(pool, thread, seen)
 
     return join

@@ -3,32 +3,17 @@
 import ctypes
 import os
 import threading
-from collections.abc import Callable
-from functools import cache, partial
+from functools import cache
 
 from opwright.core.forking import delay_fork
+from opwright.runtime.step_table import LINE_WORDS
 
 _WITHOUT_GIL = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
 _WITH_GIL = ctypes.PYFUNCTYPE(None, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
-
-
-class _Worker:
-    def __init__(self, number: int, join_jobs: Callable[[], None]) -> None:
-        self._asleep = False
-        self._alarm = threading.Lock()
-        self._alarm.acquire()
-        threading.Thread(target=self._serve, args=(join_jobs,), name=f"opwright-{number}", daemon=True).start()
-
-    def _serve(self, join_jobs: Callable[[], None]) -> None:
-        while True:
-            join_jobs()
-            self._asleep = True
-            self._alarm.acquire()
-
-    def wake(self) -> None:
-        if self._asleep:
-            self._asleep = False
-            self._alarm.release()
+_new_lock = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_allocate_lock", ctypes.pythonapi))
+_acquire_lock = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(
+    ("PyThread_acquire_lock", ctypes.pythonapi)
+)
 
 
 class ThreadPool:
@@ -49,8 +34,15 @@ class ThreadPool:
         libc.calloc.restype = ctypes.c_void_p
         # Never freed: workers may still read it while the interpreter shuts down.
         self._shared: int = libc.calloc(self._dispatcher.POOL_WORDS, 8)
-        self._workers: list[_Worker] = []
+        self._workers = 0
         self._held = threading.Lock()
+
+    def _start_worker(self) -> None:
+        self._workers = number = self._workers + 1
+        _acquire_lock(alarm := _new_lock(), 1)
+        ctypes.c_void_p.from_address(self._shared + 8 * (number * LINE_WORDS + self._dispatcher.ALARM)).value = alarm
+        join_jobs, arguments = _WITHOUT_GIL(self._dispatcher.join_jobs().address), (self._shared, number, None)
+        threading.Thread(target=join_jobs, args=arguments, name=f"opwright-{number}", daemon=True).start()
 
     def run(self, workspace: int, template: int, threads: int) -> None:
         """Runs a job, without the GIL. While another run holds the workers, this one goes alone."""
@@ -58,11 +50,8 @@ class ThreadPool:
             self._run_job(workspace, template, None)
             return
         try:
-            for number in range(len(self._workers) + 1, threads):
-                join_jobs = _WITHOUT_GIL(self._dispatcher.join_jobs().address)
-                self._workers.append(_Worker(number, partial(join_jobs, self._shared, number, None)))
-            for worker in self._workers[: threads - 1]:
-                worker.wake()
+            while self._workers < threads - 1:
+                self._start_worker()
             self._run_job(workspace, template, self._shared)
         finally:
             self._held.release()
