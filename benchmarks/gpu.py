@@ -1,6 +1,6 @@
 """The opencl back end beside PyTorch with cuDNN, on an NVIDIA card. Data is resident, and results are checked first.
 
-python -m benchmarks.gpu [streaming] [gemm] [mobilenet] [layers] [auto] [batching] [http]
+python -m benchmarks.gpu [streaming] [gemm] [attention] [transfers] [mobilenet] [layers] [auto] [batching] [http]
 """
 
 import io
@@ -14,6 +14,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import httpx
 import numpy as np
@@ -21,11 +22,12 @@ import torch
 from torch.nn import functional
 
 import opwright
+from benchmarks.measuring import median_seconds
 from opwright.backends.opencl.device import chosen_device
 from opwright.core.settings import settings
 from opwright.importers.mobilenet import _STRIDES, _shapes
+from opwright.runtime import selection
 from opwright.runtime.api import plan_call
-from opwright.runtime.device_times import times_since
 
 rng = np.random.default_rng(0)
 WIDTHS = (32, 64, 128, 128, 256, 256, 512, 512, 512, 512, 512, 512, 1024, 1024)
@@ -41,6 +43,11 @@ def milliseconds(start, finish=lambda: None, repeats=20):
         finish()
         rounds.append((time.perf_counter() - began) / repeats * 1e3)
     return statistics.median(rounds[1:])
+
+
+def unsplit():
+    """A program that is planned inside this runs its batch as one, so that its kernels can be timed alone."""
+    return mock.patch.object(selection, "pipelined_program", return_value=None)
 
 
 def ours(program, repeats=20):
@@ -60,7 +67,9 @@ def require_close(actual, expected, tolerance):
 def compare(operator, call, peer, tolerance, **inputs):
     """Our milliseconds, PyTorch's, and the bytes read and written."""
     planned, _ = plan_call(operator, {**call, "backend": "opencl"}, inputs)
-    output, tensors = planned.run(inputs)["output"], [torch.from_numpy(it).cuda() for it in inputs.values()]
+    with unsplit():
+        output = planned.run(inputs)["output"]
+    tensors = [torch.from_numpy(it).cuda() for it in inputs.values()]
     require_close(output, peer(*tensors), tolerance)
     nbytes = output.nbytes + sum(it.nbytes for it in inputs.values())
     return ours(planned._program), theirs(partial(peer, *tensors)), nbytes
@@ -84,6 +93,7 @@ def streaming():
         ("pool2d", "NHWC", {"kind": "max", **window}, pool(functional.max_pool2d, "NHWC"), 0),
         ("pool2d", "NHWC", {"kind": "avg", **window}, pool(functional.avg_pool2d, "NHWC"), 1e-3),
         ("pool2d", "NCHW", {"kind": "max", **window}, pool(functional.max_pool2d, "NCHW"), 0),
+        ("pool2d", "NCHW", {"kind": "avg", **window}, pool(functional.avg_pool2d, "NCHW"), 1e-3),
         ("batch_to_space", "NHWC", {"block_shape": {"height": 2, "width": 2}}, to_space, 0),
         ("convert_layout", "NHWC", {"layout": "NCHW"}, lambda x: x.permute(0, 3, 1, 2).contiguous(), 0),
         ("convert_layout", "NCHW", {"layout": "NHWC"}, lambda x: x.permute(0, 2, 3, 1).contiguous(), 0),
@@ -106,6 +116,36 @@ def gemm():
         own, other, _ = compare("matmul", {"params": {"transpose_b": flipped}}, peer, 2e-3, a=a, b=b)
         rate = 2 * 4096**3 / 1e9
         print(f"gemm, transpose_b {flipped}: {rate / own:.0f} TFLOP/s; cuBLAS {rate / other:.0f}; {other / own:.0%}")
+
+
+def attention():
+    for depth, causal in ((128, False), (128, True), (64, False), (64, True)):
+        arrays = torch.randn(3, 2, 2048 // depth, 4096, depth, device="cuda", dtype=torch.float16).cpu().numpy()
+        inputs = dict(zip(("query", "key", "value"), arrays))
+        peer = partial(functional.scaled_dot_product_attention, is_causal=causal)
+        own, other, _ = compare("attention", {"params": {"causal": causal}}, peer, 2e-3, **inputs)
+        rate = 4 * 4096 * arrays[0].size / (1 + causal) / 1e9
+        print(f"attention, depth {depth}, causal {causal}: {rate / own:.0f} TFLOP/s; PyTorch {rate / other:.0f}")
+
+
+def pinned_copies(up, down):
+    """The milliseconds that CUDA takes to move so many bytes each way, from and to pinned memory."""
+    host = torch.ones(max(up, down), dtype=torch.uint8).pin_memory()
+    card = host.cuda()
+    return theirs(partial(card[:up].copy_, host[:up], True)) + theirs(partial(host[:down].copy_, card[:down], True))
+
+
+def transfers():
+    inputs = dict(zip("ab", rng.standard_normal((2, 4096, 4096), np.float32)))
+    run, wanted = opwright.prepare("matmul", {"backend": "opencl"}), inputs["a"][-8:] @ inputs["b"]
+    np.testing.assert_allclose((result := run(**inputs))[-8:], wanted, atol=2e-3)
+    kernel, pinned = compare("matmul", {}, torch.matmul, 1e-5, **inputs)[0], pinned_copies(2 << 26, 1 << 26)
+    for label, out in (("a new output", None), ("out=", result)):
+        whole = milliseconds(partial(run, out=out, **inputs), repeats=3)
+        print(
+            f"matmul float32 4096 with {label}: {whole:.2f} ms, of which the kernel {kernel:.2f}; "
+            f"pinned copies {pinned:.2f}, so transfers run at {pinned / (whole - kernel):.0%} of their rate"
+        )
 
 
 def write_mobilenet(folder):
@@ -163,42 +203,65 @@ def pictures(batch, dtype=np.float16):
 
 
 def mobilenet(folder, arrays):
-    model, peer = load(folder), torch_mobilenet(arrays, torch.float16)
+    model, whole_batch, peer = load(folder), load(folder), torch_mobilenet(arrays, torch.float16)
     for batch in (256, 1):
         x = pictures(batch)
         resident = torch.from_numpy(x).cuda()
         require_close(model.run(x)["output"], torch_mobilenet(arrays, torch.float32)(resident.float(), True), 2e-2)
-        own = ours(model._prepare(x, None)[0].program)
+        with unsplit():
+            whole_batch.run(x)
+        own = ours(whole_batch._prepare(x, None)[0].first.program)
         peer(resident)
         with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
             peer(resident)
-        whole = milliseconds(partial(model.run, x), repeats=3)
-        print(f"mobilenet, batch {batch}: {own:.3f} ms; PyTorch {theirs(graph.replay):.3f}; with transfers {whole:.3f}")
+        whole, pinned = milliseconds(partial(model.run, x)), pinned_copies(x.nbytes, batch * 2002)
+        print(
+            f"mobilenet, batch {batch}: {own:.3f} ms; PyTorch {theirs(graph.replay):.3f}; "
+            f"host to host {whole:.3f}; pinned copies {pinned:.3f}"
+        )
 
 
 def layers(folder, arrays):
     model, x = load(folder), pictures(256)
-    profile = [model.compute(x, profile=True).profile for _ in range(3)][-1]
+    with unsplit():
+        profile = [model.compute(x, profile=True).profile for _ in range(3)][-1]
     print("microseconds at batch 256:", ", ".join(f"{it.name} {it.seconds * 1e6:.0f}" for it in profile if it.seconds))
 
 
+def _auto_cases(folder):
+    """A name, a function from a back end to a call, and that call's kernel."""
+    backends = ("auto", "cpu", "opencl")
+    for dtype, batches in (("float32", (1, 2, 8, 64)), ("float16", (1, 8))):
+        models = {backend: load(folder, backend, dtype) for backend in backends}
+        for x in (pictures(batch, dtype) for batch in batches):
+            runs = {backend: partial(models[backend].run, x) for backend in backends}
+            yield f"mobilenet {dtype}, batch {len(x)}", runs, models["auto"].compute(x).kernels[-1]
+    pool, same = {"kind": "max", "window": 3, "strides": 2}, {"padding": "same_upper"}
+    calls = [
+        *[("matmul", {}, "float32", {"a": (n, n), "b": (n, n)}) for n in (256, 512, 768, 1024, 2048, 4096)],
+        *[("matmul", {}, "float16", {"a": (n, n), "b": (n, n)}) for n in (512, 1024, 2048)],
+        ("matmul", {}, "float32", {"a": (8, 4096), "b": (4096, 4096)}),
+        *[("conv2d", same, "float32", {"input": (n, 64, 56, 56), "weights": (64, 64, 3, 3)}) for n in (1, 4, 32)],
+        *[("pool2d", pool, "float32", {"input": (n, 64, 112, 112)}) for n in (1, 32)],
+        ("softmax", {}, "float32", {"input": (4096, 4096)}),
+        *[("attention", {}, "float16", dict.fromkeys(("query", "key", "value"), (1, 8, n, 64))) for n in (128, 1024)],
+    ]
+    for operator, params, dtype, shapes in calls:
+        inputs = {port: rng.standard_normal(shape, np.float32).astype(dtype) for port, shape in shapes.items()}
+        runs = {it: partial(opwright.compute, operator, {"params": params, "backend": it}, **inputs) for it in backends}
+        name = f"{operator} {dtype} {list(next(iter(shapes.values())))}"
+        yield name, runs, plan_call(operator, {"params": params}, inputs)[0].kernel
+
+
 def auto(folder, arrays):
-    """Whole calls, transfers counted, beside what auto picks."""
-    models = {backend: load(folder, backend, "float32") for backend in ("auto", "cpu", "opencl")}
-    for batch in (1, 8, 64):
-        x = pictures(batch, np.float32)
-        cpu, gpu = (milliseconds(partial(models[backend].run, x), repeats=3) for backend in ("cpu", "opencl"))
-        picked = models["auto"].compute(x).kernels[-1]
-        print(f"mobilenet float32, batch {batch}: cpu {cpu:.2f} ms, opencl {gpu:.2f}; auto ran {picked}")
-    for side in (512, 2048, 4096):
-        inputs = dict(zip("ab", rng.standard_normal((2, side, side), np.float32)))
-        runs = [partial(opwright.compute, "matmul", {"backend": backend}, **inputs) for backend in ("cpu", "opencl")]
-        cpu, gpu = (milliseconds(run, repeats=1) for run in runs)
-        began = time.perf_counter()
-        runs[1]()
-        parts = ", ".join(f"{name} {value * 1e3:.2f}" for name, value in times_since(began)._asdict().items())
-        picked = plan_call("matmul", {}, inputs)[0].kernel
-        print(f"matmul float32 {side}: cpu {cpu:.2f} ms, opencl {gpu:.2f} ({parts}); auto ran {picked}")
+    """Whole calls, transfers counted, and the time of auto's choice over that of the better one."""
+    for name, runs, kernel in _auto_cases(folder):
+        times = median_seconds({backend: runs[backend] for backend in ("cpu", "opencl")})
+        picked = "opencl" if kernel.startswith("opencl") else "cpu"
+        print(
+            f"{name}: cpu {times['cpu'] * 1e3:.3f} ms, opencl {times['opencl'] * 1e3:.3f}; "
+            f"auto takes {picked}, {times[picked] / min(times.values()):.2f} x"
+        )
 
 
 def batching(folder, arrays):
@@ -246,7 +309,7 @@ def main():
     print(f"{device.name}, driver {device.driver}; PyTorch {torch.__version__}; {settings().threads} threads")
     with tempfile.TemporaryDirectory() as folder:
         arrays = write_mobilenet(folder)
-        parts = {"streaming": streaming, "gemm": gemm}
+        parts = {it.__name__: it for it in (streaming, gemm, attention, transfers)}
         parts |= {it.__name__: partial(it, folder, arrays) for it in (mobilenet, layers, auto, batching, http)}
         for name in sys.argv[1:] or parts:
             parts[name]()

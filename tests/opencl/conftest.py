@@ -3,7 +3,7 @@ import os
 import pytest
 
 import opwright
-from opwright.backends.opencl.device import chosen_device
+from opwright.backends.opencl import device as devices
 from opwright.runtime.api import shared_plans
 from support.prerequisites import lacking
 
@@ -14,7 +14,7 @@ os.environ.setdefault("POCL_EXTRA_BUILD_FLAGS", "-cl-opt-disable")
 @pytest.fixture(autouse=True)
 def device():
     try:
-        return chosen_device()
+        return devices.chosen_device()
     except opwright.OpwrightError as error:
         lacking(f"an OpenCL device ({error})")
 
@@ -29,3 +29,11 @@ def traits(device, monkeypatch):
 
     yield change
     shared_plans().clear()
+
+
+@pytest.fixture
+def without_float64(traits, monkeypatch):
+    """As on a Mali. A kernel that names the type does not compile."""
+    traits(has_float64=False, divides_exactly=False)
+    source_of = devices.source_of
+    monkeypatch.setattr(devices, "source_of", lambda *given: "#define double @\n" + source_of(*given))

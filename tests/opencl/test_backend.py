@@ -56,15 +56,6 @@ def test_a_quantised_mobilenet_is_bit_identical(device):
     np.testing.assert_equal(found.arrays, wanted.arrays)
 
 
-def test_transfers_larger_than_the_pinned_blocks(device):
-    sent, back = draw("uint8", 9_000_001), np.empty(9_000_001, np.uint8)
-    with device.held():
-        memory = device.allocate(sent.size + 64).after(64)
-        device.upload(memory, sent)
-        device.download(back, memory)
-    assert np.array_equal(back, sent)
-
-
 def test_auto_takes_only_a_gpu_and_only_where_it_wins(device, traits, monkeypatch):
     monkeypatch.setattr(placement, "chosen_device", lambda: device)
     monkeypatch.setattr(settings(), "threads", 1)

@@ -18,11 +18,13 @@ def on_gpu(device):
     return lambda *cases: cases if device.traits.is_gpu else ()
 
 
-@pytest.fixture(autouse=True, params=["sizes as arguments", "sizes compiled in"])
-def sizes(request, device, traits):
-    if request.param == "sizes compiled in":
-        if not device.traits.is_gpu:
-            pytest.skip("a program for every shape is only for GPUs")
+@pytest.fixture(autouse=True, params=["without float64", "sizes as arguments", "sizes compiled in"])
+def variant(request, device, traits):
+    if request.param == "without float64":
+        request.getfixturevalue("without_float64")
+    elif not device.traits.is_gpu:
+        pytest.skip("PoCL compiles too slowly for more than one variant")
+    elif request.param == "sizes compiled in":
         traits(least_fixed_work=0)
 
 
@@ -75,6 +77,16 @@ def test_pooling(on_gpu):
         for kind in kinds:
             params = {"kind": kind, "window": [2, 3, 2], "strides": [2, 1, 2], "padding": "same_upper"}
             check("pool3d", params, {"inputs": {"input": info}}, input=x)
+
+
+def test_pooling_whole_packs_of_a_line(traits, on_gpu):
+    traits(least_fixed_work=0)
+    cases = [("float16", "avg", 48, {"window": 3, "strides": 2, "padding": [[1, 1], [1, 1]], "exclude_padding": True})]
+    for dtype, kind, width in on_gpu(*itertools.product(("float16", "float32"), ("max", "avg", "l2"), (12, 32))):
+        cases.append((dtype, kind, width, {"window": [2, 3], "dilations": 2, "padding": [[0, 1], [3, 1]]}))
+        cases.append((dtype, kind, width, {"window": 3, "strides": 2, "rounding": "ceil"}))
+    for dtype, kind, width, geometry in cases:
+        check("pool2d", {"kind": kind, **geometry}, input=draw(dtype, 2, 3, 9, width))
 
 
 def layer(operator, params, x, info, weights, channels, kernel="opencl"):
@@ -185,7 +197,7 @@ def test_normalizations(on_gpu):
         check("batch_norm", {}, call, input=x, mean=affine["beta"], variance=abs(affine["beta"]), gamma=affine["gamma"])
         for kind in ("cross_map", "in_map_2d"):
             check("local_response_norm", {"kind": kind, "size": 3, "alpha": 0.5}, call, input=x)
-    for operator in on_gpu("l2_normalize", "mean_stddev_norm"):
+    for operator in ("l2_normalize", "mean_stddev_norm"):
         check(operator, {}, {"inputs": {"input": scaled(0.1, 3)}}, input=draw("int8", 9, 40))
 
 

@@ -71,9 +71,9 @@ def largest_group(device, monkeypatch):
     """Lowers what the driver reports as CL_KERNEL_WORK_GROUP_SIZE, and fails any launch above it."""
 
     def lower(size):
-        def enqueue(launches, plain=device.enqueue):
+        def enqueue(launches, stream=0, plain=device.enqueue):
             assert all(group <= size for _, _, (group,) in launches)
-            plain(launches)
+            plain(launches, stream)
 
         monkeypatch.setattr(device, "_largest_group", lambda kernel: size)
         monkeypatch.setattr(device, "enqueue", enqueue)

@@ -25,3 +25,9 @@ def test_convolutions(channels):
     x, weights = draw("float16", 3, 17, 15, channels), draw("float16", 48, 3, 3, channels)
     params, call = {"strides": 2, "padding": "same_upper"}, {"inputs": {"input": {"layout": "NHWC"}}}
     check("conv2d", params, call, "opencl_tensor_cores", input=x, weights=weights)
+
+
+@pytest.mark.parametrize("transpose_b", [False, True])
+def test_batches_of_matrices(transpose_b):
+    b = draw("float16", 3, *(136, 72)[:: 1 if transpose_b else -1])
+    check("matmul", {"transpose_b": transpose_b}, None, "opencl_tensor_cores", a=draw("float16", 2, 1, 130, 72), b=b)

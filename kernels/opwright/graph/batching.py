@@ -25,38 +25,14 @@ from opwright.graph.passes.rewriter import Rewriter
 from opwright.graph.state import ModelState, RunRecord
 from opwright.graph.trace import Trace, input_key
 from opwright.ops.contract.operator import Arrays, Infos
-from opwright.ops.elementwise.base import Elementwise
+from opwright.runtime.batch_axis import node_keeps_items_apart
 
-_ON_IMAGES = ("conv2d", "depthwise_conv2d", "conv3d", "pool2d", "pool3d", "convert_layout", "batch_norm")
 _SUMMING = ("conv2d", "depthwise_conv2d", "conv3d", "fully_connected", "matmul")
 
 
 def _keeps_items_apart(operation: Operation, batch: int) -> bool:
-    node, name, params = operation.node, operation.node.operator.name, operation.node.params
-    varying = {port: tensor for port, tensor in operation.inputs.items() if not tensor.is_constant}
-    if any(it.shape[:1] != (batch,) for it in (*varying.values(), *operation.outputs.values())):
-        return False
-    if isinstance(node.operator, Elementwise):
-        return all(tensor.rank == node.output.rank for tensor in varying.values())
-    if name == "concat":
-        return bool(params.axis)
-    if name == "matmul":
-        return (
-            list(varying) == ["a"] and not params.transpose_a and operation.inputs["b"].rank == 2 <= varying["a"].rank
-        )
-    if list(varying) != ["input"] or len(node.outputs) > 1:
-        return False
-    if name in _ON_IMAGES:
-        return node.input.axes.get("N") == 0 or bool(getattr(params, "axis", 0))
-    if name in ("softmax", "log_softmax"):
-        return bool(params.axis)
-    if name == "permute":
-        return not params.order[0]
-    if name == "reduce":
-        return 0 not in params.axes
-    if name == "fully_connected":
-        return bool(params.flattened_axes < node.input.rank)
-    return node.operator.is_view or name in ("activation", "quantize", "dequantize")
+    varying = [port for port, tensor in operation.inputs.items() if not tensor.is_constant]
+    return node_keeps_items_apart(operation.node, varying, batch)
 
 
 def _meaning(rewriter: Rewriter) -> list[Any]:

@@ -2,8 +2,12 @@
 
 from collections.abc import Callable, Hashable, Mapping, MutableMapping, Sequence
 from functools import partial
+from itertools import pairwise
+from mmap import PAGESIZE
 from time import perf_counter
 from typing import Any
+
+import numpy as np
 
 from opwright.backends.interface import VIEW, NodePlan
 from opwright.backends.opencl import plan as opencl
@@ -11,14 +15,36 @@ from opwright.backends.opencl.device import Bound, Memory, chosen_device
 from opwright.core.deadline import check_deadline
 from opwright.core.dtypes import Array
 from opwright.core.memory import aligned_empty
+from opwright.core.settings import settings
 from opwright.ops.contract.operator import Arrays
 from opwright.runtime.arena import Lifetime
+from opwright.runtime.copying import copy_into
 from opwright.runtime.cpu_program import CpuProgram
 from opwright.runtime.device_times import DeviceTimes, record_times
 from opwright.runtime.program import PackedWeights, Program, Task
 
 # After so much work for each compute unit the host waits for the device, so that it sees Ctrl-C and deadlines.
 _MOST_QUEUED_WORK = 1 << 30
+_LEAST_SHARED_COPY_BYTES = 1 << 20
+# Smaller blocks are mostly reused by the C library, so that their pages are there already.
+_LEAST_FRESH_BYTES = 32 << 20
+
+
+def _host_copy(target: Array, source: Array) -> None:
+    """To or from pinned memory. One thread copies far more slowly than the bus."""
+    if source.nbytes >= _LEAST_SHARED_COPY_BYTES and settings().threads > 1:
+        copy_into(target, source)
+    else:
+        target[...] = source
+
+
+def _touched_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    """Its page faults are taken now, by all threads, while the device still works."""
+    array = aligned_empty(shape, dtype)
+    if array.nbytes >= _LEAST_FRESH_BYTES:
+        pages = np.ndarray((array.nbytes // PAGESIZE, PAGESIZE), np.uint8, array)
+        _host_copy(pages, np.broadcast_to(np.zeros(PAGESIZE, np.uint8), pages.shape))
+    return array
 
 
 class DeviceProgram(Program):
@@ -26,6 +52,9 @@ class DeviceProgram(Program):
 
     Threads take turns on the device.
     """
+
+    streams = 1
+    """How many runs may be under way at once. Each has its own part of the device's arena."""
 
     def __init__(
         self,
@@ -39,11 +68,15 @@ class DeviceProgram(Program):
         super().__init__(tasks, inputs, outputs, constants, [plan.kernel for plan in plans])
         self.device = chosen_device()
         self._tasks, self._plans = tasks, plans
-        self._work = [task.node.operator.work(task.node) // self.device.traits.units for task in tasks]
         read = {name: task.node.inputs[port] for task in tasks for port, name in task.inputs.items()}
         self._infos = read | self._infos
         self._offsets = self._lay_out(self._lifetimes())
-        self._stages: list[Callable[[], None]] = []
+        self._stream_bytes = self.arena_bytes
+        self.arena_bytes *= self.streams
+        self._stages: list[list[Callable[[], None]]] = []
+        """For each stream and task."""
+        self._bursts: list[list[Callable[[], None]]] = []
+        """The same, with neighbouring launches joined up to the work that may be queued."""
         self._arena_number = -1
         packed = {} if packed is None else packed
         self._on_cpu = {
@@ -106,77 +139,96 @@ class DeviceProgram(Program):
                 resident[port] = packed[device, root]
         return resident
 
-    def _part(self, key: Hashable) -> Memory:
+    def _part(self, key: Hashable, stream: int) -> Memory:
         """Never kept, so that an idle program does not hold on to an arena that has been replaced."""
-        return self.device.arena(self.arena_bytes).after(self._offsets[key])
+        return self.device.arena(self.arena_bytes).after(stream * self._stream_bytes + self._offsets[key])
 
     def _bind(self) -> None:
         """Gives every launch its parts of the device's arena, unless they still hold."""
         self.device.arena(self.arena_bytes)
         if self._arena_number != self.device.arena_number:
-            self._stages = [
-                partial(self._run_on_cpu, *self._on_cpu[index])
-                if index in self._on_cpu
-                else partial(self.device.enqueue, self._launches(index))
-                for index in range(len(self._tasks))
-            ]
+            alone = [range(index, index + 1) for index in range(len(self._tasks))]
+            launches = [[self._launches(it.start, stream) for it in alone] for stream in range(self.streams)]
+            self._stages, self._bursts = (
+                [[self._stage(tasks, own, stream) for tasks in groups] for stream, own in enumerate(launches)]
+                for groups in (alone, self._burst_ranges())
+            )
             self._arena_number = self.device.arena_number
 
-    def _launches(self, index: int) -> list[Bound]:
+    def _burst_ranges(self) -> list[range]:
+        starts, queued = [0], 0
+        for index, task in enumerate(self._tasks):
+            if index and (queued > _MOST_QUEUED_WORK or self._on_cpu.keys() & {index - 1, index}):
+                starts, queued = [*starts, index], 0
+            queued += task.node.operator.work(task.node) // self.device.traits.units
+        return [range(*it) for it in pairwise([*starts, len(self._tasks)])]
+
+    def _stage(self, tasks: range, launches: Sequence[list[Bound]], stream: int) -> Callable[[], None]:
+        if tasks.start in self._on_cpu:
+            return partial(self._run_on_cpu, *self._on_cpu[tasks.start], stream)
+        return partial(self.device.enqueue, [launch for index in tasks for launch in launches[index]], stream)
+
+    def _launches(self, index: int, stream: int) -> list[Bound]:
         task, plan, resident = self._tasks[index], self._plans[index], self._resident[index]
         if not isinstance(plan, opencl.Plan):
             return []
         ports = {**task.inputs, **task.outputs}
 
         def memory(name: str) -> Memory:
-            return resident.get(name) or self._part(self._root(ports[name]) if name in ports else (index, name))
+            return resident.get(name) or self._part(self._root(ports[name]) if name in ports else (index, name), stream)
 
         launches = [it.launch for name, it in plan.packings.items() if name not in resident]
         launches += plan.launches
         return [self.device.bind(it, [memory(name) if name else None for name in it.buffers]) for it in launches]
 
-    def _fetch(self, name: str, array: Array | None = None) -> Array:
-        info, root = self._infos[name], self._root(name)
-        array = aligned_empty(info.shape, info.dtype.numpy) if array is None else array
-        if root in self._constants:
-            array[...] = self._constants[root].reshape(array.shape)
-        else:
-            self.device.download(array, self._part(root))
-        return array
+    def _send(self, arrays: Arrays, stream: int) -> None:
+        for name, array in arrays.items():
+            self.device.upload(self._part(name, stream), array, stream, _host_copy)
 
-    def _run_on_cpu(self, program: Program, fetched: list[str]) -> None:
-        for name, array in program.run({name: self._fetch(name) for name in fetched}).items():
-            self.device.upload(self._part(name), array)
+    def _receive(self, arrays: Arrays, stream: int) -> None:
+        """They are filled once the device has finished."""
+        for name, array in arrays.items():
+            if (root := self._root(name)) in self._constants:
+                array[...] = self._constants[root].reshape(array.shape)
+            else:
+                self.device.download(array, self._part(root, stream), stream, _host_copy)
 
-    def launch(self) -> None:
+    def _allocate(self, name: str) -> Array:
+        return _touched_empty(self._infos[name].shape, self._infos[name].dtype.numpy)
+
+    def _run_on_cpu(self, program: Program, fetched: list[str], stream: int) -> None:
+        self._receive(arrays := {name: self._allocate(name) for name in fetched}, stream)
+        self.device.finish()
+        self._send(program.run(arrays), stream)
+
+    def launch(self, stream: int = 0) -> None:
         """Starts every task on the inputs that are in the arena. The device is held, and `run` was its last use."""
-        queued = 0
-        for stage, work in zip(self._stages, self._work):
-            if queued > _MOST_QUEUED_WORK:
+        for number, burst in enumerate(self._bursts[stream]):
+            if number:
                 self.device.finish()
-                queued = 0
             check_deadline()
-            stage()
-            queued += work
+            burst()
 
     def run(self, inputs: Arrays, out: Arrays | None = None, seconds: list[float] | None = None) -> Arrays:
         device = self.device
         with device.held():
             self._bind()
             began = perf_counter()
-            for name in self._inputs:
-                device.upload(self._part(name), inputs[name])
+            self._send({name: inputs[name] for name in self._inputs}, 0)
             uploaded = perf_counter()
             if seconds is None:
                 self.launch()
             else:
-                for stage in self._stages:
+                device.finish()
+                for stage in self._stages[0]:
                     started = perf_counter()
                     stage()
                     device.finish()
                     seconds.append(perf_counter() - started)
+            results = {name: out[name] if out and name in out else self._allocate(name) for name in self._outputs}
             device.finish()
             computed = perf_counter()
-            results = {name: self._fetch(name, (out or {}).get(name)) for name in self._outputs}
+            self._receive(results, 0)
+            device.finish()
             record_times(DeviceTimes(uploaded - began, computed - uploaded, perf_counter() - computed))
         return results

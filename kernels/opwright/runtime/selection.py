@@ -16,6 +16,7 @@ from opwright.core.status import Code, refusal
 from opwright.ops.contract.operator import Node
 from opwright.ops.registry import find_operator
 from opwright.runtime.cpu_program import CpuProgram
+from opwright.runtime.device_pipeline import pipelined_program
 from opwright.runtime.device_program import DeviceProgram
 from opwright.runtime.placement import plans_pay_off, promising_device
 from opwright.runtime.program import PackedWeights, Program, Task
@@ -83,5 +84,5 @@ def make_program(
     plans: Sequence[NodePlan],
 ) -> Program:
     """Compiles or loads the plans' kernels, packs their weights and lays out their memory."""
-    kind = DeviceProgram if uses_device(plans) else CpuProgram
-    return kind(tasks, inputs, outputs, constants, packed, plans)
+    arguments = (tasks, inputs, outputs, constants, packed, plans)
+    return pipelined_program(*arguments) or DeviceProgram(*arguments) if uses_device(plans) else CpuProgram(*arguments)

@@ -14,14 +14,15 @@ import numpy as np
 
 from opwright.backends.opencl.plan import SMALL_GROUP, Launch, Traits
 from opwright.backends.opencl.source import offsets_of, sizes_of, source_of
+from opwright.backends.opencl.transfers import HostCopy, Transfers
 from opwright.core.dtypes import Array
 from opwright.core.forking import cached_property, delay_fork
 from opwright.core.lru import Lru
 from opwright.core.settings import settings
 from opwright.core.status import Code, OpwrightError, refusal
 
-# While the card moves one pinned block, the host copies the other.
-_PINNED_BYTES = 4 << 20
+STREAMS = 4
+"""Queues whose work may overlap. Each runs its own in order."""
 _MOST_PROGRAMS = 1024
 _LEAST_FIXED_WORK = 1 << 18
 _OUT_OF_MEMORY = ("MEM_OBJECT_ALLOCATION_FAILURE", "OUT_OF_HOST_MEMORY", "INVALID_BUFFER_SIZE")
@@ -55,17 +56,19 @@ class Device:
         self.most_buffer_bytes: int = handle.max_mem_alloc_size
         self.alignment: int = handle.mem_base_addr_align // 8
         is_gpu = bool(handle.type & cl.device_type.GPU) and self.platform != "Portable Computing Language"
-        self._divides = bool(handle.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT)
         self.traits = Traits(
             is_gpu,
             handle.max_compute_units,
-            self._divides and "cl_khr_fp64" in handle.extensions,
+            "cl_khr_fp64" in handle.extensions,
+            bool(handle.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT),
             handle.compute_capability_major_nv if self.platform == "NVIDIA CUDA" else 0,
             _LEAST_FIXED_WORK if is_gpu else float("inf"),
         )
         self._programs: Lru[Any] = Lru(_MOST_PROGRAMS)
         self._lock = threading.RLock()
         self._process = os.getpid()
+        self._busy: dict[int, Any] = {}
+        """The queues that have been given work since the last `finish`."""
         self._arena: Memory | None = None
         self.arena_number = 0
         """Grows whenever the arena moves, which voids all launches bound to it."""
@@ -75,14 +78,15 @@ class Device:
         return self._cl.Context([self._handle])
 
     @cached_property
-    def _queue(self) -> Any:
-        return self._cl.CommandQueue(self._context)
+    def _queues(self) -> list[Any]:
+        return [self._cl.CommandQueue(self._context) for _ in range(STREAMS)]
 
     @cached_property
-    def _pinned(self) -> list[Array]:
-        cl, flags = self._cl, self._cl.map_flags.READ | self._cl.map_flags.WRITE
-        buffers = [cl.Buffer(self._context, cl.mem_flags.ALLOC_HOST_PTR, _PINNED_BYTES) for _ in range(2)]
-        return [cl.enqueue_map_buffer(self._queue, it, flags, 0, (_PINNED_BYTES,), np.uint8)[0] for it in buffers]
+    def _transfers(self) -> Transfers:
+        return Transfers(self._cl, self._context)
+
+    def _queue(self, stream: int) -> Any:
+        return self._busy.setdefault(stream, self._queues[stream])
 
     def check_process(self) -> None:
         """A driver's threads do not survive a fork, and a child would wait for them for ever."""
@@ -91,11 +95,17 @@ class Device:
 
     @contextmanager
     def held(self) -> Iterator[None]:
-        """All work happens inside this: one thread at a time, with the driver's errors turned into a Status."""
+        """All work starts and ends inside this: one thread at a time, with the driver's errors turned into a Status."""
         self.check_process()
         with delay_fork(), self._lock:
             try:
-                yield
+                try:
+                    yield
+                except BaseException:
+                    self._transfers.abandon()
+                    raise
+                finally:
+                    self.finish()
             except self._cl.Error as error:
                 self._drop_arena()
                 said = " ".join(str(error).split())[:600]
@@ -126,40 +136,19 @@ class Device:
     def holding(self, array: Array) -> Memory:
         memory = self.allocate(array.nbytes)
         self.upload(memory, array)
+        self.finish()
         return memory
 
-    def _copy(self, target: Any, source: Any, **offset: int) -> Any:
-        return self._cl.enqueue_copy(self._queue, target, source, is_blocking=False, **offset)
+    def upload(self, memory: Memory, array: Array, stream: int = 0, copy: HostCopy = np.copyto) -> None:
+        """The stream's later work sees the bytes."""
+        self._transfers.upload(self._queue(stream), memory.buffer, memory.offset, array, copy)
 
-    def upload(self, memory: Memory, array: Array) -> None:
-        """Returns when the bytes are there."""
-        source, events = np.ascontiguousarray(array).reshape(-1).view(np.uint8), list[Any]()
-        for turn, start in enumerate(range(0, source.size, _PINNED_BYTES)):
-            if turn >= 2:
-                events[turn - 2].wait()
-            block = self._pinned[turn % 2][: source.size - start]
-            block[...] = source[start : start + _PINNED_BYTES]
-            events.append(self._copy(memory.buffer, block, dst_offset=memory.offset + start))
-        self.finish()
-
-    def download(self, array: Array, memory: Memory) -> None:
-        """Fills a C-contiguous array."""
-        target = array.reshape(-1).view(np.uint8)
-
-        def fetch(start: int) -> tuple[Array, Any]:
-            block = self._pinned[start // _PINNED_BYTES % 2][: target.size - start]
-            return block, self._copy(block, memory.buffer, src_offset=memory.offset + start)
-
-        coming = [fetch(0)] if target.size else []
-        for start in range(0, target.size, _PINNED_BYTES):
-            if start + _PINNED_BYTES < target.size:
-                coming.append(fetch(start + _PINNED_BYTES))
-            block, event = coming.pop(0)
-            event.wait()
-            target[start : start + _PINNED_BYTES] = block
+    def download(self, array: Array, memory: Memory, stream: int = 0, copy: HostCopy = np.copyto) -> None:
+        """Fills a C-contiguous array, by the next `finish`."""
+        self._transfers.download(self._queue(stream), memory.buffer, memory.offset, array, copy)
 
     def _build(self, source: str) -> Any:
-        options = ["-w"] + ["-cl-fp32-correctly-rounded-divide-sqrt"] * self._divides
+        options = ["-w"] + ["-cl-fp32-correctly-rounded-divide-sqrt"] * self.traits.divides_exactly
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", self._cl.CompilerWarning)
             program = self._cl.Program(self._context, source).build(options)
@@ -196,13 +185,16 @@ class Device:
         kernel.set_arg(len(memories) + 1, offsets_of([it.offset if it else 0 for it in memories]))
         return kernel, (launch.groups * launch.group,), (launch.group,)
 
-    def enqueue(self, launches: Sequence[Bound]) -> None:
-        enqueue, queue = self._cl.enqueue_nd_range_kernel, self._queue
+    def enqueue(self, launches: Sequence[Bound], stream: int = 0) -> None:
+        enqueue, queue = self._cl.enqueue_nd_range_kernel, self._queue(stream)
         for kernel, items, group in launches:
             enqueue(queue, kernel, items, group)
 
     def finish(self) -> None:
-        self._queue.finish()
+        """Waits for all that has been started."""
+        self._transfers.wait()
+        while self._busy:
+            self._busy.popitem()[1].finish()
 
 
 def _unavailable(reason: str) -> OpwrightError:

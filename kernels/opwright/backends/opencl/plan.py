@@ -5,8 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from opwright.backends.interface import NodePlan
-from opwright.core.dtypes import EIGHT_BIT, Array, DType
-from opwright.core.tensor import TensorInfo
+from opwright.core.dtypes import Array, DType
 from opwright.ops.contract.operator import Node
 
 REALS = (DType.FLOAT32, DType.FLOAT16)
@@ -30,7 +29,7 @@ _C_TYPES = {
     DType.INT32: "int",
     DType.FLOAT16: "ushort",
     DType.FLOAT32: "float",
-    DType.FLOAT64: "double",
+    DType.FLOAT64: "ulong",
 }
 _RAW_TYPES = {1: "uchar", 2: "ushort", 4: "uint", 8: "uint2", 16: "uint4", 32: "uint8", 64: "uint16"}
 
@@ -40,8 +39,9 @@ class Traits(NamedTuple):
 
     is_gpu: bool
     units: int
-    exact: bool
-    """Whether it has float64 and correctly rounded division, which bit-identical 8-bit results need."""
+    has_float64: bool
+    divides_exactly: bool
+    """Whether its float32 division is correctly rounded."""
     capability: int = 0
     """NVIDIA's major compute capability; 0 for any other device."""
     least_fixed_work: float = float("inf")
@@ -50,6 +50,10 @@ class Traits(NamedTuple):
     @property
     def has_tensor_cores(self) -> bool:
         return self.capability >= 8
+
+    @property
+    def is_hopper(self) -> bool:
+        return self.capability == 9
 
 
 class Launch(NamedTuple):
@@ -60,7 +64,7 @@ class Launch(NamedTuple):
     defines: Defines
     buffers: Sequence[str | None]
     sizes: Sizes
-    """A float is passed as float32, and a numpy.float64 as it is."""
+    """A float is passed as float32, and a numpy.float64 as the bits that float64.cl works on."""
     groups: int
     group: int = GROUP
     fixed: bool = False
@@ -70,7 +74,7 @@ class Launch(NamedTuple):
 
     def in_small_groups(self) -> "Launch | None":
         """The same work. None for tensor cores, whose tiles are made of whole warps."""
-        if self.group <= SMALL_GROUP or self.file == "tensor_cores":
+        if self.group <= SMALL_GROUP or self.file.startswith("tensor_core"):
             return None
         return self._replace(group=SMALL_GROUP, groups=self.groups * (1 if self.tiled else self.group // SMALL_GROUP))
 
@@ -132,11 +136,6 @@ def always(node: Node[Any], traits: Traits) -> bool:
 
 def all_real(node: Node[Any], traits: Traits) -> bool:
     return all(info.dtype in REALS for info in (*node.inputs.values(), *node.outputs.values()))
-
-
-def is_quantized(info: TensorInfo, traits: Traits) -> bool:
-    """Whether it has 8 bits, on a device that can work on those exactly."""
-    return info.dtype in EIGHT_BIT and traits.exact
 
 
 def ceil_div(number: int, step: int = GROUP) -> int:

@@ -17,16 +17,20 @@ def _text(file: str) -> str:
     return re.sub(r'#include "(\w+)\.cl"', lambda match: _text(match[1]), text)
 
 
-def _with_offsets(match: re.Match[str]) -> str:
-    """Most buffers are parts of one arena. A last argument says where each begins."""
-    names = re.findall(r"(\w+),", match[2].replace("STAGE_ARGUMENTS", "bias, terms"))
-    moves = (f"{name} = (global void *)((global uchar *){name} + offsets.s{at});" for at, name in enumerate(names))
-    return f"KERNEL {match[1]}({match[2]}Sizes given, ulong8 offsets) {{ {' '.join(moves)}"
+def with_offsets(text: str) -> str:
+    """Most buffers are parts of one arena, so each kernel gets a last argument that says where they begin."""
+
+    def opening(match: re.Match[str]) -> str:
+        names = re.findall(r"(\w+),", match[2].replace("STAGE_ARGUMENTS", "bias, terms"))
+        moves = (f"{it} = (global void *)((global uchar *){it} + offsets.s{at});" for at, it in enumerate(names))
+        return f"KERNEL {match[1]}({match[2]}Sizes given, ulong8 offsets) {{ {' '.join(moves)}"
+
+    return re.sub(r"KERNEL (\w+)\(([^)]*)Sizes given\) \{", opening, text)
 
 
 @cache
 def _kernels(file: str) -> str:
-    return re.sub(r"KERNEL (\w+)\(([^)]*)Sizes given\) \{", _with_offsets, _text(file))
+    return with_offsets(_text(file))
 
 
 def offsets_of(offsets: list[int]) -> bytes:
@@ -34,12 +38,12 @@ def offsets_of(offsets: list[int]) -> bytes:
 
 
 def _fields(launch: Launch) -> list[tuple[str, str, int | float | tuple[int, ...]]]:
-    """(C type, name, value), with the doubles first so that there are no holes."""
+    """(C type, name, value), with the widest first so that there are no holes."""
     fields = [
-        ("double" if isinstance(value, np.float64) else "float" if isinstance(value, float) else "int", name, value)
+        ("ulong" if isinstance(value, np.float64) else "float" if isinstance(value, float) else "int", name, value)
         for name, value in launch.sizes.items()
     ]
-    return sorted(fields, key=lambda field: field[0] != "double")
+    return sorted(fields, key=lambda field: field[0] != "ulong")
 
 
 def source_of(launch: Launch, traits: Traits) -> str:
@@ -55,6 +59,8 @@ def source_of(launch: Launch, traits: Traits) -> str:
         **launch.defines,
         f"KERNEL_{launch.name.upper()}": 1,
         "CAPABILITY": traits.capability,
+        "HAS_FLOAT64": int(traits.has_float64),
+        "DIVIDES_EXACTLY": int(traits.divides_exactly),
         "GROUP": launch.group,
         "SIZES": "{" + ", ".join(values) + "}" if launch.fixed else "given",
         "UNROLL_IF_FIXED": '_Pragma("unroll")' if launch.fixed else "",
@@ -73,5 +79,5 @@ def sizes_of(launch: Launch) -> bytes:
             packed += struct.pack(f"{len(numbers)}i", *numbers)
         else:
             with np.errstate(over="ignore"):
-                packed += np.array(value, np.float64 if kind == "double" else np.float32).tobytes()
-    return packed + bytes(-len(packed) % 8 if fields[0][0] == "double" else 0)
+                packed += np.array(value, np.float64 if kind == "ulong" else np.float32).tobytes()
+    return packed + bytes(-len(packed) % 8 if fields[0][0] == "ulong" else 0)

@@ -11,8 +11,8 @@ KERNEL quantize(global const A *source, global T *target, global const SCALE *sc
     uint index = get_global_id(0);
     if (index >= p.count) return;
     float value = A_LOAD(source[index]), scale = SCALE_LOAD(scales[CHANNEL]);
-    float steps = p.divides ? value / scale : value * (1 / scale);
-    target[index] = stored(whole(steps, p.rounding), zeros[CHANNEL], p.low);
+    float steps = p.divides ? exact_quotient(value, scale) : value * exact_quotient(1, scale);
+    target[index] = stored(whole(f64_from_float(steps), p.rounding), zeros[CHANNEL], p.low);
 }
 #endif
 

@@ -3,7 +3,7 @@
    A kernel's last argument is `Sizes given`, a struct with the members that its planner names. The kernel reads it as
    `const Sizes p = SIZES`, which for a large launch is a constant that the compiler folds. */
 
-#ifdef cl_khr_fp64
+#if HAS_FLOAT64
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
 #endif
 

@@ -1,24 +1,27 @@
 /* Rounding to quantised types, and gemmlowp's fixed point. Results must equal the CPU's, so nothing may be fused. */
 
-#pragma OPENCL FP_CONTRACT OFF
+#include "float64.cl"
 
 enum { HALF_EVEN, HALF_AWAY, HALF_UP, TRUNCATE, FLOOR };
 
-HELPER double whole(double value, int rounding) {
-    double below = floor(value), inner = trunc(value);
+/* It saturates near 2^50, and NaN gives 0. */
+HELPER long whole(Float64 value, int rounding) {
+    if (value << 1 > F64_INFINITY << 1) return 0;
+    long quarters = sticky_shift_right(significand_of(value), clamp(-exponent_of(value) - 2, 0, 63));
+    if (value & F64_SIGN) quarters = -quarters;
     switch (rounding) {
-    case HALF_EVEN: return rint(value);
-    case HALF_AWAY: return fabs(value - inner) >= 0.5 ? inner + copysign(1.0, value) : inner;
-    case HALF_UP: return value - below >= 0.5 ? below + 1 : below;
-    case TRUNCATE: return inner;
-    default: return below;
+    case HALF_EVEN: return (quarters + 1 + (quarters >> 2 & 1)) >> 2;
+    case HALF_AWAY: return (quarters + 2 - (quarters < 0)) >> 2;
+    case HALF_UP: return (quarters + 2) >> 2;
+    case TRUNCATE: return quarters / 4;
+    default: return quarters >> 2;
     }
 }
 
-/* Whole steps from the zero point, in the 8-bit type, or int16, that starts at `low`. NaN is the zero point. */
-HELPER int stored(double steps, int zero, int low) {
-    return isnan(steps) ? zero : (int)fmin(fmax(steps + zero, (double)low), low ? -low - 1.0 : 255.0);
-}
+/* Whole steps from the zero point, in the 8-bit type, or int16, that starts at `low`. */
+HELPER int stored(long steps, int zero, int low) { return clamp(steps + zero, (long)low, low ? -low - 1L : 255L); }
+
+HELPER Float64 scaled(long steps, Float64 scale) { return f64_mul(f64_from_long(steps), scale); }
 
 HELPER long saturating_shift_left(long value, int shift) {
     return clamp(value * (1L << shift), (long)INT_MIN, (long)INT_MAX);

@@ -1,5 +1,5 @@
 /* From a sum of products to a stored value. `terms` has, for each channel of an 8-bit product, the multiplier and
-   the shift (or the bits of a float64 factor) in x and y, and the weights' zero point in w. */
+   the shift (or the bits of a float factor) in x and y, and the weights' zero point in w. */
 
 #define STAGE_ARGUMENTS global const BIAS *restrict bias, global const int4 *restrict terms
 
@@ -20,8 +20,8 @@ HELPER T finish(const Sizes p, STAGE_ARGUMENTS, Sum products, int row, int chann
     int right = 31 - term.y;
     long steps;
     if (p.mode == DOUBLE_ROUNDING) steps = scale_rounding_twice(sum, term.x, term.y);
-    else if (p.mode == IN_FLOAT32) steps = (long)rint((float)sum * (float)as_double(term.xy));
-    else if (p.mode == IN_FLOAT64) steps = (long)whole(sum * as_double(term.xy), HALF_AWAY);
+    else if (p.mode == IN_FLOAT32) steps = (long)rint((float)sum * as_float(term.x));
+    else if (p.mode == IN_FLOAT64) steps = whole(scaled(sum, as_ulong(term.xy)), HALF_AWAY);
     else steps = ((long)sum * term.x + (p.mode == TRUNCATION ? 0 : 1L << right >> 1)) >> right;
     return clamp(steps + p.output_zero, (long)p.low, (long)p.high);
 }

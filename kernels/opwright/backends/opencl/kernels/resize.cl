@@ -12,30 +12,41 @@ KERNEL pick(global const T *source, global T *target, global const int *cells, S
 
 #ifdef KERNEL_INTERPOLATE
 #pragma OPENCL FP_CONTRACT OFF
-#if TO_STORED
-#include "integers.cl"
-#endif
 
 /* `starts` is the border's share of each position. A weight of 0 reads nothing, not even a NaN. */
-KERNEL interpolate(global const A *source, global T *target, global const int *cells, global const REAL *weights,
-                   global const REAL *starts, Sizes given) {
+KERNEL interpolate(global const A *source, global T *target, global const int *cells, global const float *weights,
+                   global const float *starts, Sizes given) {
     const Sizes p = SIZES;
     uint index = get_global_id(0);
     if (index >= p.count) return;
     int inner = next_digit(&index, p.inner), position = next_digit(&index, p.resized);
-    REAL sum = starts[position];
+    float sum = starts[position];
     for (int tap = position * p.taps; tap < (position + 1) * p.taps; tap++) {
-        REAL value = A_LOAD(source[(index * p.size + cells[tap]) * p.inner + inner]);
-#if FROM_STORED
-        value = (value - p.zeros[0]) * p.scale;
-#endif
+        float value = A_LOAD(source[(index * p.size + cells[tap]) * p.inner + inner]);
         if (weights[tap] != 0) sum += value * weights[tap];
     }
-#if TO_STORED
-    target[get_global_id(0)] = stored(whole(sum / p.output_scale, p.rounding), p.zeros[1], p.low);
-#else
     target[get_global_id(0)] = T_STORE(sum);
+}
 #endif
+
+#ifdef KERNEL_INTERPOLATE_QUANTIZED
+#include "integers.cl"
+
+/* The first pass reads 8 bits and the last writes them. Between passes the values are Float64. */
+KERNEL interpolate_quantized(global const A *source, global T *target, global const int *cells,
+                             global const Float64 *weights, global const Float64 *starts, Sizes given) {
+    const Sizes p = SIZES;
+    uint index = get_global_id(0);
+    if (index >= p.count) return;
+    int inner = next_digit(&index, p.inner), position = next_digit(&index, p.resized);
+    Float64 sum = starts[position];
+    for (int tap = position * p.taps; tap < (position + 1) * p.taps; tap++) {
+        A cell = source[(index * p.size + cells[tap]) * p.inner + inner];
+        Float64 value = sizeof(A) == 1 ? scaled(cell - p.zeros[0], p.scale) : cell;
+        if (weights[tap] & ~F64_SIGN) sum = f64_add(sum, f64_mul(value, weights[tap]));
+    }
+    if (sizeof(T) > 1) target[get_global_id(0)] = sum;
+    else target[get_global_id(0)] = stored(whole(f64_div(sum, p.output_scale), p.rounding), p.zeros[1], p.low);
 }
 #endif
 

@@ -146,7 +146,7 @@ def _supports_scaling(node: Node[Any], traits: Traits) -> bool:
     real, stored = (node.input, node.output) if node.operator.name == "quantize" else (node.output, node.input)
     scale = node.inputs.get("scale")
     scales = not scale or (scale.dtype in REALS and not node.params.block_size)
-    return traits.exact and real.dtype in REALS and stored.dtype in EIGHT_BIT and scales
+    return real.dtype in REALS and stored.dtype in EIGHT_BIT and scales
 
 
 def _plan_scaling(node: Node[Any], plan: Plan) -> None:

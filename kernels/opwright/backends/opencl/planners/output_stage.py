@@ -42,7 +42,8 @@ def plan_stage(node: Node[Any], plan: Plan, channels: int, lanes: int = 1) -> St
         if requantizer.mode.is_fixed_point:
             terms[:, 0], terms[:, 1] = requantizer.multiplier, requantizer.shift
         else:
-            terms[:, :2] = requantizer.scale.astype(np.float64).reshape(-1, 1).view(np.int32)
+            words = np.ascontiguousarray(requantizer.scale).reshape(-1, 1).view(np.int32)
+            terms[:, : words.shape[1]] = words
         sizes |= {"mode": list(Requantization).index(requantizer.mode), "output_zero": requantizer.zero_point}
         sizes |= {"low": requantizer.low, "high": requantizer.high}
     return Stage(defines, (bias, plan.table(terms)), sizes)

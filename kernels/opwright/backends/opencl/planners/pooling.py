@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from opwright.backends.opencl.plan import (
+    GROUP,
     REALS,
     Kernel,
     Launch,
@@ -13,17 +14,17 @@ from opwright.backends.opencl.plan import (
     Sizes,
     Traits,
     ceil_div,
-    is_quantized,
     lanes_for,
     typed,
 )
-from opwright.core.dtypes import DType
+from opwright.core.dtypes import EIGHT_BIT, DType
 from opwright.numerics.rounding import Rounding
 from opwright.numerics.windows import Slide
 from opwright.ops.contract.operator import Node
 from opwright.ops.pooling.params import PoolKind, PoolParams, counted_range, slides_of
 
 MOST_UNROLLED_TAPS = 49
+_MOST_PACKED_STEP = 4
 _MOST_REACH = 2**30
 _MOST_EXACT_CELLS = 2**23
 # Their sum must fit 32 bits.
@@ -43,7 +44,7 @@ def fits_32_bits(slides: Sequence[Slide]) -> bool:
 def _supports(node: Node[PoolParams], traits: Traits) -> bool:
     params, slides = node.params, slides_of(node)
     is_int16 = node.input.dtype is DType.INT16
-    types = node.input.dtype in REALS or is_quantized(node.input, traits) or (is_int16 and traits.exact)
+    types = node.input.dtype in (*REALS, *EIGHT_BIT, DType.INT16)
     sums = params.kind is PoolKind.MAX or params.accumulator in (DType.FLOAT32, DType.INT32)
     cells = math.prod(slide.window for slide in slides)
     small = fits_32_bits(slides) and cells <= (_MOST_INT16_CELLS if is_int16 else _MOST_EXACT_CELLS)
@@ -77,13 +78,21 @@ def _plan(node: Node[PoolParams], plan: Plan) -> None:
             "stored_padding": params.pad_with_stored_zero,
             "same_scale": (source.scale, source.zero_point) == (output.scale, output.zero_point),
         }
-    defines = typed({"T": dtype}, lanes) | {"QUANTIZED": int(not dtype.is_float)}
-    taps = math.prod(slide.window for slide in slides)
-    fixed = plan.fixes(output.size * taps / 4) and taps <= MOST_UNROLLED_TAPS
+    taps, (height, width) = math.prod(slide.window for slide in slides), slides[-2:]
+    # Too few outputs to fill the device take as long as more would.
+    fixed = plan.fixes(max(output.size, plan.traits.units * GROUP) * taps / 4) and taps <= MOST_UNROLLED_TAPS
+    # Lanes along a line pick their values out of whole packs, which is cheap only with the sizes compiled in.
+    along_width = fixed and channels == 1 and dtype.is_float and max(width.stride, width.dilation) <= _MOST_PACKED_STEP
+    pixels = lanes_for(dtype.itemsize, width.size, width.windows) if along_width else 1
+    lanes *= pixels
     # With narrow accesses the arithmetic of indices dominates, so several windows share it.
-    run = 4 if fixed and lanes * dtype.itemsize < 4 and slides[-2].windows >= 4 else 1
-    count = output.size // (lanes * slides[-2].windows) * ceil_div(slides[-2].windows, run)
-    defines, sizes, groups = defines | {"RUN": run}, sizes | {"count": count}, ceil_div(count)
+    run = 4 if fixed and lanes * dtype.itemsize < 4 and height.windows >= 4 else 1
+    count = output.size // (lanes * height.windows) * ceil_div(height.windows, run)
+    defines = typed({"T": dtype}, lanes) | {"QUANTIZED": int(not dtype.is_float), "PIXELS": pixels, "RUN": run}
+    lead = -width.before % pixels
+    span = ceil_div(lead + (pixels - 1) * width.stride + (width.window - 1) * width.dilation + 1, pixels)
+    defines |= {"LEAD": lead, "SPAN": span} if pixels > 1 else {}
+    sizes, groups = sizes | {"count": count}, ceil_div(count)
     plan.launches.append(Launch("pool", "pool", defines, ("input", "output"), sizes, groups, fixed=fixed))
 
 

@@ -14,15 +14,14 @@ from opwright.backends.opencl.plan import (
     Sizes,
     Traits,
     ceil_div,
-    is_quantized,
     lanes_for,
 )
 from opwright.backends.opencl.planners.moving import image_strides
 from opwright.backends.opencl.planners.output_stage import add_activation_pass, plan_stage
 from opwright.backends.opencl.planners.pooling import MOST_UNROLLED_TAPS, fits_32_bits, slide_sizes
 from opwright.backends.opencl.planners.strided import packed
-from opwright.backends.opencl.planners.tensor_cores import tensor_tiling
-from opwright.core.dtypes import Array, DType
+from opwright.backends.opencl.planners.tensor_cores import PANEL_WIDTH, Tiling, pipeline_defines, tensor_tiling
+from opwright.core.dtypes import EIGHT_BIT, Array, DType
 from opwright.core.tensor import dense_strides
 from opwright.numerics.windows import Slide
 from opwright.ops.contract.operator import Node
@@ -31,7 +30,8 @@ from opwright.ops.linear.matmul import gemm_shape
 from opwright.ops.linear.requantization import operands_of
 
 _CONVOLUTIONS = ("conv2d", "depthwise_conv2d", "conv3d")
-_TILE = 64
+_TENSOR_CORES = "opencl_tensor_cores"
+_PORTABLE_TILE = Tiling(64, 64)
 
 
 class Problem(NamedTuple):
@@ -50,6 +50,8 @@ class Problem(NamedTuple):
     """For the item, the pixel and the column."""
     matrices: Array
     """For each: its offset in the source, the weights and the target, and its first output channel."""
+    depth_first: bool = False
+    """Whether the weights are [matrix, channel, column] instead."""
 
 
 def _plain(source: str, weights: str, rows: int, depth: int, columns: int, matrices: Array) -> Problem:
@@ -98,15 +100,22 @@ def _matmul(node: Node[Any], plan: Plan) -> Problem:
         inner = [(lines, depth), (depth, 1)] if is_so else [(lines, 1), (depth, lines)]
         return packed(plan, port, itemsize, [(node.inputs[port].size // (lines * depth), lines * depth), *inner])
 
-    a, b = by_depth("a", rows, not node.params.transpose_a), by_depth("b", columns, node.params.transpose_b)
-    if math.prod(shape.b_batch) == 1 and "c" not in node.inputs:
-        return _plain(a, b, node.output.size // columns, depth, columns, np.zeros((1, 4)))
+    is_flat = math.prod(shape.b_batch) == 1 and "c" not in node.inputs
+    matrices = 1 if is_flat else math.prod(shape.batch)
+    all_rows = node.output.size // (columns * matrices)
+    # Tensor cores read whole panels of b in either order, which spares it a transposition.
+    depth_first = plan.kernel == _TENSOR_CORES and not node.params.transpose_b and columns % 8 == 0
+    depth_first &= tensor_tiling(plan.traits, all_rows, columns, depth, matrices).columns >= PANEL_WIDTH
+    a = by_depth("a", rows, not node.params.transpose_a)
+    b = "b" if depth_first else by_depth("b", columns, node.params.transpose_b)
+    if is_flat:
+        return _plain(a, b, all_rows, depth, columns, np.zeros((1, 4)))._replace(depth_first=depth_first)
     left, right = (
         np.broadcast_to(np.arange(math.prod(own)).reshape(own), shape.batch).reshape(-1)
         for own in (shape.a_batch, shape.b_batch)
     )
     offsets = [left * rows * depth, right * depth * columns, np.arange(len(left)) * rows * columns, 0 * left]
-    return _plain(a, b, rows, depth, columns, np.stack(offsets, 1))
+    return _plain(a, b, rows, depth, columns, np.stack(offsets, 1))._replace(depth_first=depth_first)
 
 
 def _supports(node: Node[Any], traits: Traits) -> bool:
@@ -116,7 +125,7 @@ def _supports(node: Node[Any], traits: Traits) -> bool:
     if (c := node.inputs.get("c")) and (min(source.rank, weights.rank) < 2 or math.prod(c.shape[:-2]) > 1):
         return False
     fixed_zeros = not any(port.endswith("_zero_point") for port in node.inputs)
-    return source.dtype in REALS or (is_quantized(source, traits) and fixed_zeros)
+    return source.dtype in REALS or (source.dtype in EIGHT_BIT and fixed_zeros)
 
 
 def _supports_tensor_cores(node: Node[Any], traits: Traits) -> bool:
@@ -140,17 +149,20 @@ def _plan(node: Node[Any], plan: Plan) -> None:
         "batched": count > 1,
         **stage.sizes,
     }
-    file, tile, group, defines = "product", (_TILE, _TILE), 256, Defines()
-    if plan.kernel == "opencl_tensor_cores":
-        file, (tile, group, defines) = "tensor_cores", tensor_tiling(plan.traits, it.rows, it.columns, depth, count)
+    file, tile, defines = "product", _PORTABLE_TILE, Defines()
+    if plan.kernel == _TENSOR_CORES:
+        file, tile = "tensor_cores", tensor_tiling(plan.traits, it.rows, it.columns, depth, count)
+        defines = pipeline_defines(plan.traits, tile, depth, it.depth_first)
         whole_source = it.source_strides[-1] == 1 and it.channels % 8 == 0
         whole_target = it.target_strides[-1] == 1 and it.columns % 8 == 0 and node.output.dtype is DType.FLOAT16
         defines |= {"WHOLE_SOURCE": int(whole_source), "WHOLE_WEIGHTS": int(depth % 8 == 0)}
         defines |= {"WHOLE_TARGET": int(whole_target)}
-    buffers = (it.source, it.weights, "output", plan.table(it.matrices.astype(np.int32)), *stage.buffers)
-    groups = count * ceil_div(it.rows, tile[0]) * ceil_div(it.columns, tile[1])
+    matrices = plan.table(it.matrices.astype(np.int32)) if count > 1 else None
+    buffers = (it.source, it.weights, "output", matrices, *stage.buffers)
+    groups = count * ceil_div(it.rows, tile.rows) * ceil_div(it.columns, tile.columns)
     fixed = plan.fixes(node.output.size * depth / 2)
-    plan.launches.append(Launch(file, file, stage.defines | defines, buffers, sizes, groups, group, fixed, tiled=True))
+    defines |= stage.defines
+    plan.launches.append(Launch(file, file, defines, buffers, sizes, groups, tile.group, fixed, tiled=True))
     add_activation_pass(node, plan)
 
 
@@ -179,6 +191,6 @@ def _plan_depthwise(node: Node[Any], plan: Plan) -> None:
 _PRODUCTS = (*_CONVOLUTIONS, "fully_connected", "matmul", "gemm")
 KERNELS = [
     Kernel("opencl_depthwise", ("conv2d", "depthwise_conv2d"), _is_depthwise, _plan_depthwise),
-    Kernel("opencl_tensor_cores", _PRODUCTS, _supports_tensor_cores, _plan),
+    Kernel(_TENSOR_CORES, _PRODUCTS, _supports_tensor_cores, _plan),
     Kernel("opencl_product", _PRODUCTS, _supports, _plan),
 ]

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from opwright.backends.opencl.plan import REALS, Defines, Kernel, Plan, Sizes, Traits, is_quantized, raw_type, typed
+from opwright.backends.opencl.plan import REALS, Kernel, Plan, Sizes, Traits, raw_type, typed
 from opwright.backends.opencl.planners.moving import add_gather
 from opwright.backends.opencl.planners.strided import axis_sizes
-from opwright.core.dtypes import DType
+from opwright.core.dtypes import EIGHT_BIT, DType
 from opwright.core.tensor import dense_strides
 from opwright.numerics.rounding import Rounding
 from opwright.ops.contract.operator import Node
@@ -24,7 +24,8 @@ from opwright.ops.resize.tables import (
 
 
 def _supports(node: Node[Any], traits: Traits) -> bool:
-    return node.input.dtype in REALS or is_quantized(node.input, traits)
+    has_exact_border = traits.has_float64 or math.isfinite(node.params.border_value)
+    return node.input.dtype in REALS or (node.input.dtype in EIGHT_BIT and has_exact_border)
 
 
 def _plan(node: Node[Any], plan: Plan) -> None:
@@ -64,16 +65,14 @@ def _add_passes(node: Node[Any], plan: Plan, tables: list[AxisTable], on_stored_
         with np.errstate(all="ignore"):
             starts = np.where(border == 0, 0, border * node.params.border_value)
             buffers += [plan.table(values.astype(working.numpy)) for values in (weights, starts)]
-        dtypes = {"A": source.dtype if first else working, "T": output.dtype if last else working, "REAL": working}
-        stored = not source.dtype.is_float
-        defines: Defines = {"FROM_STORED": int(stored and first), "TO_STORED": int(stored and last)}
-        if stored:
+        dtypes = {"A": source.dtype if first else working, "T": output.dtype if last else working}
+        if stored := not source.dtype.is_float:
             scales = (1, 1) if on_stored_values else (source.scale, output.scale)
             zeros = (0, 0) if on_stored_values else (source.zero_point, output.zero_point)
             rounding = Rounding.HALF_AWAY if on_stored_values else Rounding.HALF_EVEN
             sizes |= {"scale": np.float64(scales[0]), "output_scale": np.float64(scales[1]), "zeros": zeros}
             sizes |= {"rounding": list(Rounding).index(rounding), "low": output.dtype.limits[0]}
-        plan.add_map("resize", "interpolate", typed(dtypes) | defines, buffers, sizes)
+        plan.add_map("resize", "interpolate_quantized" if stored else "interpolate", typed(dtypes), buffers, sizes)
 
 
 def _add_float32_bilinear(node: Node[Any], plan: Plan, tables: list[AxisTable]) -> None:

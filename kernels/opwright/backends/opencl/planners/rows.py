@@ -17,11 +17,10 @@ from opwright.backends.opencl.plan import (
     Traits,
     all_real,
     ceil_div,
-    is_quantized,
     typed,
 )
 from opwright.backends.opencl.planners.strided import axis_sizes, merged
-from opwright.core.dtypes import DType
+from opwright.core.dtypes import EIGHT_BIT, DType
 from opwright.core.tensor import dense_strides
 from opwright.numerics.quantized import Arithmetic
 from opwright.ops.contract.operator import Node
@@ -71,17 +70,18 @@ def _add_rows(
     if quantized := not source.dtype.is_float:
         sizes |= {"scale": np.float64(source.scale), "output_scale": np.float64(output.scale)}
         sizes |= {"zero": source.zero_point, "output_zero": output.zero_point, "low": output.dtype.limits[0]}
-    wide = quantized or (plan.traits.exact and (prefers_wide or length > team * _MOST_FLOAT_TERMS))
-    defines = typed({"T": source.dtype}) | {"QUANTIZED": int(quantized), "WIDE": int(wide)} | (defines or {})
-    groups, fixed = ceil_div(count, GROUP // team), plan.fixes(source.size / 4)
-    plan.launches.append(Launch("rows", name, defines, ("input", "output", *buffers), sizes, groups, fixed=fixed))
+    wide = not quantized and plan.traits.has_float64 and (prefers_wide or length > team * _MOST_FLOAT_TERMS)
+    defines = typed({"T": source.dtype}) | {"WIDE": int(wide)} | (defines or {})
+    file, groups = "quantized_rows" if quantized else "rows", ceil_div(count, GROUP // team)
+    fixed = plan.fixes(source.size / 4)
+    plan.launches.append(Launch(file, name, defines, ("input", "output", *buffers), sizes, groups, fixed=fixed))
 
 
 def _supports_reduce(node: Node[Any], traits: Traits) -> bool:
     kind, short = node.params.kind, node.input.size // node.output.size <= _MOST_EXACT_TERMS
     if node.input.dtype in REALS:
         return kind not in (ReduceKind.ANY, ReduceKind.ALL)
-    return is_quantized(node.input, traits) and node.input.quantization is not None and kind in _EXACT_KINDS and short
+    return node.input.dtype in EIGHT_BIT and node.input.quantization is not None and kind in _EXACT_KINDS and short
 
 
 def _plan_reduce(node: Node[Any], plan: Plan) -> None:
@@ -99,22 +99,28 @@ def _is_fixed_point(node: Node[Any]) -> bool:
     return not node.input.dtype.is_float and getattr(node.params, "arithmetic", None) is Arithmetic.TFLITE
 
 
-def _keeps_8_bits(node: Node[Any], traits: Traits) -> bool:
-    return is_quantized(node.input, traits) and node.output.dtype is node.input.dtype
+def _keeps_8_bits(node: Node[Any]) -> bool:
+    return node.input.dtype in EIGHT_BIT and node.output.dtype is node.input.dtype
 
 
 def _supports_real_values(node: Node[Any], traits: Traits) -> bool:
-    return all_real(node, traits) or (_keeps_8_bits(node, traits) and not _is_fixed_point(node))
+    return all_real(node, traits) or (_keeps_8_bits(node) and not _is_fixed_point(node))
 
 
 def _plan_softmax(node: Node[Any], plan: Plan) -> None:
-    beta = float(node.params.beta) if node.input.dtype.is_float else np.float64(node.params.beta)
-    sizes: Sizes = {"beta": beta, "logarithm": node.operator.name == "log_softmax"}
-    _add_rows(node, plan, "softmax", [node.params.axis], sizes)
+    beta, axes = float(node.params.beta), [node.params.axis]
+    sizes: Sizes = {"logarithm": node.operator.name == "log_softmax"}
+    if node.input.dtype.is_float:
+        _add_rows(node, plan, "softmax", axes, sizes | {"beta": beta})
+        return
+    with np.errstate(over="ignore", under="ignore"):
+        exponents = -np.arange(256) * node.input.scale * abs(beta)
+        tables = [plan.table(exponents), plan.table(np.exp(exponents))]
+    _add_rows(node, plan, "softmax", axes, sizes | {"direction": -1 if beta < 0 else 1}, tables)
 
 
 def _supports_fixed_point_softmax(node: Node[Any], traits: Traits) -> bool:
-    return _keeps_8_bits(node, traits) and _is_fixed_point(node)
+    return _keeps_8_bits(node) and _is_fixed_point(node)
 
 
 def _plan_fixed_point_softmax(node: Node[Any], plan: Plan) -> None:
@@ -127,7 +133,10 @@ def _add_normalize(
 ) -> None:
     params, ports = node.params, ("gamma", "beta")
     epsilon = math.sqrt(params.epsilon) if form == _LENGTH and params.epsilon_under_root else params.epsilon
-    sizes: Sizes = {"form": form, "epsilon": float(epsilon) if node.input.dtype.is_float else np.float64(epsilon)}
+    if not node.input.dtype.is_float:
+        _add_rows(node, plan, "normalize_rows", axes, {"form": form, "epsilon": np.float64(epsilon)})
+        return
+    sizes: Sizes = {"form": form, "epsilon": float(epsilon)}
     sizes |= {"gamma": float(getattr(params, "gamma", 1)), "beta": float(getattr(params, "beta", 0))}
     defines = typed({port.upper(): node.inputs[port].dtype if port in node.inputs else DType.FLOAT32 for port in ports})
     buffers = [port if port in node.inputs else None for port in ports]
