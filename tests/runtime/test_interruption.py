@@ -2,11 +2,14 @@
 
 import signal
 import threading
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import opwright
+from opwright.backends.cpu import compiler
+from opwright.core import deadline
 from opwright.core.deadline import check_deadline, time_limit
 from opwright.core.settings import settings
 from opwright.runtime import schedule
@@ -63,3 +66,17 @@ def test_a_run_past_its_time_limit_is_refused_and_the_limit_ends_with_its_block(
 def test_the_sooner_of_two_limits_holds(limits):
     with time_limit(limits[0]), time_limit(limits[1]), pytest.raises(opwright.OpwrightError, match="limit of 0 s"):
         check_deadline()
+
+
+def test_compiling_does_not_count_against_a_time_limit(monkeypatch):
+    clock = [0.0]
+    variant = compiler.Variant("slow()", __name__, lambda: None)
+    monkeypatch.setattr(deadline, "time", SimpleNamespace(monotonic=lambda: clock[0]))
+    monkeypatch.setattr(variant, "_machine_code", lambda: clock.insert(0, 100.0))
+    monkeypatch.setattr(compiler, "_link", id)
+    with time_limit(10):
+        assert variant.address
+        check_deadline()
+        clock[0] += 11
+        with pytest.raises(opwright.OpwrightError, match="time limit of 10 s"):
+            check_deadline()

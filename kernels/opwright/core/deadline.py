@@ -15,12 +15,28 @@ class _Limit(NamedTuple):
 
 
 _limit: ContextVar[_Limit | None] = ContextVar("time_limit", default=None)
+_uncounted_seconds = 0.0
+
+
+def _now() -> float:
+    return time.monotonic() - _uncounted_seconds
+
+
+@contextmanager
+def uncounted() -> Iterator[None]:
+    """For compiling, which happens once in a process. It counts against no limit, since other runs wait for it too."""
+    global _uncounted_seconds
+    started = time.monotonic()
+    try:
+        yield
+    finally:
+        _uncounted_seconds += time.monotonic() - started
 
 
 @contextmanager
 def time_limit(seconds: float | None) -> Iterator[None]:
     """Runs inside this block are stopped once `seconds` have passed. An outer limit that ends sooner still holds."""
-    limits = [_limit.get(), None if seconds is None else _Limit(time.monotonic() + seconds, seconds)]
+    limits = [_limit.get(), None if seconds is None else _Limit(_now() + seconds, seconds)]
     token = _limit.set(min(filter(None, limits), default=None))
     try:
         yield
@@ -31,6 +47,6 @@ def time_limit(seconds: float | None) -> Iterator[None]:
 def check_deadline() -> None:
     """Raises OpwrightError if the time is up. Long work calls this every few dozen milliseconds."""
     limit = _limit.get()
-    if limit and time.monotonic() >= limit.deadline:
+    if limit and _now() >= limit.deadline:
         message = f"the run was stopped at its time limit of {limit.seconds:g} s"
         raise refusal("time_limit", "inputs", message, f"at most {limit.seconds:g} s", code=Code.LIMIT_EXCEEDED)

@@ -26,6 +26,7 @@ from opwright.backends.cpu.translation import subroutine as subroutine
 from opwright.backends.cpu.vector.arithmetic import bitcast, convert
 from opwright.backends.cpu.vector.bridge import inline
 from opwright.backends.cpu.vector.system import pointer_at, words_at
+from opwright.core.deadline import uncounted
 from opwright.core.dtypes import DType
 from opwright.core.forking import delay_fork
 from opwright.core.settings import settings
@@ -77,7 +78,7 @@ class Variant:
     @property
     def address(self) -> int:
         if not self._address:
-            with delay_fork(), self._lock:
+            with delay_fork(), self._lock, uncounted():
                 self._address = self._address or _link(self._machine_code())
         return self._address
 
