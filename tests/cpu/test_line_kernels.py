@@ -40,6 +40,7 @@ def test_fixed_point_softmax(dtype):
             x = values(rng, (9, length), dtype)
             call = {"convention": "tflite", "inputs": {"input": quantized(x, scale, 3)}}
             check("softmax", call, "softmax_fixed_point", input=x)
+            check("softmax", call | {"outputs": {"output": {"dtype": "int16"}}}, "softmax_fixed_point", input=x)
 
 
 @pytest.mark.parametrize(("name", "dtype"), [("softmax", "uint8"), ("softmax", "int16"), ("log_softmax", "int8")])

@@ -70,9 +70,6 @@ class Cast(Unary[CastParams]):
     def unrounded(self, node: Node[CastParams], inputs: Arrays) -> Array | None:
         return inputs["input"].astype(np.float64) if node.input.dtype.is_float else None
 
-    def needs_reference(self, node: Node[CastParams]) -> bool:
-        return node.input.dtype.is_narrow or node.output.dtype.is_narrow
-
 
 def _wrapped(values: Array, source: DType, target: DType) -> Array:
     if source.is_float:

@@ -94,7 +94,7 @@ class _Softmax(Operator[SoftmaxParams]):
         return parameter == "arithmetic" and node.input.dtype.is_integer
 
     def needs_reference(self, node: Node[SoftmaxParams]) -> bool:
-        return is_half(node.params.accumulator) or node.output.dtype is not node.input.dtype
+        return is_half(node.params.accumulator)
 
     def unrounded(self, node: Node[SoftmaxParams], inputs: Arrays) -> Array | None:
         return real_steps(node, inputs)

@@ -63,10 +63,10 @@ class QuantizeParams(ScaleParams):
     overflow: Overflow = Overflow.SATURATE
 
 
-def _has_no_kernel(node: Node[Any]) -> bool:
+def _has_no_kernel(node: Node[Any], stored: DType) -> bool:
+    """Only the kernels for narrow types take a tensor_scale, or one zero point beside several scales."""
     scale, points = node.inputs.get("scale"), node.inputs.get("zero_point")
-    narrow = any(info.dtype.is_narrow for info in (*node.inputs.values(), node.output))
-    return narrow or bool(node.params.tensor_scale) or bool(scale and points and scale.size != points.size)
+    return not stored.is_narrow and bool(node.params.tensor_scale or (scale and points and scale.size != points.size))
 
 
 def _require_dtype(rules: Rules, dtype: DType, allowed: tuple[DType, ...]) -> None:
@@ -180,7 +180,8 @@ class Quantize(Operator[QuantizeParams]):
         return parameter == "scaling" or (parameter == "result_rounding" and node.output.dtype.is_integer)
 
     def needs_reference(self, node: Node[QuantizeParams]) -> bool:
-        return node.params.overflow is Overflow.WRAP or _has_no_kernel(node)
+        wraps = node.params.overflow is Overflow.WRAP and node.output.dtype.is_integer
+        return wraps or _has_no_kernel(node, node.output.dtype)
 
     def unrounded(self, node: Node[QuantizeParams], inputs: Arrays) -> Array | None:
         scales, points = scales_and_zero_points(node, inputs, node.output)
@@ -253,7 +254,7 @@ class Dequantize(Operator[ScaleParams]):
         return {"output": round_to_float(real, node.output.dtype)}
 
     def needs_reference(self, node: Node[ScaleParams]) -> bool:
-        return _has_no_kernel(node)
+        return _has_no_kernel(node, node.input.dtype)
 
     def error_bound(self, node: Node[ScaleParams], inputs: Arrays) -> Bands:
         scales, points = scales_and_zero_points(node, inputs, node.input)

@@ -40,20 +40,20 @@ def _reciprocal(total: Any) -> Any:
     return vec.at_most(estimate << 1, _HIGHEST)
 
 
-@family(EIGHT_BIT)
-def fixed_softmax(dtype: DType) -> KernelFunction:
-    low, high = dtype.limits
+@family(EIGHT_BIT, (*EIGHT_BIT, DType.INT16), where=lambda source, target: target in (source, DType.INT16))
+def fixed_softmax(source: DType, target: DType) -> KernelFunction:
+    low, high = target.limits
 
     def algorithm(args: FixedSoftmaxArgs, line: Any) -> None:
         assert isinstance(line, Row)
-        (peak,) = line.fold(dtype, low, vec.at_least, lambda at: at.load(args.source))
+        (peak,) = line.fold(source, source.limits[0], vec.at_least, lambda at: at.load(args.source))
 
         def power(at: Cursor) -> Any:
             return gather(args.exponentials, vec.bitcast(at.read(peak) - at.load(args.source), DType.UINT8))
 
         (total,) = line.fold(DType.INT64, 0, operator.add, lambda at: (power(at) + (1 << _SUM_BITS - 1)) >> _SUM_BITS)
         total = vec.at_most(total, _HIGHEST)
-        inverse, shift = _reciprocal(total), _SUM_BITS + 23 - _headroom(total)
+        inverse, shift = _reciprocal(total), _SUM_BITS + 31 - target.bits - _headroom(total)
 
         def write(at: Cursor) -> None:
             steps = (_high_product(power(at), inverse) + (1 << (shift - 1))) >> shift
@@ -61,5 +61,5 @@ def fixed_softmax(dtype: DType) -> KernelFunction:
 
         line.each(write)
 
-    unpack = unpacker(FixedSoftmaxArgs, source=dtype, target=dtype, exponentials=DType.INT64)
+    unpack = unpacker(FixedSoftmaxArgs, source=source, target=target, exponentials=DType.INT64)
     return inline_kernel(unpack, over_lines(True, algorithm))

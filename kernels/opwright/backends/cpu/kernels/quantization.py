@@ -9,11 +9,13 @@ from opwright.backends.cpu.kernels.broadcasting import MapArgs, map_kernel
 from opwright.backends.cpu.kernels.loops import WIDENED, fold_vectors, for_range, inline_kernel, to_float64
 from opwright.backends.cpu.target import AVX2, LANES, VECTOR_BYTES
 from opwright.backends.cpu.vector.tables import gather, look_up_bytes
-from opwright.core.dtypes import EIGHT_BIT, INTEGERS, UNSIGNED, DType
+from opwright.core.dtypes import EIGHT_BIT, FLOATS, INTEGERS, UNSIGNED, DType
 from opwright.numerics.rounding import Rounding
 
 RANGE_CHUNK = 8192
 """The elements of which one item finds the range."""
+TABULATED_STEPS = range(-128, 256)
+"""All that a type of at most 8 bits can tell apart."""
 _GATHER_LANES = 8
 # Further than this from the zero point, 16 bits have saturated.
 _MOST_STEPS = 2.0**17
@@ -44,7 +46,7 @@ def map_quantized(source: DType, scales: DType, target: DType, rounding: Roundin
     return map_kernel([source, scales, target], target, formula)
 
 
-@family([dtype for dtype in INTEGERS if dtype.itemsize <= 4], WIDENED, (DType.FLOAT16, DType.FLOAT32, DType.FLOAT64))
+@family([dtype for dtype in INTEGERS if dtype.itemsize <= 4], WIDENED, FLOATS)
 def map_dequantized(source: DType, scales: DType, target: DType) -> KernelFunction:
     """The operands are the values, the scales and the zero points."""
 
@@ -58,12 +60,58 @@ def map_dequantized(source: DType, scales: DType, target: DType) -> KernelFuncti
 
 
 def _rounded_to_odd(x: vec.Value) -> vec.Value:
-    """A float32 that rounds to 16 bits as x itself would."""
-    bits, dropped = vec.bitcast(x, DType.INT64), (1 << 29) - 1
+    """A float32 that rounds to 16 bits, or fewer, as x itself would.
+
+    It keeps 13 bits: two more than float16 has, and few enough for float32 to hold them among bfloat16's subnormals.
+    """
+    bits, dropped = vec.bitcast(x, DType.INT64), (1 << 40) - 1
     return vec.to_float32(vec.bitcast((bits | ((bits & dropped) + dropped)) & ~dropped, DType.FLOAT64))
 
 
-@family(UNSIGNED[:2], UNSIGNED[:3])
+def _scaled(args: MapArgs, x: vec.Value, scale: vec.Value, divide: bool) -> Any:
+    scale = vec.to_float32(to_float64(scale) * args.constants.a)
+    return x / scale if divide else x * (1.0 / scale)
+
+
+@family(EITHER)
+def map_to_narrow_floats(divide: bool) -> KernelFunction:
+    """As `map_quantized`, of float32 operands, with a factor of every scale. The table has a byte for each bfloat16."""
+
+    def formula(args: MapArgs, x: vec.Value, scale: vec.Value, zero_point: vec.Value) -> vec.Value:
+        steps = to_float64(_scaled(args, x, scale, divide))
+        points = to_float64(zero_point)
+        bits = vec.bitcast(_rounded_to_odd(vec.where(points == 0.0, steps, steps + points)), DType.UINT32)
+        # Rounded to odd once more, which leaves four bits more than any narrow float has.
+        return gather(args.table, vec.convert((bits | ((bits & 0xFFFF) + 0xFFFF)) >> 16, DType.UINT16))
+
+    return map_kernel([DType.FLOAT32] * 3, DType.UINT8, formula, _GATHER_LANES)
+
+
+@family(Rounding, EITHER)
+def map_to_narrow_integers(rounding: Rounding, divide: bool) -> KernelFunction:
+    """As `map_to_narrow_floats`, with a byte for each of the TABULATED_STEPS."""
+    lowest, highest = TABULATED_STEPS[0], TABULATED_STEPS[-1]
+
+    def formula(args: MapArgs, x: vec.Value, scale: vec.Value, zero_point: vec.Value) -> vec.Value:
+        steps = _whole_steps(_scaled(args, x, scale, divide), rounding) + vec.to_int32(zero_point)
+        return gather(args.table, vec.clamp(steps, lowest, highest) - lowest)
+
+    return map_kernel([DType.FLOAT32] * 3, DType.UINT8, formula, _GATHER_LANES)
+
+
+@family(FLOATS)
+def map_from_narrow(target: DType) -> KernelFunction:
+    """As `map_dequantized`, with a factor of every scale. The table has a float32 for each stored byte."""
+
+    def formula(args: MapArgs, stored: vec.Value, scale: vec.Value, zero_point: vec.Value) -> vec.Value:
+        values = gather(vec.reinterpret(args.table, DType.FLOAT32), stored)
+        real = (to_float64(values) - to_float64(zero_point)) * (to_float64(scale) * args.constants.a)
+        return _rounded_to_odd(real) if target.itemsize == 2 else real
+
+    return map_kernel([DType.UINT8, DType.FLOAT32, DType.FLOAT32], target, formula, _GATHER_LANES)
+
+
+@family(UNSIGNED[:2], UNSIGNED)
 def map_table(source: DType, target: DType) -> KernelFunction:
     """Both types are unsigned, and stand for any of their size."""
     if AVX2 and source is target is DType.UINT8:

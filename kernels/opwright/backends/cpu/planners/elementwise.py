@@ -109,6 +109,8 @@ def _plan_select(node: Node[Any], plan: Plan) -> None:
 
 def _supports_cast(node: Node[Any]) -> bool:
     source, target = node.input.dtype, node.output.dtype
+    if source.is_narrow or target.is_narrow:
+        return False
     # 16-bit floats are reached through float32, which must not round first, unless the second step overflows anyway.
     through_float32 = source in WIDENED or source.itemsize < 4 or (target is DType.FLOAT16 and source.is_integer)
     if target in (DType.FLOAT16, DType.BFLOAT16):

@@ -14,8 +14,8 @@ from opwright.numerics.conversion import every_stored_value
 from opwright.ops.contract.operator import Arrays, Node
 
 _UNARY = (
-    *("activation", "quantize", "clip", "abs", "neg", "sign", "square", "floor", "ceil", "round", "reciprocal"),
-    *("sqrt", "rsqrt", "exp", "log", "erf", "sin", "cos", "tan", "asin", "acos", "atan"),
+    *("activation", "cast", "quantize", "clip", "abs", "neg", "sign", "square", "floor", "ceil", "round"),
+    *("reciprocal", "sqrt", "rsqrt", "exp", "log", "erf", "sin", "cos", "tan", "asin", "acos", "atan"),
     *("sinh", "cosh", "tanh", "asinh", "acosh", "atanh", "logical_not", "bitwise_not"),
 )
 _BINARY = (

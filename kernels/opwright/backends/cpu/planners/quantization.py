@@ -22,17 +22,23 @@ def _scale_dtype(node: Node[Any]) -> DType:
     return node.inputs["scale"].dtype if "scale" in node.inputs else DType.FLOAT32
 
 
-def _supports_scales(node: Node[Any]) -> bool:
-    whole_blocks = not any(size % block for size, block in zip(node.input.shape, node.params.block_size or ()))
-    return whole_blocks and _scale_dtype(node) in WIDENED
+def has_whole_blocks(node: Node[Any]) -> bool:
+    return not any(size % block for size, block in zip(node.input.shape, node.params.block_size or ()))
 
 
-def _sources(node: Node[Any], plan: Plan, stored: TensorInfo) -> list[Source]:
-    """The values, the scales and the zero points. Each axis of a tensor in blocks becomes two."""
+def _supports_scales(node: Node[Any], stored: TensorInfo) -> bool:
+    return not stored.dtype.is_narrow and has_whole_blocks(node) and _scale_dtype(node) in WIDENED
+
+
+def scaled_operands(node: Node[Any], plan: Plan, stored: TensorInfo, point_type: DType) -> list[Source]:
+    """The values, the scales and the zero points, which have `point_type` unless they are an input.
+
+    Each axis of a tensor in blocks becomes two.
+    """
     shape, scale = stored.shape, node.inputs.get("scale")
     if scale is None:
         scales, points = (stored.quantization or UNIT_QUANTIZATION).along(stored.rank)
-        return [Source(INPUT, shape), table_source(plan, scales), table_source(plan, points.astype(stored.dtype.numpy))]
+        return [Source(INPUT, shape), table_source(plan, scales), table_source(plan, points.astype(point_type.numpy))]
     if scale.size == 1:
         spread = []
     elif node.params.block_size:
@@ -40,19 +46,19 @@ def _sources(node: Node[Any], plan: Plan, stored: TensorInfo) -> list[Source]:
         shape = tuple(part for pair in zip(scale.shape, node.params.block_size) for part in pair)
     else:
         spread = [scale.size if axis == node.params.axis % stored.rank else 1 for axis in range(stored.rank)]
-    given = "zero_point" in node.inputs
-    zero_points = (
-        Source(Buffer("zero_point"), spread) if given else table_source(plan, np.zeros((), stored.dtype.numpy))
-    )
+    if given := node.inputs.get("zero_point"):
+        zero_points = Source(Buffer("zero_point"), spread if given.size > 1 else ())
+    else:
+        zero_points = table_source(plan, np.zeros((), point_type.numpy))
     return [Source(INPUT, shape), Source(Buffer("scale"), spread), zero_points]
 
 
 def _supports_quantize(node: Node[Any]) -> bool:
-    return node.input.dtype in WIDENED and node.output.dtype.itemsize <= 2 and _supports_scales(node)
+    return node.input.dtype in WIDENED and node.output.dtype.itemsize <= 2 and _supports_scales(node, node.output)
 
 
 def _plan_quantize(node: Node[Any], plan: Plan) -> None:
-    params, sources = node.params, _sources(node, plan, node.output)
+    params, sources = node.params, scaled_operands(node, plan, node.output, node.output.dtype)
     code = kernels.map_quantized(
         node.input.dtype,
         _scale_dtype(node),
@@ -63,13 +69,8 @@ def _plan_quantize(node: Node[Any], plan: Plan) -> None:
     add_map(plan, code, sources[0].shape, sources, cost=_QUANTIZE_COST)
 
 
-def _supports_dequantize(node: Node[Any]) -> bool:
-    # bfloat16 is reached through float32, whose subnormals would round a second time.
-    return node.output.dtype is not DType.BFLOAT16 and _supports_scales(node)
-
-
 def _plan_dequantize(node: Node[Any], plan: Plan) -> None:
-    sources = _sources(node, plan, node.input)
+    sources = scaled_operands(node, plan, node.input, node.input.dtype)
     code = kernels.map_dequantized(node.input.dtype, _scale_dtype(node), node.output.dtype)
     add_map(plan, code, sources[0].shape, sources)
 
@@ -88,6 +89,6 @@ def _plan_dynamic(node: Node[Any], plan: Plan) -> None:
 
 KERNELS = [
     Kernel("map_quantize", ("quantize",), _supports_quantize, _plan_quantize),
-    Kernel("map_dequantize", ("dequantize",), _supports_dequantize, _plan_dequantize),
+    Kernel("map_dequantize", ("dequantize",), lambda node: _supports_scales(node, node.input), _plan_dequantize),
     Kernel("map_dynamic_quantize", ("dynamic_quantize",), always, _plan_dynamic),
 ]

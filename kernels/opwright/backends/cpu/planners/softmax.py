@@ -26,14 +26,14 @@ def _plan_softmax(node: Node[Any], plan: Plan) -> None:
 
 
 def _supports_fixed_softmax(node: Node[Any]) -> bool:
-    fixed = node.output.dtype is node.input.dtype in EIGHT_BIT and node.params.arithmetic is Arithmetic.TFLITE
+    fixed = node.input.dtype in EIGHT_BIT and node.params.arithmetic is Arithmetic.TFLITE
     return fixed and Lines.of(node.input.shape, [node.params.axis]).inner == 1
 
 
 def _plan_fixed_softmax(node: Node[Any], plan: Plan) -> None:
     lines, table = Lines.of(node.input.shape, [node.params.axis]), fixed_point_exponentials(node).astype(np.int64)
     arguments = FixedSoftmaxArgs(INPUT, OUTPUT, lines.geometry(), plan.table(table))
-    plan.steps.append(lines.step(fixed_softmax(node.input.dtype), arguments, 100))
+    plan.steps.append(lines.step(fixed_softmax(node.input.dtype, node.output.dtype), arguments, 100))
 
 
 def _supports_quantized_softmax(node: Node[Any]) -> bool:
