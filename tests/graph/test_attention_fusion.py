@@ -1,4 +1,4 @@
-"""Spelt-out attention becomes one operation with the same results, and what only looks like it stays."""
+"""Attention in primitives becomes one operation with the same results, and what only looks like it stays."""
 
 import math
 

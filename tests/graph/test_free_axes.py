@@ -3,10 +3,14 @@
 import gc
 import json
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
+from opwright.core.tensor import TensorInfo
+from opwright.graph.form import Graph, GraphInput, GraphNode
+from opwright.graph.model import Model
 from opwright.ops.registry import find_operator
 from opwright.runtime import resizable_program
 from tests.graph.support import Net, counted_templates, refused
@@ -118,6 +122,26 @@ def test_a_translator_that_cannot_take_symbols_gets_plain_sizes(monkeypatch):
     )
     for rows in (2, 3):
         assert model.run(np.ones((rows, 3), np.float32))[name].tolist() == [[-1] * 3] * rows
+
+
+def test_a_constant_that_a_translator_makes_for_one_size_never_serves_another():
+    def translate(builder, inputs):
+        [source], size = inputs, inputs[0].shape[0]
+        ramp = builder.derived(f"ramp {size}", source.info, lambda: np.arange(int(size), dtype=np.float32) * size)
+        return builder.op("add", a=source, b=ramp)
+
+    declared = GraphInput(TensorInfo(shape=(1,), dtype="float32"), {0: "length"})
+    model = Model(Graph("test", {"x": declared}, {}, [GraphNode("ramp", "Ramp", ["x"], ["y"], translate)], ["y"]))
+    for size in (5, 3, 7, 5):
+        assert model.run(np.zeros(size, np.float32))["y"].tolist() == list(range(0, size * size, size))
+
+
+def test_threads_that_bring_new_shapes_at_once_each_get_their_own_answer():
+    model, alone = attention_net().load(), attention_net().load()
+    input_sets = [attention_inputs(1 + past % 2, 3 + past % 5, past) for past in range(60)]
+    with ThreadPoolExecutor(4) as pool:
+        for inputs, found in zip(input_sets, pool.map(model.run, input_sets)):
+            np.testing.assert_equal(found, alone.run(inputs))
 
 
 def test_no_trial_size_has_to_work():

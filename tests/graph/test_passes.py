@@ -142,7 +142,7 @@ def hard_swish(net, x, top=6):
 
 
 @pytest.mark.parametrize(
-    ("spelt", "fires"),
+    ("build", "fires"),
     [
         (erf_gelu, True),
         (lambda net, x: erf_gelu(net, x, half_first=True), True),
@@ -157,9 +157,9 @@ def hard_swish(net, x, top=6):
         (lambda net, x: net.binary("mul", x, net.act(x, "hard_sigmoid", a=0.2, b=0.5)), False),
     ],
 )
-def test_gated_activations_are_recognised(spelt, fires):
+def test_gated_activations_are_recognised(build, fires):
     net = Net(x=ROWS, other=ROWS)
-    spelt(net, "x")
+    build(net, "x")
     assert (net.operators() == ["activation"]) == fires
 
 

@@ -1,5 +1,6 @@
 """What was computed from some free sizes and what was assumed of them, so that both can be repeated for others."""
 
+import itertools
 import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
@@ -66,6 +67,8 @@ class Recording:
     """Each guard that was narrowed, as it was before."""
     _known: dict[Hashable, Term] = field(default_factory=dict)
     _given: int = 1
+    number: int = field(default_factory=itertools.count().__next__)
+    """No other recording has it."""
 
     def continued(self, values: Sequence[Any]) -> "Recording":
         """A copy in which the terms so far are given, with values that this one's formula gave."""

@@ -37,8 +37,11 @@ class Symbol:
         return int
 
     def __repr__(self) -> str:
-        """Messages are written before they are known to be needed, so this assumes nothing."""
-        return f"<size {self.term.index} * {self.scale} + {self.offset}>"
+        """Messages are written before they are known to be needed, so this assumes nothing.
+
+        Keys are made of such text too, so it means one size only, also among those of other recordings.
+        """
+        return f"<size {active_recording.get().number}.{self.term.index} * {self.scale} + {self.offset}>"
 
     def __format__(self, _: str) -> str:
         return repr(self)

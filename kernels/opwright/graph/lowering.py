@@ -86,15 +86,15 @@ class LoweredGraph:
         """`given` are the keys that a run supplies, and `outputs` describes the rewriter's targets by name."""
         nodes = [operation.node for operation in rewriter.operations]
         read = [*(it for operation in rewriter.operations for it in operation.inputs.values()), *rewriter.targets]
-        self.fed = {
+        self.input_tensors = {
             tensor.key: tensor for tensor in read if tensor.key in given or tensor.key in rewriter.builder.sizes
         }
-        self.inputs = {_inner(key): key for key in self.fed}
+        self.inputs = {_inner(key): key for key in self.input_tensors}
         """The key for each of the program's inputs."""
         output_bytes = total(info.nbytes for info in outputs.values())
         within_limit(output_bytes, "max_output_bytes", "the outputs would take {} bytes")
         within_limit(total(node.operator.work(node) for node in nodes), "max_work", "it would take {} operations")
-        moved_bytes = output_bytes + total(tensor.info.nbytes for tensor in self.fed.values())
+        moved_bytes = output_bytes + total(tensor.info.nbytes for tensor in self.input_tensors.values())
         constants = {_inner(tensor.key): rewriter.builder.value(tensor) for tensor in read if tensor.is_constant}
         views = [*map(_view, rewriter.targets, outputs)]
 

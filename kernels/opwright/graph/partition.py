@@ -99,7 +99,9 @@ class PartitionTemplate:
         rewriter = optimise(builder, list(targets.values()), given, state.passes)
         self.lowered = LoweredGraph(trace.graph, rewriter, state, given, self.infos)
         sizes = rewriter.builder.sizes
-        self.size_tensors = [(it, sizes[it.key]) for it in (*self.lowered.fed.values(), *reads) if it.key in sizes]
+        self.size_tensors = [
+            (it, sizes[it.key]) for it in (*self.lowered.input_tensors.values(), *reads) if it.key in sizes
+        ]
         self.recording = active_recording.get()
         self.formula = self.recording.formula()
         if needed:

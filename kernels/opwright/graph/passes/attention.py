@@ -1,4 +1,4 @@
-"""The pass that finds attention which an exporter has spelt out as two products round a softmax.
+"""The pass that finds attention which an exporter has written as two products round a softmax.
 
 For finite tensors the results stay as they are, up to rounding. A NaN in a key that a mask hides no longer spreads.
 """

@@ -15,7 +15,7 @@ def import_onnx(data: Bytes, read: Callable[[str], Bytes] | None = None) -> Grap
     """`read` gives a file beside the model, for external data."""
     model = ModelProto()
     try:
-        model.ParseFromString(bytes(byte_view(data)))
+        model.ParseFromString(byte_view(data))
     except DecodeError:
         raise refusal(
             "onnx_format", "model", "the file is not a whole ONNX model: it is cut short or damaged"

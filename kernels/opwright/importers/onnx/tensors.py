@@ -55,9 +55,9 @@ class TensorReader:
         self._count(math.prod(shape) * dtype.itemsize)
         if dtype.is_narrow:
             return numpy_helper.to_array(TensorProto(dims=shape, data_type=tensor.data_type, raw_data=bytes(stored)))
-        return (
-            np.frombuffer(stored, np.uint8 if dtype is DType.BOOL else dtype.numpy).reshape(shape).astype(dtype.numpy)
-        )
+        array = np.frombuffer(stored, np.uint8 if dtype is DType.BOOL else dtype.numpy).reshape(shape)
+        # Protobuf has already copied raw data out of the file.
+        return array.astype(dtype.numpy, copy=tensor.data_location == TensorProto.EXTERNAL)
 
     def sparse(self, tensor: SparseTensorProto) -> Array:
         shape = self._shape(tensor.values, tuple(tensor.dims))
