@@ -1,6 +1,8 @@
 """How often explain names the right cause, how often it is fooled, and how long it takes.
 
 python -m benchmarks.explaining [--cases N] [--seed S] [--no-timing]
+
+With --cases 0 it only times.
 """
 
 import argparse
@@ -11,9 +13,12 @@ from typing import Any
 import numpy as np
 
 import opwright
+from support.arithmetic_kernels import cut_to
 from support.faulty_kernels import Array, Random
+from support.oracles.long_sums import KERNELS
 from support.oracles.right_outputs import PEERS
 from support.prerequisites import DATA
+from support.trials import arithmetic
 from support.trials.explaining import (
     corrupted,
     faultless,
@@ -52,6 +57,39 @@ def _layer_rows(random: Random) -> Iterator[str]:
         yield _timed(f"1x56x56x64 {label}, shuffled", operator, call, random.permuted(wrong), inputs, 2)
 
 
+def _large_rows(random: Random) -> Iterator[str]:
+    a, b = random.standard_normal((1024, 4096), np.float32), random.standard_normal((4096, 1024), np.float32)
+    tf32, right = cut_to(11, nearest=True), a @ b
+    halves = np.zeros_like(right, np.float16)
+    for start in range(0, 4096, 256):
+        halves += a[:, start : start + 256] @ b[start : start + 256]
+    products = {
+        "right": right,
+        "TF32 operands": tf32(a) @ tf32(b),
+        "the tail of K dropped": a[:, :-8] @ b[:-8],
+        "a float16 sum": halves.astype(np.float32),
+        "noise": right + random.normal(0, 0.02, right.shape).astype(np.float32),
+    }
+    for label, actual in products.items():
+        yield _timed(f"a 1024 x 4096 x 1024 product, {label}", "matmul", None, actual, {"a": a, "b": b}, 10)
+    heads = {port: random.standard_normal((1, 8, 1024, 64)).astype(np.float16) for port in ("query", "key", "value")}
+    call = {"convention": "pytorch", "params": {"causal": True}}
+
+    def attention(keys: int = 1024, **params: Any) -> Array:
+        some = {port: it if port == "query" else it[:, :, :keys] for port, it in heads.items()}
+        return np.asarray(
+            opwright.compute("attention", {"backend": "reference", "params": call["params"] | params}, **some)
+        )
+
+    answers = {
+        "right": attention(),
+        "the diagonal moved": attention(diagonal=1),
+        "the last keys dropped": attention(1000),
+    }
+    for label, actual in (answers | {"shuffled": random.permuted(answers["right"])}).items():
+        yield _timed(f"attention, 8 heads of 1,024 tokens, {label}", "attention", call, actual, heads, 10)
+
+
 def _model_rows(random: Random) -> Iterator[str]:
     for file in ("mobilenet_v1_0.75_192_quant.tflite", "mobilenet_v1_075_160_model.zip"):
         model = opwright.load_model(DATA / "models" / file)
@@ -80,16 +118,29 @@ def main() -> None:
         ("two causes", "80%", injected(seed, count // 2, 2)),
         ("random corruption", "all unexplained", corrupted(seed, count // 2)),
         ("the same kernels without a fault", "all match", faultless(seed, count)),
+        ("the kernel reports", "all named first", arithmetic.kernel_reports()),
+        ("right answers recorded from a GPU", "all match", arithmetic.recorded(right=True)),
+        ("wrong answers recorded from a GPU", "90% named", arithmetic.recorded(right=False)),
+        (
+            "planted faults of arithmetic",
+            "named",
+            ((how == "named", f"{how}, {what}") for how, what in arithmetic.planted(seed, count // 2)),
+        ),
+        ("noise as large as those faults", "all unexplained", arithmetic.same_sized_noise(seed, count // 4)),
+        *(
+            (f"long sums by {kernel}", "all match", arithmetic.long_sums(kernel, seed, count * 25 // 12))
+            for kernel in KERNELS
+        ),
         *((f"right outputs of {peer}", "all match", from_peer(peer, seed, count // 2)) for peer in PEERS),
     ]
     print("| case | target | result |\n|---|---|---|")
-    for label, target, outcomes in rows:
+    for label, target, outcomes in rows if count else ():
         results = list(outcomes)
         good = sum(right for right, _ in results)
         misses += [f"{label}: {what}" for right, what in results if not right]
         print(f"| {label} | {target} | {good} of {len(results)} ({good / len(results):.1%}) |", flush=True)
     random = np.random.default_rng(seed)
-    for row in () if options.no_timing else (*_layer_rows(random), *_model_rows(random)):
+    for row in () if options.no_timing else (*_large_rows(random), *_layer_rows(random), *_model_rows(random)):
         print(row, flush=True)
     print("".join(f"\nMissed, {miss}" for miss in misses))
 

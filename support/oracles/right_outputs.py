@@ -55,7 +55,7 @@ def _as_onnx(run: Callable[..., Any], random: Random, index: int) -> Case:
     return operator, {"convention": "onnx", "params": params}, inputs, run(name, arrays, opset=13, **attributes)
 
 
-def _run_openvino(name: str, arrays: list[Any], **attributes: Any) -> Any:
+def run_openvino(name: str, arrays: list[Any], **attributes: Any) -> Any:
     core, model = oracle("openvino").Core(), onnx_model(name, arrays, **attributes)
     del model.graph.input[1:]
     to_constant = oracle("onnx.numpy_helper").from_array
@@ -129,7 +129,7 @@ def _litert(random: Random, index: int) -> Case:
 
 PEERS: dict[str, Callable[[Random, int], Case]] = {
     "ONNX Runtime": lambda random, index: _as_onnx(run_onnx, random, index),
-    "OpenVINO": lambda random, index: _as_onnx(_run_openvino, random, index),
+    "OpenVINO": lambda random, index: _as_onnx(run_openvino, random, index),
     "PyTorch": _pytorch,
     "LiteRT's reference kernels": _litert,
 }

@@ -11,6 +11,7 @@ import opwright
 from opwright.files.tensor_files import TensorArchive, read_tensor
 from support import arithmetic_kernels as kernels
 from support.arithmetic_kernels import BFLOAT16, Array, Kernel, Machine, Random, cut_to, running_sum, to_float16
+from support.oracles.long_sums import KERNELS
 from support.prerequisites import outside_data
 from support.trials.explaining import Outcomes
 
@@ -143,3 +144,10 @@ def recorded(*, right: bool) -> Outcomes:
             change in it.changes and words in it.description for it in diagnosis.causes[:1]
         )
         yield bool(diagnosis if right else named), f"{entry['name']}: {diagnosis.summary}"
+
+
+def long_sums(kernel: str, seed: int, count: int) -> Outcomes:
+    for index in range(count):
+        operator, call, inputs, output = KERNELS[kernel](np.random.default_rng([seed, index]), index)
+        diagnosis = opwright.explain(operator, call, actual=output, budget=0, **inputs)
+        yield bool(diagnosis), f"{kernel}'s {operator} {index} of {list(inputs['input'].shape)}: {diagnosis.summary}"

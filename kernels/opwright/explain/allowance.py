@@ -42,12 +42,12 @@ class Allowance:
         """Whether integers must be equal, and floats within float32's rounding."""
         return self.tolerance is None and self.precision is None and not self.near_ties
 
-    def expect(self, node: Node[Any], inputs: Arrays) -> Expectations:
+    def expect(self, node: Node[Any], inputs: Arrays, bound: Bound | None = None) -> Expectations:
         if not (parts := tiles(node)):
-            return self.expect_at_once(node, inputs)
+            return self.expect_at_once(node, inputs, bound)
         arrays: dict[str, Array] = {}
         for part in parts:
-            piece = self.expect_at_once(part.node, part_inputs(part, inputs))["output"]
+            piece = self.expect_at_once(part.node, part_inputs(part, inputs), bound)["output"]
             for name in ("values", "exact", "slack", "noise"):
                 if (array := getattr(piece, name)) is not None:
                     if name not in arrays:
@@ -60,6 +60,8 @@ class Allowance:
 
     def expect_at_once(self, node: Node[Any], inputs: Arrays, bound: Bound | None = None) -> Expectations:
         """`bound` replaces the operator's own."""
+        if self.precision and not bound:
+            bound = partial(node.operator.bound_with_rounded_operands, form=float_format(self.precision))
         expected = _in_float32(node, inputs, bound or node.operator.error_bound)
         if self.tolerance is not None:
             return {port: replace(it, tolerance=self.tolerance) for port, it in expected.items()}
@@ -90,7 +92,8 @@ class Allowance:
             name: form.round(it, Rounding.TRUNCATE).astype(inputs[name].dtype)
             for name, it in self._roundable(node, inputs).items()
         }
-        return replace(self.expect(node, inputs | cut)[port], variant=None)
+        bound = partial(node.operator.bound_with_rounded_operands, form=form._replace(bits=form.bits - 1))
+        return replace(self.expect(node, inputs | cut, bound)[port], variant=None)
 
     def _with_precision(self, node: Node[Any], inputs: Arrays, own: Expectations, form: FloatFormat) -> Expectations:
         ports = [port for port, it in own.items() if node.outputs[port].dtype.is_float and it.values.size]

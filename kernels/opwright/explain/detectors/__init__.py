@@ -36,8 +36,9 @@ _STAGES: tuple[tuple[Detector, ...], ...] = (
 )
 # All NaN, or all zeros, is where many wrong turns end. Only a fault that these very inputs bring about counts then.
 _FOR_BLANK_OUTPUTS: tuple[tuple[Detector, ...], ...] = (
-    (instability.unstable_formulas, overflow.intermediate_overflows),
+    (instability.unstable_formulas,),
     (instability.cancelled_variances,),
+    (overflow.intermediate_overflows,),
 )
 
 

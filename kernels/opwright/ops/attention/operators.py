@@ -114,7 +114,9 @@ class Attention(Operator[AttentionParams]):
         return attention_bound(node, inputs, float_format(node.inputs["value"].dtype))
 
     def bound_with_rounded_operands(self, node: Node[AttentionParams], inputs: Arrays, form: FloatFormat) -> Bands:
-        return attention_bound(node, inputs, form)
+        return attention_bound(
+            node, inputs, min(form, float_format(node.inputs["value"].dtype), key=lambda it: it.bits)
+        )
 
     def alternatives(self, node: Node[AttentionParams]) -> Iterator[Alternative]:
         return attention_faults(node)
