@@ -29,7 +29,7 @@ from opwright.runtime.api import CallLike, parse_call
 from opwright.runtime.checked_call import CheckedCall, inline_payloads
 
 DEFAULT_BUDGET = 5.0
-Actual = TensorLike | Mapping[str, TensorLike]
+Actual = TensorLike | Mapping[str, TensorLike] | tuple[TensorLike, ...]
 
 
 def explain(
@@ -43,8 +43,9 @@ def explain(
 ) -> Diagnosis:
     """Whether `actual` is what an operator or a model gives for these inputs, and if not, why.
 
-    `actual` is one output, or several by name; a masked array marks values that were never written. `budget` is the
-    seconds that the search for a cause may take. With 0 the outputs are only compared. Raises OpwrightError.
+    `actual` is one output, or several by name; an operator's may also be a tuple. A masked array marks values that
+    were never written. `budget` is the seconds that the search for a cause may take. With 0 the outputs are only
+    compared. Raises OpwrightError.
     """
     payloads = {name: as_array(value, f"inputs.{name}") for name, value in inputs.items() if value is not None}
     return explain_payloads(target, call, payloads, actual, budget)
@@ -71,6 +72,8 @@ def explain_payloads(
 
 
 def _by_port(actual: Actual, ports: list[str]) -> dict[str, Any]:
+    if isinstance(actual, tuple) and 1 < len(actual) <= len(ports) and all(hasattr(it, "shape") for it in actual):
+        return dict(zip(ports, actual))
     if not isinstance(actual, Mapping):
         return {ports[0]: actual}
     names = list(actual)

@@ -130,11 +130,15 @@ class Dump:
         if stored.packing and not stored.packing.word_dtype and not stored.is_bytes and self.payload.dtype.kind in "iu":
             stored = stored.replace(packing=stored.packing.replace(word_dtype=DType.of(self.payload.dtype)))
         for ours, other, words in other_packings(stored):
-            if held := self.as_called(info):
-                fields = {"packing": other} if stored.packing else None
-                change = Misreading(
-                    CauseKind.LAYOUT, Change.PACKING_ORDER, f"each word of the output was packed {words}", fields
-                )
+            fields, phrase = (
+                {"packing": other} if stored.packing else None,
+                f"each word of the output was packed {words}",
+            )
+            change = Misreading(CauseKind.LAYOUT, Change.PACKING_ORDER, phrase, fields)
+            if stored.packing and self.payload.dtype != info.dtype.numpy:
+                # In a last word that is not full, values may lie in the fields that the stated order leaves spare.
+                yield Reading((change,), storage.read_dump(self.payload, stored.replace(packing=other), self.name)[0])
+            elif held := self.as_called(info):
                 yield Reading((change,), repacked(ours, other, info, held.values))
 
     def _all_readings(self, info: TensorInfo) -> Iterator[Reading]:
@@ -193,9 +197,10 @@ def _elements(values: Array, dtype: DType, is_raw: bool) -> Iterator[Reading]:
             fields = {"byte_order": "big"} if is_raw else None
             yield Reading((Misreading(CauseKind.BYTE_ORDER, phrase, phrase, fields),), swap_bytes(values))
     else:
-        if (same := _holds(values, dtype)) is not None:
+        are_floats = found.is_float and dtype.is_float
+        if not (are_floats and found.bits < dtype.bits) and (same := _holds(values, dtype)) is not None:
             yield typed("the output has another type", f"the values are stored as {found}, not {dtype}", same)
-        elif found.is_float and dtype.is_float:
+        elif are_floats:
             yield typed("the output has another type", f"the result was rounded to {found}, not {dtype}", values)
         if found.itemsize == dtype.itemsize and DType.BOOL not in (found, dtype):
             phrase = f"the output's {dtype} bits were read as {found}"
