@@ -7,6 +7,7 @@ import pytest
 
 import opwright
 from opwright.core.arrays import as_array
+from opwright_service.client.bodies import json_text
 from support.prerequisites import oracle
 
 torch = oracle("torch")
@@ -68,3 +69,17 @@ def test_what_holds_no_real_numbers_is_refused(given):
 def test_a_tensor_on_the_cpu_is_not_copied():
     tensor = torch.zeros(3)
     assert np.shares_memory(as_array(tensor, "x"), tensor.numpy())
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, "torch.bfloat16", "BF16"])
+def test_a_call_may_name_a_type_as_torch_does(dtype):
+    call = {"backend": "reference", "params": {"dtype": dtype}}
+    for spelt in (call, json.loads(json_text(call))):
+        assert opwright.compute("cast", spelt, input=torch.tensor(VALUES)).dtype.name == "bfloat16"
+
+
+def test_several_outputs_may_be_judged_as_the_tuple_that_torch_gives():
+    call, values = {"convention": "pytorch", "params": {"k": 2}}, torch.tensor(VALUES)
+    assert opwright.explain("top_k", call, input=values, actual=values.topk(2)).verdict == "match"
+    wrong = (values.topk(2).values, values.topk(2, largest=False).indices)
+    assert opwright.explain("top_k", call, input=values, actual=wrong, budget=0).verdict == "unexplained"

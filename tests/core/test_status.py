@@ -4,7 +4,8 @@ import pickle
 import pytest
 
 from opwright import Call, OpwrightError, Status
-from opwright.core.status import SchemaError, Violation, parse
+from opwright.core.status import SchemaError, Violation, parse, refusal
+from opwright.files.documents import plain
 from tests.support import assert_refused
 
 
@@ -41,3 +42,8 @@ def test_a_description_counts_what_it_leaves_out_and_an_error_can_cross_processe
     error = OpwrightError.of([Violation(rule="r", field="f", message=f"m{index}") for index in range(7)])
     assert str(error) == "m0; m1; m2; m3; m4; and 2 more"
     assert len(pickle.loads(pickle.dumps(error)).status.violations) == 7
+
+
+def test_a_refusal_can_be_written_whatever_name_it_holds():
+    status = refusal("unknown_input", "inputs.\udc80", "inputs.\udc80 is unknown").status
+    assert plain(status)["violations"][0]["field"] == r"inputs.\udc80"

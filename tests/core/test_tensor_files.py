@@ -9,12 +9,14 @@ import pytest
 from onnx import TensorProto, numpy_helper
 from typer.testing import CliRunner
 
-from opwright import OpwrightError
+from opwright import OpwrightError, TensorInfo
 from opwright.core.arrays import as_array
 from opwright.core.dtypes import DType
 from opwright.files.inspection import inspect
+from opwright.files.outputs import FileFormat, Outputs, file_chunks
 from opwright.files.payloads import Files, Inputs, read_payloads
 from opwright.files.safetensors import read_safetensors, safetensors_chunks
+from opwright.files.tensor_files import TensorArchive
 from opwright_service.cli import app
 from support.prerequisites import oracle
 from tests.service.helpers import zipped
@@ -46,6 +48,22 @@ def test_the_formats_own_library_reads_what_we_write_and_the_reverse():
         assert found.keys() == arrays.keys()
         for name, x in arrays.items():
             assert (found[name].dtype, found[name].shape, found[name].tobytes()) == (x.dtype, x.shape, x.tobytes())
+
+
+@pytest.mark.parametrize("file_format", FileFormat)
+@pytest.mark.parametrize("dtype", ["float6_e2m3fn", "float4_e2m1fn", "int4", "uint2"])
+def test_our_own_archives_come_back_in_their_narrow_type(file_format, dtype):
+    array = np.array([1, 0, 3]).astype(dtype)
+    file = b"".join(file_chunks(Outputs({"a": array}, {"a": TensorInfo.of(array)}), file_format))
+    found = TensorArchive(file, "file")["a"]
+    assert (found.dtype, found.tolist()) == (array.dtype, [1, 0, 3])
+
+
+def test_half_a_surrogate_pair_is_no_name():
+    header = rb'{"\ud800":{"dtype":"U8","shape":[0],"data_offsets":[0,0]}}'
+    with pytest.raises(OpwrightError) as caught:
+        read_safetensors(len(header).to_bytes(8, "little") + header)
+    assert_refused(caught.value.status, "safetensors_header")
 
 
 def test_float4_is_packed_and_integers_of_fewer_bits_take_a_byte():

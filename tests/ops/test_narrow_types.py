@@ -161,3 +161,9 @@ def test_scales_that_do_not_fit_are_refused(params, scale, says):
     shapes = {"a": [5, 70], "b": [70, 6], "b_scale": scale}
     inputs = {port: {"shape": shape, "dtype": "float8_e4m3fn"} for port, shape in shapes.items()}
     assert_refused(opwright.validate("matmul", {"params": params, "inputs": inputs}), "scale_count", says=says)
+
+
+def test_a_block_size_without_an_axis_cuts_the_one_with_fewer_scales():
+    call, stored = {"backend": "reference", "params": {"block_size": 2}}, np.ones((1, 2, 3), np.int8)
+    real = opwright.compute("dequantize", call, input=stored, scale=np.float32([[[1, 2], [3, 4]]]))
+    assert real.tolist() == [[[1, 1, 2], [3, 3, 4]]]

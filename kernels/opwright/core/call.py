@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from pydantic import model_validator
+from pydantic import field_validator, model_validator
 
-from opwright.core.schema import Choice, Schema
-from opwright.core.tensor import TensorFields, TensorInfo
+from opwright.core.schema import Choice, Schema, broken
+from opwright.core.tensor import Encoding, TensorFields, TensorInfo
 
 
 class Convention(Choice):
@@ -69,3 +69,10 @@ class Call(Schema):
     tolerance: Tolerance | None = None
     precision: Precision | None = None
     """Left out, operands are multiplied as they are. explain and check accept the noise of this type, and no more."""
+
+    @field_validator("outputs")
+    @classmethod
+    def _check_encodings(cls, outputs: dict[str, TensorSpec]) -> dict[str, TensorSpec]:
+        if any(spec.encoding is Encoding.IMAGE for spec in outputs.values()):
+            raise broken("picture", "only an input may have the encoding image")
+        return outputs

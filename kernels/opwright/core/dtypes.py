@@ -44,10 +44,11 @@ class DType(Choice):
     @classmethod
     def _missing_(cls, value: object) -> Self | None:
         if isinstance(value, str):
-            return super()._missing_(_ACL_NAMES.get(value.upper(), value))
+            name = value.upper().removeprefix("TORCH.")
+            return super()._missing_(_OTHER_NAMES.get(name, name))
         if isinstance(value, np.dtype | type):
             return super()._missing_(np.dtype(value).name)
-        return None
+        return cls._missing_(str(value)) if type(value).__module__ == "torch" else None
 
     @classmethod
     def of(cls, dtype: DTypeLike) -> Self:
@@ -109,7 +110,9 @@ def _limits(dtype: DType) -> tuple[Any, Any]:
     return number(info.min), number(info.max)
 
 
-_ACL_NAMES = {
+_OTHER_NAMES = {
+    "BF16": "bfloat16",
+    **{f"FP{bits}": f"float{bits}" for bits in (16, 32, 64)},
     "QASYMM8": "uint8",
     "QASYMM8_SIGNED": "int8",
     "QSYMM8": "int8",

@@ -1,9 +1,9 @@
 """The verdict on a call, and the error that carries one."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, Self, TypeVar
+from typing import Annotated, Any, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError
 from pydantic_core import ErrorDetails
 
 from opwright.core.schema import KEYWORD, NUMBERS, Choice, UnknownField, quote, suggest
@@ -31,14 +31,18 @@ class Answer(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True, use_attribute_docstrings=True, ser_json_inf_nan="strings")
 
 
+Text = Annotated[str, AfterValidator(lambda text: text.encode(errors="backslashreplace").decode())]
+"""It may hold a name from a file, in which half a surrogate pair would keep the answer from being written."""
+
+
 class Violation(Answer):
     """One broken rule."""
 
     rule: str
     """A stable name for the rule."""
-    field: str
+    field: Text
     """The path of the offending field, such as inputs.input.shape[0]."""
-    message: str
+    message: Text
     expected: Any = None
     actual: Any = None
 

@@ -22,11 +22,12 @@ Shape = Annotated[tuple[Size, ...], Field(max_length=MAX_RANK)]
 
 
 class Encoding(Choice):
-    """How a payload holds a tensor: as an npy file, as the bare bytes of the buffer, or as Verilog's hex text."""
+    """How a payload holds a tensor: as an npy file, the bare bytes of the buffer, Verilog's hex text or a picture."""
 
     NPY = "npy"
     RAW = "raw"
     HEX = "hex"
+    IMAGE = "image"
 
 
 class ByteOrder(Choice):
@@ -129,7 +130,7 @@ class TensorFields(Schema):
     """The order of the axes in the file, when it differs from `layout`. In NCHW16c, C counts blocks of 16 channels,
     whose lanes are a last axis. NC/16HW16 means the same, and NHCWB16 means NHCW16c."""
     encoding: Encoding | None = None
-    """Left out, it is npy."""
+    """Left out, it is npy. Only an input may be an image."""
     byte_order: ByteOrder | None = None
     """Of a raw buffer or a hex word. Left out, it is little: a word's first element is in its lowest bits."""
     word_bytes: Annotated[Int, Field(ge=1, le=_MOST_WORD_BYTES)] | None = None
@@ -182,7 +183,20 @@ class TensorInfo(TensorFields):
             self._check_packing(self.packing)
         if self.is_strided or self.lanes:
             self.words._check_buffer()
+        if self.encoding is Encoding.IMAGE:
+            self._check_picture()
         return self
+
+    def _check_picture(self) -> None:
+        if self.is_strided or self.file_layout or self.packing:
+            raise broken("picture", "a picture has no strides, padding, file_layout or packing", field="encoding")
+        if self.dtype.is_narrow or self.dtype.limits[1] < 255:
+            raise broken("picture", f"pixels run from 0 to 255, which {self.dtype} cannot hold", field="dtype")
+        channels = self.extent("C")
+        is_one_picture = self.rank >= 3 and self.size == channels * self.extent("H") * self.extent("W")
+        if self.layout and not (is_one_picture and channels in (1, 3, 4)):
+            message = f"{list(self.shape)} in {self.layout} is not one picture of 1, 3 or 4 channels"
+            raise broken("picture", message, field="shape")
 
     def _check_packing(self, packing: Packing) -> None:
         bits, order, word = self.dtype.bits, packing.order, packing.word_dtype

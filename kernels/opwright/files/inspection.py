@@ -89,7 +89,7 @@ def inspecting_bytes(content: Bytes, expected: Any = None) -> int:
 
 def _findings(content: Content, spec: TensorSpec, field: str) -> Findings:
     npy, warnings = None, []
-    if spec.is_bytes:
+    if spec.is_bytes or (spec.encoding is Encoding.IMAGE and not isinstance(content, np.ndarray)):
         payload = np.frombuffer(content, np.uint8)
     elif isinstance(content, np.ndarray) or not is_npy(content):
         payload = read_tensor(content, field)

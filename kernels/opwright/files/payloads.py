@@ -85,7 +85,8 @@ def take_base64(call: Document, side: str = "inputs") -> tuple[Document, dict[st
 
 
 def is_raw(specs: Mapping[str, Document], name: str) -> bool:
-    return name in specs and str(specs[name].get("encoding")).lower() in ("raw", "hex")
+    """Whether the call says how to read this file, so that its payload is its bytes."""
+    return name in specs and str(specs[name].get("encoding")).lower() in ("raw", "hex", "image")
 
 
 def read_payloads(inputs: Inputs, call: Document, files: Files) -> Payloads:

@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from opwright.core.dtypes import Array
 from opwright.core.status import Code, OpwrightError, refusal
+from opwright.core.tensor import TensorInfo
 from opwright.files.archive import BufferFile, Bytes, byte_view
 
 if TYPE_CHECKING:
@@ -68,3 +70,18 @@ def read_picture(data: Bytes, channels: int, field: str) -> "Image":
         raise refusal("picture_format", field, message) from None
     except _DAMAGE as error:
         raise refusal("picture_format", field, f"the picture is damaged: {str(error)[:200]}") from None
+
+
+def read_pixels(file: Array, channels: int, field: str) -> Array:
+    """[H, W, C], from an array of a picture file's bytes."""
+    return np.atleast_3d(np.asarray(read_picture(file.tobytes(), channels, field)))
+
+
+def picture_tensor(file: Array, info: TensorInfo, field: str) -> Array:
+    """For the encoding image: the pixels as they are, from 0 to 255."""
+    pixels, wanted = read_pixels(file, info.extent("C"), field), [info.extent(letter) for letter in "HW"]
+    if (size := list(pixels.shape[:2])) != wanted:
+        message = f"{field} is stated with the height and width {wanted}, but the picture has {size}"
+        raise refusal("shape_matches", f"{field}.shape", message, wanted, size)
+    ordered = pixels if info.layout and info.layout.channels_last else pixels.transpose(2, 0, 1)
+    return ordered.astype(info.dtype.numpy, order="C").reshape(info.shape)

@@ -12,10 +12,12 @@ import numpy as np
 from opwright.core.dtypes import WIDE_TYPES, Array, DType
 from opwright.core.packing import Packing, pack, unpack
 from opwright.core.schema import Schema, quote
-from opwright.core.status import parse, refusal
+from opwright.core.status import OpwrightError, parse, refusal
 from opwright.core.tensor import Shape, Size, TensorInfo
 from opwright.files.archive import Bytes, Chunks, byte_view, check_limit
+from opwright.files.documents import read_json
 from opwright.files.npy import array_bytes, native
+from opwright.files.storage import as_described
 
 _LENGTH_BYTES = 8
 _METADATA = "__metadata__"
@@ -56,18 +58,19 @@ def read_safetensors(buffer: Bytes, field: str = "file") -> dict[str, Array]:
         message = f"{field} is truncated: its safetensors header takes {end} bytes, but there are {len(view)}"
         raise refusal("safetensors_truncated", field, message, end, len(view))
     try:
-        header = json.loads(bytes(view[_LENGTH_BYTES:end]))
-    except (ValueError, RecursionError) as error:
-        message = f"the safetensors header of {field} is damaged: {str(error)[:200]}"
-        raise refusal("safetensors_header", field, message) from None
-    header.pop(_METADATA, None)
+        header = read_json(view[_LENGTH_BYTES:end], "it")
+    except OpwrightError as error:
+        raise refusal("safetensors_header", field, f"the safetensors header of {field} is damaged: {error}") from None
+    metadata = header.pop(_METADATA, None)
     check_limit(len(header), "max_archive_members", field, "has {} tensors")
     entries = {name: parse(_Entry, entry, f"{field}.{name[:200]}") for name, entry in header.items()}
     # Otherwise a small file could unpack the same bytes many times.
     spans = sorted(entry.data_offsets for entry in entries.values())
     if any(stop > start for (_, stop), (start, _) in itertools.pairwise(spans)):
         raise refusal("safetensors_header", field, f"two tensors of {field} share bytes")
-    return {name: _tensor(entry, view[end:], f"{field}.{name[:200]}") for name, entry in entries.items()}
+    arrays = {name: _tensor(entry, view[end:], f"{field}.{name[:200]}") for name, entry in entries.items()}
+    described = metadata if isinstance(metadata, dict) else {}
+    return {name: as_described(array, described.get(name)) for name, array in arrays.items()}
 
 
 def _tensor(entry: _Entry, data: memoryview, field: str) -> Array:

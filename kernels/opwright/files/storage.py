@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
+from pydantic import ValidationError
 
 from opwright.core.call import TensorSpec
 from opwright.core.dtypes import INTEGERS, Array, DType
@@ -14,6 +16,7 @@ from opwright.core.packing import Packing, PackingOrder, pack, unpack
 from opwright.core.status import parse, refusal
 from opwright.core.tensor import ByteOrder, Encoding, TensorFields, TensorInfo, same_but_outer_ones
 from opwright.files.hex import hex_length, read_hex, write_hex
+from opwright.files.pictures import picture_tensor, read_pixels
 
 
 def is_anonymous(payload: np.dtype[Any]) -> bool:
@@ -26,6 +29,17 @@ def holds_bits(payload: np.dtype[Any], dtype: DType) -> bool:
     if not (dtype.is_narrow or dtype is DType.BFLOAT16) or payload.itemsize != dtype.itemsize:
         return False
     return is_anonymous(payload) or payload.kind == "u" or (payload.kind == "i" and dtype.is_integer)
+
+
+def as_described(array: Array, description: object) -> Array:
+    """With the narrow type that a file cannot say, but the TensorInfo that Opwright writes beside the array does."""
+    if array.itemsize == 1 and isinstance(description, str | bytes):
+        with suppress(ValidationError):
+            info = TensorFields.model_validate_json(description)
+            is_plain_array = not (info.packing or info.is_bytes)
+            if info.dtype and is_plain_array and holds_bits(array.dtype, info.dtype):
+                return tensor_in(array, TensorInfo(shape=array.shape, dtype=info.dtype), "file")
+    return array
 
 
 def payload_dtype(payload: np.dtype[Any], stated: DType | None, field: str) -> DType:
@@ -55,7 +69,13 @@ def payload_dtype(payload: np.dtype[Any], stated: DType | None, field: str) -> D
 def describe_payload(spec: TensorSpec, payload: Array, default_channels_last: bool, field: str) -> TensorInfo:
     """Completes what a call states with what only the payload can tell."""
     stated = spec.stated()
-    if spec.packing and spec.dtype and payload.dtype != spec.dtype.numpy:
+    if spec.encoding is Encoding.IMAGE:
+        stated.setdefault("dtype", DType.UINT8)
+        if spec.shape is None:
+            layout = spec.layout or Layout.of(2, channels_last=default_channels_last)
+            sizes = dict(zip("HWC", read_pixels(payload, 3, field).shape))
+            stated["shape"] = [sizes.get(letter, 1) for letter in layout]
+    elif spec.packing and spec.dtype and payload.dtype != spec.dtype.numpy:
         packing = stated["packing"] = _with_word_type(spec.packing, spec, payload, field)
         if spec.shape is None and not (spec.is_bytes or spec.is_strided):
             shape = _shape_in_layout(spec, payload.shape, default_channels_last, field)
@@ -80,9 +100,9 @@ def _with_word_type(packing: Packing, fields: TensorFields, payload: Array, fiel
 
 
 def complete(stated: dict[str, Any], default_channels_last: bool, field: str) -> TensorInfo:
-    """A TensorInfo from stated fields. A file_layout means nothing without a layout, so that is filled in."""
-    if "file_layout" in stated and "layout" not in stated:
-        stated = {**stated, "layout": _default_layout(stated["file_layout"], default_channels_last)}
+    """A TensorInfo from stated fields. A file_layout or a picture needs a layout, so that is filled in."""
+    if "layout" not in stated and ("file_layout" in stated or stated.get("encoding") is Encoding.IMAGE):
+        stated = {**stated, "layout": _default_layout(stated.get("file_layout", ""), default_channels_last)}
     return parse(TensorInfo, stated, field)
 
 
@@ -121,8 +141,12 @@ def tensor_in(payload: Array, info: TensorInfo, field: str) -> Array:
     """The tensor inside a payload, in native byte order: a view that may have any strides, where it can be."""
     if info.packing:
         return _unpacked(payload, info, info.packing, field)
+    if info.encoding is Encoding.IMAGE:
+        return picture_tensor(payload, info, field)
     if info.encoding is not Encoding.HEX:
         tensor = _from_file_order(_in_file_order(payload, info, field), info)
+        if info.dtype.bits < 8 and payload.dtype == np.int8 and not (info.is_bytes or info.is_strided):
+            _check_range(payload, info.dtype, field)
         return _without_spare_bits(tensor, info.dtype, field) if info.dtype.bits < 8 else tensor
     tensor, unwritten = read_dump(payload, info, field)
     if unwritten is None:
@@ -151,6 +175,14 @@ def _unpacked(payload: Array, info: TensorInfo, packing: Packing, field: str) ->
         )
         raise refusal("shape_matches", f"{field}.shape", message, list(words.file_shape), list(payload.shape))
     return unpack(tensor_in(payload, words, field), info.dtype, info.shape[packing.axis], packing)
+
+
+def _check_range(values: Array, dtype: DType, field: str) -> None:
+    """An int8 array holds values, not bits, so its 9 is not the int4 -7."""
+    low, high = dtype.limits
+    if (outside := values[(values < low) | (values > high)]).size:
+        message = f"{field} holds {outside[0]}, which is no {dtype}; if each byte holds several, state the packing"
+        raise refusal("spare_bits", field, message, f"{low} to {high}", int(outside[0]))
 
 
 def _without_spare_bits(tensor: Array, dtype: DType, field: str) -> Array:
@@ -252,7 +284,7 @@ def is_plain(info: TensorInfo) -> bool:
         or info.file_layout
         or info.packing
         or info.byte_order is ByteOrder.BIG
-        or info.encoding is Encoding.HEX
+        or info.encoding in (Encoding.HEX, Encoding.IMAGE)
     )
 
 

@@ -1,21 +1,19 @@
 """A tensor, or several by name, from a file of any kind that says what it holds."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
 
 import numpy as np
-from pydantic import ValidationError
 
 from opwright.core.dtypes import Array
 from opwright.core.schema import quote
 from opwright.core.status import refusal
-from opwright.core.tensor import TensorFields
 from opwright.files.archive import Bytes, Member, clean_path, is_zip, zip_members
 from opwright.files.names import Knows, match_names
 from opwright.files.npy import is_npy, read_npy
 from opwright.files.npz import NAMES_MEMBER, npz_members
 from opwright.files.onnx_tensor import read_onnx_tensor
 from opwright.files.safetensors import is_safetensors, read_safetensors
+from opwright.files.storage import as_described
 
 Content = memoryview | Array
 """The bytes of a file, or a tensor that its archive has no file for."""
@@ -81,12 +79,10 @@ class TensorArchive(Mapping[str, Content]):
 
 
 def _typed(member: Member) -> Content:
-    """An npy file cannot say which narrow type it holds, but the comment that Opwright gives a member does."""
+    """A member of a narrow type is read here, where its comment is at hand."""
     content = member.read()
     if member.comment and is_npy(content) and (array := read_npy(content, member.path)).dtype.name == "void8":
-        with suppress(ValidationError):
-            if (dtype := TensorFields.model_validate_json(member.comment).dtype) and dtype.is_narrow:
-                return array.view(dtype.numpy)
+        return as_described(array, member.comment)
     return content
 
 

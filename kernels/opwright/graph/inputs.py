@@ -102,10 +102,13 @@ def _converted(name: str, stored: TensorInfo, dtype: DType, reverse: bool, array
         return contiguous(tensor)
     if stored.dtype.is_float:
         return contiguous(round_to_float(tensor, dtype))
+    # ml_dtypes has no casts between some of its own types.
+    tensor = tensor.astype(np.int8) if stored.dtype.is_narrow else tensor
     with np.errstate(all="ignore"):
         converted = tensor.astype(dtype.numpy)
         # Wrapping between signed and unsigned survives the way back, but not a look at the sign.
-        lost = (converted.astype(tensor.dtype) != tensor) | ((converted < 0) != (tensor < 0)) | np.isinf(converted)
+        lost = (converted.astype(tensor.dtype) != tensor) | ((converted < 0) != (tensor < 0))
+        lost |= ~np.isfinite(converted)
     if lost.any():
         message = f"{quote(name)} must be {dtype}, but its data is {stored.dtype} and holds {tensor[lost].flat[0]}"
         raise refusal("dtype_matches", f"inputs.{name}.dtype", f"{message}, which {dtype} cannot", dtype, stored.dtype)

@@ -9,7 +9,7 @@ from opwright.core.dtypes import Array
 from opwright.core.schema import quote, suggest
 from opwright.core.settings import settings
 from opwright.core.status import Code, OpwrightError, parse, refusal
-from opwright.core.tensor import TensorInfo, same_but_outer_ones
+from opwright.core.tensor import Encoding, TensorInfo, same_but_outer_ones
 from opwright.files import storage
 from opwright.files.documents import Document
 from opwright.files.payloads import Files, Inputs, Payloads, read_payloads
@@ -115,6 +115,8 @@ def _tensor(model: Model, name: str, spec: TensorSpec, payload: Array | None) ->
             payload = payload.reshape(declared.shape)
     if payload is None:
         raise refusal("missing_input", field, f"no data came for the input {name!r}")
+    if spec.encoding is Encoding.IMAGE:
+        return model.picture(payload.tobytes(), name)
     info = storage.describe_payload(spec, payload, False, field)
     _check_size(info.nbytes, field)
     return storage.tensor_in(payload, info, field)

@@ -12,6 +12,7 @@ from opwright.core.dtypes import Array
 from opwright.core.forking import delay_fork
 from opwright.core.settings import settings
 from opwright.core.status import Code, OpwrightError, Status, parse, refusal
+from opwright.core.tensor import Encoding
 from opwright.ops.contract.operator import Arrays, Operator
 from opwright.ops.registry import find_operator
 from opwright.ops.resolve import bound_ports
@@ -75,7 +76,9 @@ def _key(operator: str, call: CallLike, payloads: Arrays) -> Hashable | None:
         text = to_json(call)
     except (PydanticSerializationError, ValueError):
         return None
-    return (operator, text, signature(bound, payloads)) if len(text) <= _LONGEST_CACHED_CALL else None
+    # A picture's shape does not follow from that of its payload.
+    is_remembered = len(text) <= _LONGEST_CACHED_CALL and b'"image"' not in text.lower()
+    return (operator, text, signature(bound, payloads)) if is_remembered else None
 
 
 @delay_fork()
@@ -119,7 +122,8 @@ class Prepared:
 
     def __init__(self, operator: Operator[Any], call: Call, constants: Arrays) -> None:
         self._operator, self._call = operator, call
-        self._bound = bound_ports(operator)
+        pictures = (name for name, spec in call.inputs.items() if spec.encoding is Encoding.IMAGE and not spec.shape)
+        self._bound = {*bound_ports(operator), *pictures}
         self._constants = _merged(inline_payloads(operator, call), {name: x.copy("K") for name, x in constants.items()})
         self._packed: PackedWeights = {}
         self._plans: PlanCache[CallPlan] = PlanCache(_SHAPES_PER_PREPARED)

@@ -55,6 +55,8 @@ class _Drawer:
     def __init__(self, operator: Operator[Any], call: Call, limits: Limits, seed: int) -> None:
         self.operator, self.limits, self.seed = operator, limits, seed
         limits.check_ports(operator)
+        for port in (port for port, spec in call.inputs.items() if spec.encoding == "image"):
+            raise refusal("picture", f"inputs.{port}.encoding", "cases are not written as pictures")
         self.channels_last = channels_last_by_default(call.convention or Convention.ACL)
         self.origin: dict[str, Any] = {
             "stated_inputs": {port: _stated_fields(spec) for port, spec in call.inputs.items()},

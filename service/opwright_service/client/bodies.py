@@ -38,7 +38,9 @@ _NAME_ESCAPES = str.maketrans({'"': "%22", "\r": "%0D", "\n": "%0A", "\\": "\\\\
 def _listed(value: Any) -> Any:
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()
-    return dict(value) if isinstance(value, Mapping) else np.dtype(value).name
+    if isinstance(value, np.dtype | type):
+        return np.dtype(value).name
+    return dict(value) if isinstance(value, Mapping) else str(value)
 
 
 def json_text(document: Any) -> bytes:

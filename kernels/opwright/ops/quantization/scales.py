@@ -30,7 +30,8 @@ SCALE_PORTS = (
 
 class ScaleParams(Params):
     axis: Int = 1
-    """The axis along which a `scale` input of rank 1 runs, or which a single block_size cuts."""
+    """The axis along which a `scale` input of rank 1 runs, or which a single block_size cuts. Left out, that
+    cuts the axis along which there are fewer scales than values."""
     block_size: Ints | None = None
     """For a `scale` input of the input's rank: the cells that share a scale, along `axis` or along each axis.
     The last block may be short. Left out, the shapes must divide."""
@@ -69,7 +70,9 @@ def check_scales(rules: Rules, params: ScaleParams) -> tuple[int, ...] | None:
         return None
     blocks = params.block_size or tuple(max(size // max(count, 1), 1) for size, count in zip(source.shape, scale.shape))
     if len(blocks) == 1 < source.rank:
-        cut = rules.axis("axis", params.axis, source.rank)
+        shorter = [axis for axis in range(source.rank) if scale.shape[axis] != source.shape[axis]]
+        is_evident = len(shorter) == 1 and "axis" not in rules.stated_params
+        cut = shorter[0] if is_evident else rules.axis("axis", params.axis, source.rank)
         blocks = tuple(blocks[0] if axis == cut else 1 for axis in range(source.rank))
     blocks = rules.per_axis("block_size", blocks, source.rank, least=1)
     rules.stop_if_broken()
