@@ -73,6 +73,13 @@ def test_pictures_of_any_size():
     assert_as_reference(picture_net(), [{"x": floats(batch, 3, height, width)} for batch, height, width in sizes])
 
 
+def test_padding_and_transposed_convolution_at_any_width():
+    net = Net(x={"shape": [1, 2, 3, "width"], "dtype": "float32", "layout": "NCHW"})
+    padded = net.unary("pad", "x", padding=[0, 0, 1, 2], value=1.5)
+    net.node("conv_transpose2d", {"strides": [1, 3]}, input=padded, weights=net.random(2, 3, 2, 2))
+    assert_as_reference(net, [{"x": floats(1, 2, 3, width)} for width in (9, 2, 10, 11, 40, 4200)])
+
+
 def test_new_lengths_need_no_translation_few_planners_and_no_more_memory(monkeypatch):
     model, templates, planned = attention_net().load(), counted_templates(monkeypatch), []
     plan_node = resizable_program.plan_node

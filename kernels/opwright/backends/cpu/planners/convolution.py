@@ -195,7 +195,7 @@ def _plan_transposed(node: Node[TransposedParams], plan: Plan) -> None:
             chosen.append([tap for tap, (_, remainder) in reads.items() if not remainder])
             # Without a tap the result is the bias, which a tap that only ever sees padding gives too.
             taps.append([reads[tap][0] for tap in chosen[-1]] or [s.windows])
-            plain.append(Slide(size=s.windows, windows=len(range(phase, s.size, s.stride))))
+            plain.append(Slide(size=s.windows, windows=-((phase - s.size) // s.stride)))
             part = part.narrow(axis + 1, phase, plain[-1].windows, s.stride)
         matrices: Callable[[Array], Array] = partial(_phase_weights, node, chosen)
         weights = Weights("weights", groups, matrices, (node.params.weights_layout, groups, str(chosen)))

@@ -21,7 +21,7 @@ from opwright.backends.cpu.kernels.copies import (
 from opwright.backends.cpu.plan import Buffer, Code, Plan, Step
 from opwright.backends.cpu.target import VECTOR_BYTES
 from opwright.core.dtypes import DType
-from opwright.core.symbols import larger
+from opwright.core.symbols import larger, upper_bound
 from opwright.core.tensor import TensorInfo, dense_strides
 
 _UNSIGNED = {1: DType.UINT8, 2: DType.UINT16, 4: DType.UINT32, 8: DType.UINT64}
@@ -125,7 +125,7 @@ def add_fill(plan: Plan, target: View, value: np.ndarray[tuple[int, ...], np.dty
     strides = [0] * len(target.shape)
     if length > 1:
         strides[-1] = value.itemsize
-    source = View(plan.table(np.repeat(value.reshape(1), max(length, 1))), target.shape, tuple(strides))
+    source = View(plan.table(np.repeat(value.reshape(1), upper_bound(max(length, 1)))), target.shape, tuple(strides))
     add_copy(plan, source, target, value.itemsize)
 
 
