@@ -86,3 +86,10 @@ def test_pytorchs_default(dtype):
     torch, values = oracle("torch"), every_value(DType.FLOAT16).astype(np.float32)
     wanted = torch.from_numpy(values).to(getattr(torch, dtype)).float().numpy()
     np.testing.assert_array_equal(cast(values, dtype, "pytorch").astype(np.float32), wanted)
+
+
+@pytest.mark.parametrize(("dtype", "wrapping"), [("float8_e4m3fn", ["tflite"]), ("float8_e5m2", ["pytorch", "tflite"])])
+def test_the_warning_names_only_conventions_that_do_not_saturate_this_type(dtype, wrapping):
+    call = {"params": {"dtype": dtype}, "inputs": {"input": {"shape": [2], "dtype": "float32"}}}
+    [warning] = opwright.validate("cast", call).warnings
+    assert [name for name in ("onnx", "pytorch", "tflite") if name in warning] == wrapping

@@ -15,6 +15,7 @@ _QUOTED = re.compile(r"""'(?P<single>[^']{2,})',?|"(?P<double>(?:[^"]|"")+)",?""
 _REST_OF_A_NUMBER = re.compile(r"((to|or)\s+|-\s*)?[0-9]")
 _HEADING = re.compile(r"(class|label|display|category)?[ _]?(id|index|idx|no|number|name|label|class|category)", re.I)
 _NAME_HEADING = re.compile(r".*(name|label|class|category)", re.I)
+_PRINTED_DICT = re.compile(r"\{(?P<lines>\s*[0-9]+:.*)\}", re.DOTALL)
 _EXCEL_HINT = re.compile(r"\Asep=.\r?\n")
 _DELIMITERS = ",;\t|"
 
@@ -31,6 +32,8 @@ def read_labels(text: str) -> Labels:
     text = text.removeprefix("\ufeff").rstrip()
     if (labels := _from_json(text)) is not None:
         return labels
+    if printed := _PRINTED_DICT.fullmatch(text):
+        text = printed["lines"]
     lines = [line.strip() for line in _EXCEL_HINT.sub("", text).splitlines()]
     # A spreadsheet writes an empty row as its delimiters alone.
     filled = [line for line in lines if line.strip(_DELIMITERS)]
@@ -50,7 +53,10 @@ def _is_class_number(text: str) -> bool:
 
 
 def _from_json(text: str) -> Labels | None:
-    """A list of names, or an object from numbers to names, which may be the `id2label` of a model's config."""
+    """A list of names, or an object from numbers to names, which may be the `id2label` of a model's config.
+
+    In Keras's ImageNet index, each name comes after its WordNet id in a list.
+    """
     try:
         found = json.loads(text)
     except (ValueError, RecursionError):
@@ -59,6 +65,7 @@ def _from_json(text: str) -> Labels | None:
     if isinstance(found, list) and all(isinstance(name, str) for name in found):
         return tuple(found)
     if isinstance(found, dict):
+        found = {key: name[-1] if name and isinstance(name, list) else name for key, name in found.items()}
         plain = all(_is_class_number(key) and isinstance(name, str) for key, name in found.items())
         if labels := plain and _by_number([*map(int, found)], [*found.values()]):
             return labels
@@ -97,7 +104,8 @@ def _from_numbered_lines(lines: list[str]) -> Labels:
         [_unquoted(it["name"].removesuffix(it["mark"])) for it in matches],
     )
     has_gaps = max(numbers) - min(numbers) >= len(numbers)
-    if has_gaps and any(map(_REST_OF_A_NUMBER.match, names)):
+    go_on = [bool(_REST_OF_A_NUMBER.match(name)) for name in names]
+    if (has_gaps and any(go_on)) or (all(go_on) and len(set(names)) < len(names)):
         return ()
     if not any(it["mark"].strip(" ") for it in matches):
         repeats_a_unit = len({name.removesuffix("s") for name in names}) <= 0.75 * len(names)

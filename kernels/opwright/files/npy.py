@@ -56,7 +56,7 @@ def read_header(buffer: Bytes, field: str = "file") -> Header:
     view = byte_view(buffer)
     prefix = bytes(view[:PREFIX_BYTES])
     if not is_npy(view) and is_picture(view):
-        message = f"{field} is a picture, which only a model's input may be; save its pixels as an npy file"
+        message = f"{field} is a picture, and no npy file; to take its pixels, state the encoding image"
         raise refusal("picture_input", field, message)
     if not prefix or not MAGIC.startswith(prefix[: len(MAGIC)]):
         found = f"it starts with {quote(prefix)}" if prefix else "it is empty"

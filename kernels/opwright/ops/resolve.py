@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -192,7 +193,7 @@ def _convention_warnings(node: Node[Any], given: Mapping[str, Any], rules: Rules
         others = [
             f"{json.dumps(value)} under {convention}"
             for convention, value in values.items()
-            if value != ours and _changes_result(node, {**given, name: value}, name, rules)
+            if value != ours and _changes_result(node, {**given, name: value}, name, Convention(convention), rules)
         ]
         if others:
             warnings.append(
@@ -202,7 +203,8 @@ def _convention_warnings(node: Node[Any], given: Mapping[str, Any], rules: Rules
     return warnings
 
 
-def _changes_result(node: Node[Any], params: Mapping[str, Any], name: str, rules: Rules) -> bool:
+def _changes_result(node: Node[Any], params: Mapping[str, Any], name: str, other: Convention, rules: Rules) -> bool:
+    """`params` has the value that the `other` convention declares for `name`."""
     trial = Rules(rules.operator, rules.convention, dict(node.inputs), rules.stated_outputs)
     try:
         explicit, outputs = node.operator.infer(trial, _parse_params(node.operator, params, rules.convention))
@@ -211,4 +213,11 @@ def _changes_result(node: Node[Any], params: Mapping[str, Any], name: str, rules
         return False
     if any(node.outputs[port].shape != info.shape for port, info in outputs.items() if port in node.outputs):
         return True
-    return getattr(explicit, name) != getattr(node.params, name) and node.operator.matters(node, name)
+    if getattr(explicit, name) == getattr(node.params, name) or not node.operator.matters(node, name):
+        return False
+    # A shape rule may put another default in place of the declared one, as cast's does for the narrow floats.
+    trial = Rules(rules.operator, other, dict(node.inputs), rules.stated_outputs)
+    trial.stated_params = type(explicit).model_fields.keys() - {name}
+    with suppress(OpwrightError):
+        explicit, _ = node.operator.infer(trial, explicit)
+    return bool(getattr(explicit, name) != getattr(node.params, name))

@@ -22,6 +22,7 @@ from opwright_service.cli.sources import is_named, read_files
 _STDOUT = Path("-")
 _DEFAULT_TOP = 5
 _FORMATS = {f".{it}": it for it in FileFormat}
+_READ_ONLY_SUFFIXES = (".pt", ".pth", ".pb")
 
 
 def run_target(
@@ -101,6 +102,8 @@ def _deliver(outcome: Outcome, wanted: Wanted, output: Path | None, as_json: boo
             raise refusal(
                 "output_file", "output", f"there are {len(infos)} outputs, so {output} must end in .npz or .safetensors"
             )
+        if output.suffix.lower() in _READ_ONLY_SUFFIXES:
+            reports.say(f"warning: {output} is in NumPy's format; PyTorch and others also read .safetensors", err=True)
         _write(output, file_chunks(outcome.outputs, _FORMATS.get(output.suffix.lower())))
     aside = output == _STDOUT
     if as_json:
