@@ -233,3 +233,13 @@ def test_a_large_output_is_judged_on_a_sample_that_holds_its_worst_values():
     assert first_cause("matmul", {}, actual, a=a, b=b).values_checked < actual.size
     actual[77, 3] += 1000
     assert opwright.explain("matmul", {}, actual=actual, budget=0.5, a=a, b=b).verdict == "unexplained"
+
+
+def test_statistics_that_were_rounded_are_no_short_accumulator():
+    x = normal(32, 80, dtype=np.float16) + np.float16(3)
+    wide = x.astype(np.float32)
+    mean, inverse = (
+        it.astype(np.float16) for it in (wide.mean(-1, keepdims=True), (wide.var(-1, keepdims=True) + 1e-5) ** -0.5)
+    )
+    cause = first_cause("layer_norm", {}, ((wide - mean) * inverse).astype(np.float16), input=x)
+    assert cause.changes == ["the statistics were rounded"]

@@ -92,7 +92,7 @@ class Allowance:
             name: form.round(it, Rounding.TRUNCATE).astype(inputs[name].dtype)
             for name, it in self._roundable(node, inputs).items()
         }
-        bound = partial(node.operator.bound_with_rounded_operands, form=form._replace(bits=form.bits - 1))
+        bound = partial(node.operator.bound_with_rounded_operands, form=form, rounding=Rounding.TRUNCATE)
         return replace(self.expect(node, inputs | cut, bound)[port], variant=None)
 
     def _with_precision(self, node: Node[Any], inputs: Arrays, own: Expectations, form: FloatFormat) -> Expectations:

@@ -33,15 +33,17 @@ def _rounded(form: FloatFormat, rounding: Rounding, values: Array) -> Array:
     return by_chunks(narrowed, values)
 
 
-def _roundings(node: Node[Any], ports: list[str], names: tuple[str, ...], rounding: Rounding) -> Iterator[Alternative]:
+def _roundings(
+    node: Node[Any], ports: list[str], names: tuple[str, ...], rounding: Rounding, *, only: bool = False
+) -> Iterator[Alternative]:
+    """With `only`, nothing that is worked out from these inputs is rounded too."""
     for form in map(float_format, names):
         if wider := [port for port in ports if float_format(node.inputs[port].dtype).bits > form.bits]:
-            phrase = (
-                f"{listed(wider)} {'were' if len(wider) > 1 else 'was'} {_WORDS[rounding].format(form.name)} before use"
-            )
+            verb, how = "were" if len(wider) > 1 else "was", _WORDS[rounding].format(form.name)
+            phrase = f"{'only ' * only}{listed(wider)} {verb} {how} before use"
             edits = dict.fromkeys(wider, partial(_rounded, form, rounding))
-            bound: Bound = partial(node.operator.bound_with_rounded_operands, form=form)
-            bound = bound if len(ports) > 1 else node.operator.error_bound
+            bound: Bound = partial(node.operator.bound_with_rounded_operands, form=form, rounding=rounding)
+            bound = node.operator.error_bound if only else bound
             kind, name = CauseKind.ROUNDING, Change.OPERANDS_ROUNDED
             yield Alternative(kind, name, phrase, edits=edits, bound=bound, pointwise=True, slow=True)
 
@@ -58,4 +60,5 @@ def operand_roundings(node: Node[Any]) -> Iterator[list[Alternative]]:
         yield list(_roundings(node, ports, _EIGHT_BIT, Rounding.HALF_EVEN))
     for rounding in (Rounding.HALF_EVEN, Rounding.TRUNCATE) if len(ports) > 1 else ():
         names = _USUAL + _EIGHT_BIT * bool(operator.multiplied)
-        yield [it for port in ports for it in _roundings(node, [port], names, rounding)]
+        some = [[port] for port in ports] + [ports[:2], ports] * (len(ports) > 2)
+        yield [it for chosen in some for it in _roundings(node, chosen, names, rounding, only=True)]

@@ -59,6 +59,10 @@ class KernelArithmetic:
     def variance(self, values: Array, mean: Array, of: Sum) -> Array:
         return self.sum(self.squares(values - mean[..., None]), of) / of.size
 
+    def statistic(self, values: Array, *, divisor: bool = False) -> Array:
+        """A number that serves a whole row, such as its mean, as it is kept between two passes."""
+        return values
+
     def exponentials(self, scores: Array, of: Sum) -> tuple[Array, Array]:
         """exp(scores - shift), and the shift of each row."""
         peak = scores.max(-1, keepdims=True)
@@ -188,7 +192,7 @@ class NormRows(Rows):
 
     def evaluate(self, arithmetic: KernelArithmetic) -> Array:
         mean, variance = self.moments(arithmetic)
-        return self.normalized(mean, self.deviation(variance))
+        return self.normalized(arithmetic.statistic(mean), arithmetic.statistic(self.deviation(variance), divisor=True))
 
 
 @dataclass(frozen=True)

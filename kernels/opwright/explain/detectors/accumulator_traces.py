@@ -7,14 +7,14 @@ from functools import partial
 
 import numpy as np
 
-from opwright.core.dtypes import Array
-from opwright.explain.detectors.accumulators import BITS, could_be_short, has_outliers, with_bits
-from opwright.explain.detectors.mismatch import Mismatch, Sample, results_under
+from opwright.core.dtypes import Array, DType
+from opwright.explain.detectors.accumulators import BITS, RoundedStatistics, could_be_short, has_outliers, with_bits
+from opwright.explain.detectors.mismatch import Mismatch, Sample, results_under, stored
 from opwright.explain.diagnosis import Evidence, FoundNumber
 from opwright.explain.fits import Fit
-from opwright.explain.noise import LEAST_VALUES, finite, rms, spacing
+from opwright.explain.noise import LEAST_VALUES, excess, finite, rms, spacing
 from opwright.explain.summation import RunningSum
-from opwright.numerics.float_formats import FLOAT16, FLOAT32
+from opwright.numerics.float_formats import FLOAT16, FLOAT32, FloatFormat
 from opwright.numerics.formula import KernelArithmetic, Sum, SumRows
 from opwright.numerics.rounding import Rounding
 from opwright.ops.contract.alternatives import Change
@@ -84,6 +84,23 @@ def _grid_bits(totals: Array, doubt: Array) -> int | None:
     return None
 
 
+def _has_size_of_running_sum(sample: Sample, form: FloatFormat, of: Sum) -> bool:
+    """Larger than that of rounding a finished sum, and no larger than that of rounding every step."""
+
+    def size(results: Array) -> float:
+        return rms(excess(stored(results, DType.of(sample.actual.dtype)), sample.ours) / sample.floor.usual)
+
+    once = max(
+        size(sample.rows.evaluate(it)) for it in (RunningSum(form, block=of.size), RoundedStatistics(form, True))
+    )
+    nearest, cut = (
+        sample.rows.evaluate(RunningSum(form, rounding=it)) for it in (Rounding.HALF_EVEN, Rounding.TRUNCATE)
+    )
+    error = size(sample.theirs)
+    likest = nearest if error < 3 * size(nearest) else cut
+    return 1.5 * once < error < 3 * size(likest) and not has_outliers(sample, likest)
+
+
 def sums_of_few_bits(mismatch: Mismatch) -> Iterator[Fit]:
     """Whatever its order, a short accumulator ends on a number that it can hold."""
     sample = mismatch.large if could_be_short(mismatch) else None
@@ -93,19 +110,7 @@ def sums_of_few_bits(mismatch: Mismatch) -> Iterator[Fit]:
         for divisor in (1, of.size)[: 1 + of.averages]:
             if (bits := _grid_bits(totals / divisor, doubt / divisor)) is None:
                 continue
-            form, error = with_bits(bits), rms(finite((sample.theirs - sample.ours) / sample.floor.usual))
-            once, *orders = (
-                sample.rows.evaluate(it)
-                for it in (
-                    RunningSum(form, block=of.size),
-                    RunningSum(form),
-                    RunningSum(form, rounding=Rounding.TRUNCATE),
-                )
-            )
-            least, nearest, cut = (rms(finite((it - sample.ours) / sample.floor.usual)) for it in (once, *orders))
-            if 1.2 * least < error < max(3 * nearest, 1.2 * cut) and not has_outliers(
-                sample, orders[error > 3 * nearest]
-            ):
+            if _has_size_of_running_sum(sample, form := with_bits(bits), of):
                 yield _fit(mismatch, f"the running sum was kept in {form.name}", bits, bits)
                 return
 

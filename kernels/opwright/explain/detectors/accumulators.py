@@ -32,6 +32,7 @@ _SIZE_FACTOR = 2.5
 _FIRST_BITS, _CHOSEN_BITS = 15, 24
 """Of evidence: for the plainest orders, and for the best of a hundred others."""
 _FINALISTS, _USUAL_ORDERS = 6, 7
+_MOST_LEFT_IN_ROWS = 0.2
 _LEAST_SHARE_WRONG = 0.01
 
 
@@ -47,6 +48,16 @@ class RoundedTerms(KernelArithmetic):
 class RoundedTotals(Summation):
     def total(self, terms: Array, of: Sum) -> Array:
         return self.form.round(terms.sum(-1))
+
+
+@dataclass(frozen=True)
+class RoundedStatistics(KernelArithmetic):
+    form: FloatFormat
+    inverts: bool = False
+    """Whether it keeps a divisor's reciprocal."""
+
+    def statistic(self, values: Array, *, divisor: bool = False) -> Array:
+        return 1 / self.form.round(1 / values) if divisor and self.inverts else self.form.round(values)
 
 
 def with_bits(bits: int) -> FloatFormat:
@@ -67,6 +78,8 @@ def rounded_steps(mismatch: Mismatch) -> Iterator[Fit]:
     for form in (FLOAT16, BFLOAT16) if mismatch.bits(by_rows=True) >= LEAST_BITS + 2 else ():
         name, phrase = "the terms were rounded", f"each term was rounded to {form.name} before it was added"
         fits = [mismatch.under(RoundedTerms(form), CauseKind.ROUNDING, name, phrase)]
+        name, phrase = "the statistics were rounded", f"each row's statistics were rounded to {form.name} before use"
+        fits += [mismatch.under(RoundedStatistics(form, it), CauseKind.ROUNDING, name, phrase) for it in (False, True)]
         for only in _own_sums(mismatch.formula):
             phrase = f"{only or 'each sum'} was rounded to {form.name} before the steps that follow it"
             fits.append(
@@ -126,7 +139,9 @@ def _likeness(sample: Sample, summation: Summation) -> Likeness:
     if not sample.formula.multiplies and sample.formula.width > 1:
         # A row has one sum, and so one error, however many values it has.
         left = rms(excess(sample.actual, predicted) / sample.floor.usual) / (rms(theirs) or math.nan)
-        return Likeness(-len(theirs) * math.log2(min(max(2 * left, 2**-8), 1)) if left == left else 0, size, summation)
+        return Likeness(
+            -len(theirs) * math.log2(min(max(2 * left, 2**-8), 1)) if left <= _MOST_LEFT_IN_ROWS else 0, size, summation
+        )
     # Where the error is less than the last rounding, the two would go together for that alone.
     telling = (rounding < 2 * rms(theirs)) & np.isfinite(sample.theirs) & np.isfinite(predicted)
     if telling.sum() < 8:

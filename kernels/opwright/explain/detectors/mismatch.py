@@ -15,7 +15,7 @@ from opwright.explain.budget import Budget
 from opwright.explain.diagnosis import Evidence, FoundNumber
 from opwright.explain.expectation import Expectation
 from opwright.explain.fits import Fit
-from opwright.explain.noise import MEAN_RATIO, NoiseFloor, excess, ratios, rms, sample_rows, scan, spacing
+from opwright.explain.noise import MEAN_RATIO, NoiseFloor, excess, finite, ratios, rms, sample_rows, scan, spacing
 from opwright.explain.tiles import chunks
 from opwright.explain.trials import Trial
 from opwright.numerics.formula import Formula, KernelArithmetic, Rows, SumRows
@@ -174,10 +174,13 @@ class Mismatch:
             arrays = self.actual, self.expected.centre, self.usual_error, self.wrong
             if formula and formula.width > 1:
                 rows = sample_rows(formula, self.worst, max(_SMALL_TERMS // formula.width, _fewest_rows(formula)))[0]
-                each = _bits_of_values(*(formula.take(it, rows) for it in arrays)).max(-1)
+                each = _bits_of_values(*(formula.take(it, rows) for it in arrays))
+                # Many values fix a row's number more closely than the last place of one does.
+                each = each.max(-1) + np.log2(np.fmax(np.count_nonzero(each, -1), 1)) / 2 * (self.dtype.itemsize < 4)
             else:
                 each = _bits_of_values(*(it[where] for it in arrays)).reshape(-1)
-            count = np.count_nonzero(each)
+            # Any small error moves the values that lie next to a tie, so it says nothing which those are.
+            count = np.count_nonzero(each > 1 / 2)
             places = count * math.log2(each.size / max(count, 1))
             self._bits[by_rows, fitted] = float(np.sort(each)[: max(each.size - fitted, 0)].sum()) + places
         return self._bits[by_rows, fitted]
@@ -230,9 +233,9 @@ class Mismatch:
 
 
 def _bits_of_values(actual: Array, centre: Array, usual: Array, wrong: Array) -> Array:
-    distance = np.abs(actual.astype(np.float64) - centre.astype(np.float64))
-    bits = np.log2(1 + distance / np.fmax(spacing(actual), 2 * MEAN_RATIO * usual))
-    return np.where(wrong, np.where(np.isfinite(bits), bits, LEAST_BITS), 0)
+    bits = np.log2(1 + 2 * excess(actual, centre.astype(np.float64)) / np.fmax(spacing(actual), 4 * MEAN_RATIO * usual))
+    are_numbers = np.isfinite(actual.astype(np.float64)) & np.isfinite(centre.astype(np.float64))
+    return np.where(wrong, np.where(are_numbers, finite(bits), LEAST_BITS), 0)
 
 
 def results_under(arithmetic: KernelArithmetic, node: Node[Any], inputs: Arrays) -> Arrays:

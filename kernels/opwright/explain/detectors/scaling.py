@@ -113,7 +113,7 @@ def _affine_fit(mismatch: Mismatch, has_gain: bool, has_offset: bool) -> Fit | N
         ):
             continue
         free = has_offset + (has_gain and gains.value not in known)
-        if mismatch.bits(by_rows=has_gain, fitted=free) < LEAST_BITS + 4 * (not free):
+        if mismatch.bits(by_rows=has_gain, fitted=free) < LEAST_BITS + 4 * (has_gain + has_offset) ** 2:
             continue
         pieces = (
             (_transformed(expected.sampled(it), rounded_first, gains.value, offsets.value), actual[it])

@@ -5,6 +5,7 @@ import numpy as np
 from opwright.core.dtypes import Array
 from opwright.numerics.bounds import FUNCTION_ROUNDINGS, LEAST_NORMAL, Band, Bands
 from opwright.numerics.float_formats import FLOAT32, FloatFormat
+from opwright.numerics.rounding import Rounding
 from opwright.ops.attention.params import AttentionParams, ScoreStage
 from opwright.ops.attention.reference import QueryBlock, block_outputs, query_blocks
 from opwright.ops.contract.bounds import unit_of
@@ -16,7 +17,9 @@ _KEYS_PER_RESCALING = 8
 """An online softmax rescales its sums, with an exp and a product, at most once in this many keys."""
 
 
-def attention_bound(node: Node[AttentionParams], inputs: Arrays, weights: FloatFormat) -> Bands:
+def attention_bound(
+    node: Node[AttentionParams], inputs: Arrays, weights: FloatFormat, rounding: Rounding = Rounding.HALF_EVEN
+) -> Bands:
     """`weights` is the format to which the softmax is rounded before it multiplies the values."""
     computed = {name: info.shape for name, info in node.outputs.items() if not name.startswith("present")}
     bands = {name: Band(np.empty(shape), np.empty(shape)) for name, shape in computed.items()}
@@ -27,6 +30,10 @@ def attention_bound(node: Node[AttentionParams], inputs: Arrays, weights: FloatF
             for name, exact in block_outputs(node, block).items():
                 bands[name].exact[block.rows] = exact
                 bands[name].slack[block.rows] = np.where(np.isfinite(exact), slacks[name], 0)
+            if rounding is Rounding.TRUNCATE:
+                # Cutting the weights off shrinks the output, by about as much wherever their last places lie.
+                bands["output"].exact[block.rows] += _effect_of_rounding(block, weights, rounding)
+                bands["output"].slack[block.rows] *= 2
     return bands | {"output": bands["output"]._replace(noise=noise)}
 
 
@@ -73,6 +80,15 @@ def _weight_rounding(form: FloatFormat, weights: Array) -> Array:
     return np.asarray(np.minimum(weights, (weights + 2.0 ** (form.least_exponent - 1)) * 2.0**-form.bits))
 
 
+def _effect_of_rounding(block: QueryBlock, form: FloatFormat, rounding: Rounding, *, normalized: bool = True) -> Array:
+    """An online softmax rounds its weights before it normalises them, when the largest is 1."""
+    weights = np.nan_to_num(block.scores[ScoreStage.PROBABILITIES])
+    scale = 1 if normalized else weights.max(1, keepdims=True, initial=LEAST_NORMAL)
+    return np.asarray(
+        (form.round(weights / scale, rounding) * scale - weights) @ np.where(np.isfinite(block.value), block.value, 0)
+    )
+
+
 def _usual_error(node: Node[AttentionParams], block: QueryBlock, form: FloatFormat) -> Array:
     """The errors of the weights are independent, so they add up as the root of their squares."""
     unit, (keys, depth) = unit_of(node), block.key.shape
@@ -82,7 +98,10 @@ def _usual_error(node: Node[AttentionParams], block: QueryBlock, form: FloatForm
     highest = np.abs(np.where(np.isfinite(block.log_sum_exp), block.log_sum_exp, 0))
     scores = depth**0.5 * np.abs(block.scores[ScoreStage.SCALED]) + lengths * abs(node.params.scale or 0)
     roundings = np.nan_to_num(scores / 4) + 2 * highest + node.params.softcap + FUNCTION_ROUNDINGS / 4 + keys**0.5 / 3
-    moved = np.square(unit * roundings * weights + _weight_rounding(form, weights) / 2)
-    # Weights that are all alike round alike.
-    alike = 2.0**-form.bits / 3 + unit * (keys**0.5 / 2 + FUNCTION_ROUNDINGS / 4)
-    return np.asarray(np.sqrt(moved @ squares + moved.sum(1, keepdims=True) * output**2) + alike * output)
+    moved = np.square(unit * roundings * weights + _weight_rounding(form, weights) / 4)
+    noise = np.sqrt(moved @ squares + moved.sum(1, keepdims=True) * output**2)
+    noise += unit * (keys**0.5 / 2 + FUNCTION_ROUNDINGS / 4) * output
+    # Weights that are alike round alike.
+    for normalized in (True, False) if form.bits < FLOAT32.bits else ():
+        noise = np.fmax(noise, np.abs(_effect_of_rounding(block, form, Rounding.HALF_EVEN, normalized=normalized)) / 3)
+    return np.asarray(noise)

@@ -10,6 +10,7 @@ from opwright.core.tensor import TensorInfo
 from opwright.numerics.bounds import Bands
 from opwright.numerics.float_formats import FloatFormat, float_format
 from opwright.numerics.formula import Formula
+from opwright.numerics.rounding import Rounding
 from opwright.ops.attention.bounds import attention_bound
 from opwright.ops.attention.faults import attention_faults
 from opwright.ops.attention.formula import attention_formula, attention_part
@@ -113,10 +114,11 @@ class Attention(Operator[AttentionParams]):
     def error_bound(self, node: Node[AttentionParams], inputs: Arrays) -> Bands:
         return attention_bound(node, inputs, float_format(node.inputs["value"].dtype))
 
-    def bound_with_rounded_operands(self, node: Node[AttentionParams], inputs: Arrays, form: FloatFormat) -> Bands:
-        return attention_bound(
-            node, inputs, min(form, float_format(node.inputs["value"].dtype), key=lambda it: it.bits)
-        )
+    def bound_with_rounded_operands(
+        self, node: Node[AttentionParams], inputs: Arrays, form: FloatFormat, rounding: Rounding = Rounding.HALF_EVEN
+    ) -> Bands:
+        own = float_format(node.inputs["value"].dtype)
+        return attention_bound(node, inputs, form, rounding) if form.bits < own.bits else self.error_bound(node, inputs)
 
     def alternatives(self, node: Node[AttentionParams]) -> Iterator[Alternative]:
         return attention_faults(node)

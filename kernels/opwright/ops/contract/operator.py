@@ -19,6 +19,7 @@ from opwright.core.tensor import TensorInfo
 from opwright.numerics.bounds import Bands
 from opwright.numerics.float_formats import FloatFormat
 from opwright.numerics.formula import Formula
+from opwright.numerics.rounding import Rounding
 
 RESERVED_PORTS = frozenset({"call", "actual", "constants", "out"})
 
@@ -241,7 +242,9 @@ class Operator(Generic[P]):
         """The room that float32 arithmetic leaves in each float output. One that is left out must be met exactly."""
         return {}
 
-    def bound_with_rounded_operands(self, node: Node[P], inputs: Arrays, form: FloatFormat) -> Bands:
+    def bound_with_rounded_operands(
+        self, node: Node[P], inputs: Arrays, form: FloatFormat, rounding: Rounding = Rounding.HALF_EVEN
+    ) -> Bands:
         """For a kernel that rounds its operands to `form`, as `inputs` are already. It may round others on the way."""
         return self.error_bound(node, inputs)
 

@@ -224,7 +224,7 @@ class Softmax(_Softmax):
         return same_sign_band(node, exact, exact + LEAST_NORMAL * 2**24 / FUNCTION_ROUNDINGS, terms, roundings)
 
     def from_sums(self, arithmetic: KernelArithmetic, exponents: Array, terms: Array, sums: Array) -> Array:
-        return np.asarray(terms / sums)
+        return np.asarray(terms / arithmetic.statistic(sums, divisor=True))
 
     def alternatives(self, node: Node[SoftmaxParams]) -> Iterator[Alternative]:
         yield from super().alternatives(node)
@@ -266,7 +266,10 @@ class LogSoftmax(_Softmax):
         return same_sign_band(node, exact, 1.0, terms, roundings + 2 * np.abs(exact))
 
     def from_sums(self, arithmetic: KernelArithmetic, exponents: Array, terms: Array, sums: Array) -> Array:
-        return arithmetic.choose(lambda: exponents - np.log(sums), lambda rounded: np.log(rounded(terms / sums)))
+        return arithmetic.choose(
+            lambda: exponents - arithmetic.statistic(np.log(arithmetic.statistic(sums))),
+            lambda rounded: np.log(rounded(terms / sums)),
+        )
 
 
 register("softmax", Softmax(), LogSoftmax())
