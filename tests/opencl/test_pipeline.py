@@ -5,8 +5,10 @@ import pytest
 
 import opwright
 from opwright.backends.opencl import transfers
+from opwright.core.settings import settings
 from opwright.runtime import device_pipeline
 from opwright.runtime.api import shared_plans
+from opwright.runtime.staging import copy_from_pinned, copy_to_pinned
 from tests.graph.support import Net
 from tests.opencl.harness import check, draw, scaled
 
@@ -49,11 +51,12 @@ def test_items_that_depend_on_each_other_or_on_their_place_stay_together(splits)
 def test_transfers_larger_than_the_ring(device, monkeypatch):
     monkeypatch.setattr(transfers, "_MOST_BLOCKS", 2)
     monkeypatch.setattr(device, "_transfers", transfers.Transfers(device._cl, device._context))
-    sent, back = draw("uint8", 27_000_001), np.empty(27_000_001, np.uint8)
+    monkeypatch.setattr(settings(), "threads", 2)
+    sent, back = draw("uint8", 27_000_004)[3:], np.empty(27_000_001, np.uint8)
     with device.held():
         memory = device.allocate(sent.size + 64).after(64)
-        device.upload(memory, sent)
-        device.download(back, memory)
+        device.upload(memory, sent, 1, copy_to_pinned)
+        device.download(back, memory, 1, copy_from_pinned)
     assert np.array_equal(back, sent)
 
 

@@ -11,7 +11,6 @@ from opwright.backends.opencl import plan as opencl
 from opwright.backends.opencl.backend import OpenClBackend
 from opwright.backends.opencl.device import STREAMS, chosen_device
 from opwright.core.dtypes import Array
-from opwright.core.memory import aligned_empty
 from opwright.core.tensor import TensorInfo
 from opwright.ops.contract.operator import Arrays, Infos
 from opwright.ops.elementwise.base import Elementwise
@@ -19,6 +18,7 @@ from opwright.runtime.batch_axis import node_keeps_items_apart
 from opwright.runtime.device_program import DeviceProgram
 from opwright.runtime.device_times import DeviceTimes, record_times
 from opwright.runtime.program import PackedWeights, Program, Task
+from opwright.runtime.staging import touched_empty
 
 # Smaller or more parts cost more in launches than their overlap saves.
 _LEAST_PART_BYTES = 6 << 20
@@ -33,15 +33,19 @@ class PipelinedProgram(DeviceProgram):
     def run(self, inputs: Arrays, out: Arrays | None = None, seconds: list[float] | None = None) -> Arrays:
         batch, size = len(inputs[self._inputs[0]]), self._infos[self._inputs[0]].shape[0]
         parts = [slice(start, start + size) for start in (*range(0, batch - size, size), batch - size)]
-        infos = {name: self._infos[name] for name in self._outputs if name not in (out or {})}
-        fresh = {name: aligned_empty((batch, *it.shape[1:]), it.dtype.numpy) for name, it in infos.items()}
-        results = {name: (fresh | (out or {}))[name] for name in self._outputs}
+        results = dict(out or {})
+
+        def results_of(part: slice) -> Arrays:
+            for name, info in ((it, self._infos[it]) for it in self._outputs if it not in results):
+                results[name] = touched_empty((batch, *info.shape[1:]), info.dtype.numpy)
+            return _items(results, part)
+
         if seconds is not None:
             times: list[list[float]] = [[] for _ in parts]
             for part, its_times in zip(parts, times):
-                super().run(_items(inputs, part), _items(results, part), its_times)
+                super().run(_items(inputs, part), results_of(part), its_times)
             seconds += np.sum(times, 0).tolist()
-            return results
+            return {name: results[name] for name in self._outputs}
         with self.device.held():
             self._bind()
             began = perf_counter()
@@ -50,10 +54,10 @@ class PipelinedProgram(DeviceProgram):
                 self._send({name: inputs[name][part] for name in self._inputs}, stream)
                 uploaded = perf_counter()
                 self.launch(stream)
-                self._receive(_items(results, part), stream)
+                self._receive(results_of(part), stream)
             self.device.finish()
             record_times(DeviceTimes(uploaded - began, perf_counter() - uploaded, 0))
-        return results
+        return {name: results[name] for name in self._outputs}
 
 
 def _items(arrays: Arrays, part: slice) -> Arrays:

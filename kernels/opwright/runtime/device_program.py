@@ -3,48 +3,23 @@
 from collections.abc import Callable, Hashable, Mapping, MutableMapping, Sequence
 from functools import partial
 from itertools import pairwise
-from mmap import PAGESIZE
 from time import perf_counter
 from typing import Any
-
-import numpy as np
 
 from opwright.backends.interface import VIEW, NodePlan
 from opwright.backends.opencl import plan as opencl
 from opwright.backends.opencl.device import Bound, Memory, chosen_device
 from opwright.core.deadline import check_deadline
 from opwright.core.dtypes import Array
-from opwright.core.memory import aligned_empty
-from opwright.core.settings import settings
 from opwright.ops.contract.operator import Arrays
 from opwright.runtime.arena import Lifetime
-from opwright.runtime.copying import copy_into
 from opwright.runtime.cpu_program import CpuProgram
 from opwright.runtime.device_times import DeviceTimes, record_times
 from opwright.runtime.program import PackedWeights, Program, Task
+from opwright.runtime.staging import copy_from_pinned, copy_to_pinned, touched_empty
 
 # After so much work for each compute unit the host waits for the device, so that it sees Ctrl-C and deadlines.
 _MOST_QUEUED_WORK = 1 << 30
-_LEAST_SHARED_COPY_BYTES = 1 << 20
-# Smaller blocks are mostly reused by the C library, so that their pages are there already.
-_LEAST_FRESH_BYTES = 32 << 20
-
-
-def _host_copy(target: Array, source: Array) -> None:
-    """To or from pinned memory. One thread copies far more slowly than the bus."""
-    if source.nbytes >= _LEAST_SHARED_COPY_BYTES and settings().threads > 1:
-        copy_into(target, source)
-    else:
-        target[...] = source
-
-
-def _touched_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-    """Its page faults are taken now, by all threads, while the device still works."""
-    array = aligned_empty(shape, dtype)
-    if array.nbytes >= _LEAST_FRESH_BYTES:
-        pages = np.ndarray((array.nbytes // PAGESIZE, PAGESIZE), np.uint8, array)
-        _host_copy(pages, np.broadcast_to(np.zeros(PAGESIZE, np.uint8), pages.shape))
-    return array
 
 
 class DeviceProgram(Program):
@@ -183,7 +158,7 @@ class DeviceProgram(Program):
 
     def _send(self, arrays: Arrays, stream: int) -> None:
         for name, array in arrays.items():
-            self.device.upload(self._part(name, stream), array, stream, _host_copy)
+            self.device.upload(self._part(name, stream), array, stream, copy_to_pinned)
 
     def _receive(self, arrays: Arrays, stream: int) -> None:
         """They are filled once the device has finished."""
@@ -191,10 +166,10 @@ class DeviceProgram(Program):
             if (root := self._root(name)) in self._constants:
                 array[...] = self._constants[root].reshape(array.shape)
             else:
-                self.device.download(array, self._part(root, stream), stream, _host_copy)
+                self.device.download(array, self._part(root, stream), stream, copy_from_pinned)
 
     def _allocate(self, name: str) -> Array:
-        return _touched_empty(self._infos[name].shape, self._infos[name].dtype.numpy)
+        return touched_empty(self._infos[name].shape, self._infos[name].dtype.numpy)
 
     def _run_on_cpu(self, program: Program, fetched: list[str], stream: int) -> None:
         self._receive(arrays := {name: self._allocate(name) for name in fetched}, stream)

@@ -6,29 +6,36 @@ from typing import Any, NamedTuple
 from opwright.backends.interface import VIEW, NodePlan
 from opwright.backends.opencl import plan as opencl
 from opwright.backends.opencl.device import Device, chosen_device
+from opwright.core.dtypes import DType
 from opwright.core.settings import settings
 from opwright.core.status import OpwrightError
 from opwright.core.symbols import total
 from opwright.ops.contract.operator import Node
 
-# Rough rates for `auto`, each rounded in the CPU's favour. docs/gpu.md shows what they pick.
-_CPU_WORK_PER_THREAD = 60e9
-_CPU_BYTES_PER_THREAD = 20e9
-_GPU_WORK_PER_UNIT = 30e9
+# Rates a second, and fixed costs. `python -m benchmarks.gpu auto` shows how well they pick.
+_CPU_WORK_PER_THREAD, _CPU_BYTES_PER_THREAD, _CPU_NODE_SECONDS = 50e9, 12e9, 10e-6
+_GPU_WORK_PER_UNIT, _GPU_BYTES_PER_UNIT, _GPU_NODE_SECONDS = 80e9, 15e9, 15e-6
+_TENSOR_CORE_GAIN = 20
+_STAGED_BYTES_PER_THREAD, _BUS_BYTES = 8e9, 30e9
+_RUN_SECONDS = 200e-6
 _LEAST_UNITS = 16
-_MOST_UNITS = 256
-_TRANSFER_BYTES = 4e9
-_RUN_SECONDS, _LAUNCH_SECONDS = 200e-6, 15e-6
-_LEAST_GAIN = 1.5
+_LARGEST_GPU = opencl.Traits(is_gpu=True, units=256, has_float64=True, divides_exactly=True, capability=9)
+_PRODUCTS = ("conv2d", "conv3d", "fully_connected", "matmul", "gemm", "attention")
 
 
 def _bytes(node: Node[Any]) -> int:
     return total(info.nbytes for info in (*node.inputs.values(), *node.outputs.values()))
 
 
+def _suits_tensor_cores(node: Node[Any]) -> bool:
+    return node.operator.name in _PRODUCTS and next(iter(node.inputs.values())).dtype is DType.FLOAT16
+
+
 class Workload(NamedTuple):
     launches: int
     work: int
+    tensor_core_work: int
+    """A part of `work`."""
     touched_bytes: int
     moved_bytes: int
     """Those that go to the device and come back."""
@@ -36,28 +43,36 @@ class Workload(NamedTuple):
     @classmethod
     def of(cls, nodes: Sequence[Node[Any]], moved_bytes: int) -> "Workload":
         nodes = [node for node in nodes if not node.operator.is_view]
-        return cls(
-            len(nodes), total(node.operator.work(node) for node in nodes), total(map(_bytes, nodes)), moved_bytes
-        )
+        works = [node.operator.work(node) for node in nodes]
+        products = total(work for node, work in zip(nodes, works) if _suits_tensor_cores(node))
+        return cls(len(nodes), total(works), products, total(map(_bytes, nodes)), moved_bytes)
+
+    def cpu_seconds(self) -> float:
+        shared = self.work / _CPU_WORK_PER_THREAD + self.touched_bytes / _CPU_BYTES_PER_THREAD
+        return self.launches * _CPU_NODE_SECONDS + shared / settings().threads
+
+    def device_seconds(self, traits: opencl.Traits) -> float:
+        work = self.work - traits.has_tensor_cores * self.tensor_core_work * (1 - 1 / _TENSOR_CORE_GAIN)
+        kernels = (work / _GPU_WORK_PER_UNIT + self.touched_bytes / _GPU_BYTES_PER_UNIT) / traits.units
+        transfers = self.moved_bytes / min(_STAGED_BYTES_PER_THREAD * settings().threads, _BUS_BYTES)
+        return _RUN_SECONDS + self.launches * _GPU_NODE_SECONDS + kernels + transfers
 
 
-def _device_wins(load: Workload, units: int) -> bool:
-    on_cpu = max(load.work / _CPU_WORK_PER_THREAD, load.touched_bytes / _CPU_BYTES_PER_THREAD) / settings().threads
-    on_device = _RUN_SECONDS + load.launches * _LAUNCH_SECONDS + load.moved_bytes / _TRANSFER_BYTES
-    return on_cpu > _LEAST_GAIN * (on_device + load.work / (_GPU_WORK_PER_UNIT * units))
+def _device_wins(load: Workload, traits: opencl.Traits, waits: int = 0) -> bool:
+    return load.cpu_seconds() > load.device_seconds(traits) + waits * _RUN_SECONDS
 
 
 def suitable_device(load: Workload) -> Device | None:
     """A GPU that would win if it had a kernel and room for every node."""
     # No driver is loaded for work on which even the largest GPU would lose.
-    if not _device_wins(load, _MOST_UNITS):
+    if not _device_wins(load, _LARGEST_GPU):
         return None
     try:
         device = chosen_device()
     except OpwrightError:
         return None
     suits = device.traits.is_gpu and device.traits.units >= _LEAST_UNITS
-    return device if suits and _device_wins(load, device.traits.units) else None
+    return device if suits and _device_wins(load, device.traits) else None
 
 
 def promising_device(nodes: Sequence[Node[Any]], moved_bytes: int) -> Device | None:
@@ -71,5 +86,4 @@ def plans_pay_off(device: Device, nodes: Sequence[Node[Any]], plans: Sequence[No
     """A node that stays on the CPU adds its transfers. Its own time is the same either way."""
     on_device = [node for node, plan in zip(nodes, plans) if isinstance(plan, opencl.Plan)]
     on_cpu = [node for node, plan in zip(nodes, plans) if not isinstance(plan, opencl.Plan) and plan.kernel != VIEW]
-    waits = int(len(on_cpu) * _RUN_SECONDS * _TRANSFER_BYTES)
-    return _device_wins(Workload.of(on_device, moved_bytes + sum(map(_bytes, on_cpu)) + waits), device.traits.units)
+    return _device_wins(Workload.of(on_device, moved_bytes + sum(map(_bytes, on_cpu))), device.traits, len(on_cpu))
