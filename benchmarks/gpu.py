@@ -144,7 +144,7 @@ def transfers():
         whole = milliseconds(partial(run, out=out, **inputs), repeats=3)
         print(
             f"matmul float32 4096 with {label}: {whole:.2f} ms, of which the kernel {kernel:.2f}; "
-            f"pinned copies {pinned:.2f}, so transfers run at {pinned / (whole - kernel):.0%} of their rate"
+            f"pinned copies {pinned:.2f}, and the transfers add {whole - kernel:.2f}"
         )
 
 
@@ -243,6 +243,11 @@ def _auto_cases(folder):
         ("matmul", {}, "float32", {"a": (8, 4096), "b": (4096, 4096)}),
         *[("conv2d", same, "float32", {"input": (n, 64, 56, 56), "weights": (64, 64, 3, 3)}) for n in (1, 4, 32)],
         *[("pool2d", pool, "float32", {"input": (n, 64, 112, 112)}) for n in (1, 32)],
+        ("conv2d", {}, "float32", {"input": (8, 256, 28, 28), "weights": (512, 256, 1, 1)}),
+        ("fully_connected", {}, "float16", {"input": (64, 2048), "weights": (2048, 2048)}),
+        ("add", {}, "float32", {"a": (2048, 2048), "b": (2048, 2048)}),
+        ("layer_norm", {}, "float16", {"input": (4096, 1024)}),
+        ("attention", {}, "float32", dict.fromkeys(("query", "key", "value"), (1, 12, 512, 64))),
         ("softmax", {}, "float32", {"input": (4096, 4096)}),
         *[("attention", {}, "float16", dict.fromkeys(("query", "key", "value"), (1, 8, n, 64))) for n in (128, 1024)],
     ]

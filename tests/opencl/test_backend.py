@@ -63,7 +63,9 @@ def test_auto_takes_only_a_gpu_and_only_where_it_wins(device, traits, monkeypatc
     for is_gpu in (False, True):
         traits(is_gpu=is_gpu, units=100)
         assert plan_call("matmul", {}, {"a": large, "b": large})[0].kernel.startswith("opencl") == is_gpu
-        assert not plan_call("matmul", {}, {"a": large[:8], "b": large})[0].kernel.startswith("opencl")
+        assert not plan_call("matmul", {}, {"a": large[:8, :128], "b": large[:128, :128]})[0].kernel.startswith(
+            "opencl"
+        )
         assert not plan_call("pool2d", {"params": POOL["params"]}, {"input": image})[0].kernel.startswith("opencl")
 
 

@@ -79,6 +79,15 @@ def test_pooling(on_gpu):
             check("pool3d", params, {"inputs": {"input": info}}, input=x)
 
 
+def test_a_single_window_from_the_padding_to_the_last_cell():
+    """With such sizes compiled in, NVIDIA's compiler once stopped after the first line of taps."""
+    for height, window, strides in ((5, 7, [4, 3]), (1, 3, [4, 4])):
+        x, info = image("float16", "NHWC", 2, height, 13, 16)
+        call, geometry = {"inputs": {"input": info}}, {"strides": strides, "padding": [[2, 2], [2, 2]]}
+        check("pool2d", {"kind": "max", "window": window, **geometry}, call, exact=True, input=x)
+        layer("depthwise_conv2d", geometry | {"weights_layout": "HWO"}, x, info, (window, window, 16), 16)
+
+
 def test_pooling_whole_packs_of_a_line(traits, on_gpu):
     traits(least_fixed_work=0)
     cases = [("float16", "avg", 48, {"window": 3, "strides": 2, "padding": [[1, 1], [1, 1]], "exclude_padding": True})]

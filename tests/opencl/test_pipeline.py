@@ -48,6 +48,14 @@ def test_items_that_depend_on_each_other_or_on_their_place_stay_together(splits)
     assert splits
 
 
+def test_weights_that_come_with_the_call_serve_every_part(splits):
+    check("matmul", {}, a=draw("float32", 9, 9), b=draw("float32", 9, 9), bias=draw("float32", 9))
+    check("conv2d", {}, input=draw("float32", 5, 3, 6, 6), weights=draw("float32", 5, 3, 2, 2))
+    assert len(splits) == 2
+    check("matmul", {}, a=draw("float32", 4, 3, 9), b=draw("float32", 4, 9, 2))
+    assert len(splits) == 2
+
+
 def test_transfers_larger_than_the_ring(device, monkeypatch):
     monkeypatch.setattr(transfers, "_MOST_BLOCKS", 2)
     monkeypatch.setattr(device, "_transfers", transfers.Transfers(device._cl, device._context))

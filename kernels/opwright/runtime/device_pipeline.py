@@ -20,56 +20,67 @@ from opwright.runtime.device_times import DeviceTimes, record_times
 from opwright.runtime.program import PackedWeights, Program, Task
 from opwright.runtime.staging import touched_empty
 
-# Smaller or more parts cost more in launches than their overlap saves.
+# Smaller parts cost more in launches than their overlap saves.
 _LEAST_PART_BYTES = 6 << 20
-_MOST_PARTS = 4
 
 
 class PipelinedProgram(DeviceProgram):
-    """Its tasks are those of one part. The last part overlaps the one before it, so that all have one size."""
+    """Its tasks are those of one part, and each part has a stream.
+
+    The last part overlaps the one before it, so that all have one size.
+    """
 
     streams = STREAMS
 
     def run(self, inputs: Arrays, out: Arrays | None = None, seconds: list[float] | None = None) -> Arrays:
-        batch, size = len(inputs[self._inputs[0]]), self._infos[self._inputs[0]].shape[0]
+        shared = {name: inputs[name] for name in self._shared}
+        batched = {name: inputs[name] for name in self._inputs if name not in shared}
+        batch, size = next((len(array), self._infos[name].shape[0]) for name, array in batched.items())
         parts = [slice(start, start + size) for start in (*range(0, batch - size, size), batch - size)]
-        results = dict(out or {})
-
-        def results_of(part: slice) -> Arrays:
-            for name, info in ((it, self._infos[it]) for it in self._outputs if it not in results):
-                results[name] = touched_empty((batch, *info.shape[1:]), info.dtype.numpy)
-            return _items(results, part)
-
         if seconds is not None:
-            times: list[list[float]] = [[] for _ in parts]
+            results, times = self._results(batch, out), [list[float]() for _ in parts]
             for part, its_times in zip(parts, times):
-                super().run(_items(inputs, part), results_of(part), its_times)
+                super().run(shared | _items(batched, part), _items(results, part), its_times)
             seconds += np.sum(times, 0).tolist()
-            return {name: results[name] for name in self._outputs}
+            return results
         with self.device.held():
             self._bind()
-            began = perf_counter()
-            for number, part in enumerate(parts):
-                stream = number % self.streams
-                self._send({name: inputs[name][part] for name in self._inputs}, stream)
+            began, results = perf_counter(), {}
+            if shared:
+                self._send(shared, 0)
+                self.device.finish()
+            for stream, part in enumerate(parts):
+                self._send(_items(batched, part), stream)
                 uploaded = perf_counter()
                 self.launch(stream)
-                self._receive(results_of(part), stream)
+                results = results or self._results(batch, out)
+                self._receive(_items(results, part), stream)
             self.device.finish()
             record_times(DeviceTimes(uploaded - began, perf_counter() - uploaded, 0))
-        return {name: results[name] for name in self._outputs}
+        return results
+
+    def _results(self, batch: int, out: Arrays | None) -> Arrays:
+        infos = {name: self._infos[name] for name in self._outputs}
+        return {
+            name: out[name] if out and name in out else touched_empty((batch, *info.shape[1:]), info.dtype.numpy)
+            for name, info in infos.items()
+        }
 
 
 def _items(arrays: Arrays, part: slice) -> Arrays:
     return {name: array[part] for name, array in arrays.items()}
 
 
+def _holds_weights(task: Task, port: str) -> bool:
+    return port in ("weights", "bias") or (port == "b" and task.node.operator.name == "matmul")
+
+
 def _serves_every_part(task: Task, port: str, batch: int) -> bool:
-    """Whether a constant operand is the same for all items."""
+    """Whether an operand that is not split is the same for all items."""
     node, info = task.node, task.node.inputs[port]
     if isinstance(node.operator, Elementwise):
         return info.rank < node.output.rank or info.shape[0] == 1
-    return port in ("weights", "bias", "b") or batch not in info.shape
+    return _holds_weights(task, port) or batch not in info.shape
 
 
 def _can_split(task: Task, varying: Collection[str], batch: int) -> bool:
@@ -105,14 +116,21 @@ def pipelined_program(
     """None unless the tensors are large, every task runs on the device, and all keep the items of a batch apart."""
     infos = {name: task.node.inputs[port] for task in tasks for port, name in task.inputs.items()}
     infos |= {name: task.node.outputs[port] for task in tasks for port, name in task.outputs.items()}
-    batch = infos[inputs[0]].shape[0] if inputs and infos[inputs[0]].rank else 1
-    moved_bytes = sum(infos[name].nbytes for name in (*inputs, *outputs))
-    parts, varying = min(batch, moved_bytes // _LEAST_PART_BYTES, _MOST_PARTS), infos.keys() - constants.keys()
+    weights = {name for task in tasks for port, name in task.inputs.items() if _holds_weights(task, port)}
+    shared, batched = weights.intersection(inputs), [name for name in inputs if name not in weights]
+    batch = infos[batched[0]].shape[0] if batched and infos[batched[0]].rank else 1
+    moved_bytes = sum(infos[name].nbytes for name in (*batched, *outputs))
+    parts = min(batch, moved_bytes // _LEAST_PART_BYTES, STREAMS)
+    varying = infos.keys() - constants.keys() - shared
     on_device = all(isinstance(plan, opencl.Plan) or plan.kernel == VIEW for plan in plans)
-    if parts < 2 or not on_device or not all(_can_split(task, varying, batch) for task in tasks):
+    pays = parts > 1 and sum(infos[name].nbytes for name in shared) <= moved_bytes
+    if not (pays and on_device and all(_can_split(task, varying, batch) for task in tasks)):
         return None
     tasks = [_with_batch(task, varying, opencl.ceil_div(batch, parts)) for task in tasks]
     backend = OpenClBackend(chosen_device().traits)
     replanned = [plan if plan.kernel == VIEW else backend.plan(task.node) for task, plan in zip(tasks, plans)]
     plans = [plan for plan in replanned if plan]
-    return PipelinedProgram(tasks, inputs, outputs, constants, packed, plans) if len(plans) == len(tasks) else None
+    if len(plans) < len(tasks):
+        return None
+    program = PipelinedProgram(tasks, inputs, outputs, constants, packed, plans, shared)
+    return program if program.arena_bytes <= program.device.most_buffer_bytes else None

@@ -1,6 +1,6 @@
 """A program for an OpenCL device: weights stay there, and so does every tensor between input and output."""
 
-from collections.abc import Callable, Hashable, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, MutableMapping, Sequence
 from functools import partial
 from itertools import pairwise
 from time import perf_counter
@@ -39,10 +39,12 @@ class DeviceProgram(Program):
         constants: Mapping[str, Array],
         packed: PackedWeights | None,
         plans: Sequence[NodePlan],
+        shared: Collection[str] = (),
     ) -> None:
+        """`shared` names inputs that all streams read from the first one's part of the arena."""
         super().__init__(tasks, inputs, outputs, constants, [plan.kernel for plan in plans])
         self.device = chosen_device()
-        self._tasks, self._plans = tasks, plans
+        self._tasks, self._plans, self._shared = tasks, plans, shared
         read = {name: task.node.inputs[port] for task in tasks for port, name in task.inputs.items()}
         self._infos = read | self._infos
         self._offsets = self._lay_out(self._lifetimes())
@@ -83,7 +85,7 @@ class DeviceProgram(Program):
                 repacked = {name: it.nbytes for name, it in packings if not self._is_constant(task.inputs[it.source])}
                 for name, nbytes in (plan.temporaries | repacked).items():
                     lifetimes[index, name] = born(nbytes, index)
-        for root in map(self._root, self._outputs):
+        for root in map(self._root, [*self._outputs, *self._shared]):
             if root in lifetimes:
                 lifetimes[root] = lifetimes[root]._replace(last=len(self._tasks))
         return lifetimes
@@ -116,7 +118,8 @@ class DeviceProgram(Program):
 
     def _part(self, key: Hashable, stream: int) -> Memory:
         """Never kept, so that an idle program does not hold on to an arena that has been replaced."""
-        return self.device.arena(self.arena_bytes).after(stream * self._stream_bytes + self._offsets[key])
+        start = 0 if key in self._shared else stream * self._stream_bytes
+        return self.device.arena(self.arena_bytes).after(start + self._offsets[key])
 
     def _bind(self) -> None:
         """Gives every launch its parts of the device's arena, unless they still hold."""

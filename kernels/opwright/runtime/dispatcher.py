@@ -54,7 +54,9 @@ _WOKEN_BY_EACH = 4
 # Sooner would often hand the core to another program, for a whole time slice, in the middle of a job.
 _SPINS_BEFORE_YIELDING = 5000
 # Between jobs a worker holds nobody up, so it yields almost at once. It stays awake long enough for close calls.
-_IDLE_FROM, _IDLE_UNTIL = _SPINS_BEFORE_YIELDING - 200, _SPINS_BEFORE_YIELDING + 2000
+_IDLE_FROM, _IDLE_UNTIL = _SPINS_BEFORE_YIELDING - 200, _SPINS_BEFORE_YIELDING + 600
+# Pauses between its yields, whose system calls would slow the thread that shares its core.
+_IDLE_PAUSES = 16
 # From the stable ABI's buffer protocol: the size of a Py_buffer, which begins with the address, and PyBUF_STRIDES.
 _VIEW_WORDS, _ANY_STRIDES = 10, 0x18
 
@@ -81,6 +83,8 @@ def _await_job(pool: Any, thread: int, seen: int) -> None:
     """Python's plain locks need no GIL, for which woken workers would have to queue."""
     own, spins = pool + thread * LINE_WORDS, _IDLE_FROM
     while atomic_load(pool + JOB_NUMBER) == seen:
+        for _ in range(_IDLE_PAUSES if spins >= _SPINS_BEFORE_YIELDING else 0):
+            pause()
         spins = _relax(spins)
         if spins >= _IDLE_UNTIL:
             atomic_swap(own + ASLEEP, 1)

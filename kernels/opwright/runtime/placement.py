@@ -1,5 +1,6 @@
 """Whether the back end `auto` takes an OpenCL device for some nodes: an estimate of their time on either side."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -13,11 +14,11 @@ from opwright.core.symbols import total
 from opwright.ops.contract.operator import Node
 
 # Rates a second, and fixed costs. `python -m benchmarks.gpu auto` shows how well they pick.
-_CPU_WORK_PER_THREAD, _CPU_BYTES_PER_THREAD, _CPU_NODE_SECONDS = 50e9, 12e9, 10e-6
-_GPU_WORK_PER_UNIT, _GPU_BYTES_PER_UNIT, _GPU_NODE_SECONDS = 80e9, 15e9, 15e-6
-_TENSOR_CORE_GAIN = 20
-_STAGED_BYTES_PER_THREAD, _BUS_BYTES = 8e9, 30e9
-_RUN_SECONDS = 200e-6
+_CPU_WORK_PER_THREAD, _CPU_BYTES_PER_THREAD, _CPU_PACKED_BYTES_PER_THREAD = 62e9, 14e9, 6e9
+_THREAD_EXPONENT = 0.85
+_GPU_WORK_PER_UNIT, _GPU_BYTES_PER_UNIT, _TENSOR_CORE_GAIN = 80e9, 15e9, 20
+_STAGED_BYTES_PER_THREAD, _BUS_BYTES = 6e9, 35e9
+_CPU_NODE_SECONDS, _GPU_NODE_SECONDS, _RUN_SECONDS = 10e-6, 15e-6, 150e-6
 _LEAST_UNITS = 16
 _LARGEST_GPU = opencl.Traits(is_gpu=True, units=256, has_float64=True, divides_exactly=True, capability=9)
 _PRODUCTS = ("conv2d", "conv3d", "fully_connected", "matmul", "gemm", "attention")
@@ -37,6 +38,7 @@ class Workload(NamedTuple):
     tensor_core_work: int
     """A part of `work`."""
     touched_bytes: int
+    weight_bytes: int
     moved_bytes: int
     """Those that go to the device and come back."""
 
@@ -45,11 +47,15 @@ class Workload(NamedTuple):
         nodes = [node for node in nodes if not node.operator.is_view]
         works = [node.operator.work(node) for node in nodes]
         products = total(work for node, work in zip(nodes, works) if _suits_tensor_cores(node))
-        return cls(len(nodes), total(works), products, total(map(_bytes, nodes)), moved_bytes)
+        layers = (node for node in nodes if node.operator.name in _PRODUCTS)
+        weights = total(it.nbytes for node in layers for port, it in node.inputs.items() if port in ("weights", "b"))
+        return cls(len(nodes), total(works), products, total(map(_bytes, nodes)), weights, moved_bytes)
 
     def cpu_seconds(self) -> float:
         shared = self.work / _CPU_WORK_PER_THREAD + self.touched_bytes / _CPU_BYTES_PER_THREAD
-        return self.launches * _CPU_NODE_SECONDS + shared / settings().threads
+        # Weights that come with the call are packed in every run.
+        shared += min(self.weight_bytes, self.moved_bytes) / _CPU_PACKED_BYTES_PER_THREAD
+        return self.launches * _CPU_NODE_SECONDS + shared / math.pow(settings().threads, _THREAD_EXPONENT)
 
     def device_seconds(self, traits: opencl.Traits) -> float:
         work = self.work - traits.has_tensor_cores * self.tensor_core_work * (1 - 1 / _TENSOR_CORE_GAIN)

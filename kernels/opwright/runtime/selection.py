@@ -85,4 +85,6 @@ def make_program(
 ) -> Program:
     """Compiles or loads the plans' kernels, packs their weights and lays out their memory."""
     arguments = (tasks, inputs, outputs, constants, packed, plans)
-    return pipelined_program(*arguments) or DeviceProgram(*arguments) if uses_device(plans) else CpuProgram(*arguments)
+    if uses_device(plans):
+        return pipelined_program(*arguments) or DeviceProgram(*arguments)
+    return CpuProgram(*arguments)

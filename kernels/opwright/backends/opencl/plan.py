@@ -68,9 +68,11 @@ class Launch(NamedTuple):
     groups: int
     group: int = GROUP
     fixed: bool = False
-    """Whether the integer sizes are compiled in. `count` never is, so that batches of any size share a program."""
+    """Whether the integer sizes are compiled in."""
     tiled: bool = False
     """Whether a group makes one tile whatever its size. Otherwise each work item has a share of its own."""
+    variable: tuple[str, ...] = ()
+    """Sizes that are never compiled in. Nor is `count`, so that batches of any size share a program."""
 
     def in_small_groups(self) -> "Launch | None":
         """The same work. None for tensor cores, whose tiles are made of whole warps."""

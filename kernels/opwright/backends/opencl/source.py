@@ -49,12 +49,14 @@ def _fields(launch: Launch) -> list[tuple[str, str, int | float | tuple[int, ...
 def source_of(launch: Launch, traits: Traits) -> str:
     members, values = [], []
     for kind, name, value in _fields(launch):
+        is_known = kind == "int" and name not in ("count", *launch.variable)
         if isinstance(value, tuple):
             members.append(f"int {name}[{len(value)}];")
-            values.append("{" + ", ".join(str(int(number)) for number in value) + "}")
+            entries = (str(int(it)) if is_known else f"given.{name}[{at}]" for at, it in enumerate(value))
+            values.append("{" + ", ".join(entries) + "}")
         else:
             members.append(f"{kind} {name};")
-            values.append(str(int(value)) if kind == "int" and name != "count" else f"given.{name}")
+            values.append(str(int(value)) if is_known else f"given.{name}")
     defines = {
         **launch.defines,
         f"KERNEL_{launch.name.upper()}": 1,

@@ -50,7 +50,10 @@ HELPER void fold_line(const Sizes p, global const T_BITS *restrict source, uint 
         load_pack(p, source, line * width + column, inside && column < width, values + i * PIXELS);
     }
     UNROLL for (int i = 0; i < p.window[2]; i++)
-        EACH_LANE sums[lane] = joined(p, sums[lane], values[LEAD + lane * p.stride[2] + i * p.dilation[2]] * scales[lane]);
+        EACH_LANE {
+            Sum value = values[LEAD + lane * p.stride[2] + i * p.dilation[2]];
+            sums[lane] = joined(p, sums[lane], value * scales[lane]);
+        }
 #else
     UNROLL_IF_FIXED for (int i = 0; i < p.window[2]; i++) {
         uint column = x * p.stride[2] + i * p.dilation[2] - p.before[2];

@@ -27,21 +27,15 @@ HELPER void copy_chunk(local uchar *to, global const ushort *from, bool exists) 
 #define AWAIT_COPIES(pending) asm volatile("cp.async.wait_group %0;" ::"n"(pending) : "memory")
 
 /* A tile of `lines` x `width` from a matrix, of which `lines_left` x `width_left` lie from there on. */
-HELPER void copy_tile(local uchar *tile, int lines, int width, global const ushort *corner, uint pitch, int lines_left,
+HELPER void copy_tile(local uchar *tile, int lines, int width, global const ushort *from, uint pitch, int lines_left,
                       int width_left) {
     uint chunks = width / 8;
     int chunk = (uint)get_local_id(0) % chunks, first = (uint)get_local_id(0) / chunks;
     tile += chunk / 8 * lines * 128 + swizzled(first, chunk);
-    global const ushort *from = corner + (first * pitch + chunk * 8);
-    /* Most tiles are whole, and their addresses are then one sum and constants. */
-    if (lines_left >= lines && width_left >= width)
-        UNROLL for (int line = 0; line < lines; line += GROUP / chunks)
-            copy_chunk(tile + line * 128, from + line * pitch, true);
-    else
-        UNROLL for (int line = 0; line < lines; line += GROUP / chunks) {
-            bool exists = first + line < lines_left && chunk * 8 < width_left;
-            copy_chunk(tile + line * 128, exists ? from + line * pitch : corner, exists);
-        }
+    UNROLL for (int line = 0; line < lines; line += GROUP / chunks) {
+        bool exists = first + line < lines_left && chunk * 8 < width_left;
+        copy_chunk(tile + line * 128, from + (exists ? (first + line) * pitch + chunk * 8 : 0), exists);
+    }
 }
 
 /* Keeps the compiler from moving a use of these registers across an asynchronous product. */

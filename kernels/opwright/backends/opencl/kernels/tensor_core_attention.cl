@@ -47,7 +47,8 @@ HELPER void multiply_keys(float *scores, const uint *queries, uint tile) {
         KEYS_PRODUCT(scores, fragments_at(queries, k), descriptor(tile, KEYS, k, false), 1);
 #else
     EACH_SCORE scores[i] = 0;
-    UNROLL for (int k = 0; k < DEPTH; k += 16) warp_product(scores, KEYS, fragments_at(queries, k), tile, KEYS, k, false);
+    UNROLL for (int k = 0; k < DEPTH; k += 16)
+        warp_product(scores, KEYS, fragments_at(queries, k), tile, KEYS, k, false);
 #endif
     COMMIT_PRODUCTS;
 }

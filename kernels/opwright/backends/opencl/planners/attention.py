@@ -72,7 +72,9 @@ def _launch(node: Node[AttentionParams], plan: Plan, name: str, queries: int, gr
     optional = [port if port in inputs | node.outputs else None for port in ("mask", "sinks", "log_sum_exp")]
     groups = shape.batch * shape.heads * ceil_div(shape.queries, queries)
     fixed = plan.fixes(node.operator.work(node) / 256)
-    return Launch(name, name, defines, (*_OPERANDS, "output", ranges, *optional), sizes, groups, group, fixed)
+    buffers = (*_OPERANDS, "output", ranges, *optional)
+    # Prompts of any length share a program.
+    return Launch(name, name, defines, buffers, sizes, groups, group, fixed, variable=("queries", "keys", "mask"))
 
 
 def _padded(depth: int) -> int:
@@ -81,13 +83,22 @@ def _padded(depth: int) -> int:
 
 def _plan(node: Node[AttentionParams], plan: Plan, only_mends: bool = False) -> None:
     defines: Defines = {"ONLY_MENDS": int(only_mends)}
-    plan.launches.append(_launch(node, plan, "attention", _PORTABLE_QUERIES, SMALL_GROUP, defines))
+    launch = _launch(node, plan, "attention", _PORTABLE_QUERIES, SMALL_GROUP, defines)
+    plan.launches.append(launch._replace(fixed=False) if only_mends else launch)
+
+
+def _blocks(traits: Traits, shape: AttentionSizes) -> tuple[int, int]:
+    """The queries of a group, and the keys that it takes at a time."""
+    if not traits.is_hopper:
+        # Other cards are sure of only 48 KB of local memory.
+        return 64, 32
+    # At a small depth the softmax takes longest, and two small groups on a unit hide it behind each other's products.
+    return 64 if max(shape.depth, shape.value_depth) <= PANEL_WIDTH or shape.queries <= 64 else 128, 128
 
 
 def _plan_tensor_cores(node: Node[AttentionParams], plan: Plan) -> None:
     shape = AttentionSizes.of(node)
-    # Other cards than Hopper are sure of only 48 KB of local memory.
-    queries, keys = (128, 128) if plan.traits.is_hopper else (64, 32)
+    queries, keys = _blocks(plan.traits, shape)
     defines: Defines = {"KEYS": keys}
     if plan.traits.is_hopper:
         defines |= warpgroup_product("KEYS_PRODUCT", keys, from_registers=True)

@@ -37,6 +37,14 @@ def slide_sizes(slides: Sequence[Slide]) -> Sizes:
     return {name: columns[name] for name in ("size", "window", "stride", "dilation", "before", "windows")}
 
 
+def variable_slide_sizes(slides: Sequence[Slide], run: int) -> tuple[str, ...]:
+    """NVIDIA's compiler can end a loop over taps after one turn if it knows that the loop starts in the padding.
+
+    It knows that along an axis with a single `run` of windows, unless the padding stays an argument.
+    """
+    return ("before",) if any(slide.before and slide.windows <= run for slide in slides) else ()
+
+
 def fits_32_bits(slides: Sequence[Slide]) -> bool:
     return all(slide.reach + slide.before + slide.after + 4 * slide.stride < _MOST_REACH for slide in slides)
 
@@ -93,7 +101,8 @@ def _plan(node: Node[PoolParams], plan: Plan) -> None:
     span = ceil_div(lead + (pixels - 1) * width.stride + (width.window - 1) * width.dilation + 1, pixels)
     defines |= {"LEAD": lead, "SPAN": span} if pixels > 1 else {}
     sizes, groups = sizes | {"count": count}, ceil_div(count)
-    plan.launches.append(Launch("pool", "pool", defines, ("input", "output"), sizes, groups, fixed=fixed))
+    launch = Launch("pool", "pool", defines, ("input", "output"), sizes, groups, fixed=fixed)
+    plan.launches.append(launch._replace(variable=variable_slide_sizes(slides, run)))
 
 
 KERNELS = [Kernel("opencl_pool", ("pool2d", "pool3d"), _supports, _plan)]

@@ -18,7 +18,12 @@ from opwright.backends.opencl.plan import (
 )
 from opwright.backends.opencl.planners.moving import image_strides
 from opwright.backends.opencl.planners.output_stage import add_activation_pass, plan_stage
-from opwright.backends.opencl.planners.pooling import MOST_UNROLLED_TAPS, fits_32_bits, slide_sizes
+from opwright.backends.opencl.planners.pooling import (
+    MOST_UNROLLED_TAPS,
+    fits_32_bits,
+    slide_sizes,
+    variable_slide_sizes,
+)
 from opwright.backends.opencl.planners.strided import packed
 from opwright.backends.opencl.planners.tensor_cores import PANEL_WIDTH, Tiling, pipeline_defines, tensor_tiling
 from opwright.core.dtypes import EIGHT_BIT, Array, DType
@@ -184,7 +189,8 @@ def _plan_depthwise(node: Node[Any], plan: Plan) -> None:
     padding = plan.table(np.full(lanes, source.zero_point).astype(source.dtype.numpy))
     buffers, defines = ("input", weights, "output", padding, *stage.buffers), stage.defines | {"RUN": run}
     fixed = plan.fixes(node.output.size * taps * 2) and taps <= MOST_UNROLLED_TAPS
-    plan.launches.append(Launch("depthwise", "depthwise", defines, buffers, sizes, ceil_div(count, 128), 128, fixed))
+    launch = Launch("depthwise", "depthwise", defines, buffers, sizes, ceil_div(count, 128), 128, fixed)
+    plan.launches.append(launch._replace(variable=variable_slide_sizes(slides, run)))
     add_activation_pass(node, plan)
 
 
