@@ -33,7 +33,7 @@ def _comes_nearer(theirs: Array, before: Array, after: Array) -> bool:
         share = errors @ results / (results @ results or np.inf) * (len(errors) >= _VALUES_FOR_A_SCALE)
         left.append(rms(excess(stored, centre * (1 + share))))
     return left[1] <= _MOST_LEFT * left[0] and (
-        left[0] > 0 or (not excess(stored, after).any() and excess(stored, before).any())
+        left[0] > 0 or (not excess(stored, after).any() and bool(excess(stored, before).any()))
     )
 
 

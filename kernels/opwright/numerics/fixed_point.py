@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from opwright.core.dtypes import Array
 
-LOWEST, HIGHEST = -(2**31), 2**31 - 1
+HIGHEST = 2**31 - 1
 LEAST_SHIFT, MOST_SHIFT = -31, 31
 
 

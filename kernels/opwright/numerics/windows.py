@@ -51,10 +51,6 @@ class Slide(NamedTuple):
         """One past the last cell that any window touches, counted from the input's first cell."""
         return (self.windows - 1) * self.stride - self.before + self.span
 
-    @property
-    def leaves_input(self) -> bool:
-        return self.before > 0 or self.reach > self.size
-
 
 def slide_windows(
     rules: Rules,
