@@ -83,3 +83,12 @@ def test_several_outputs_may_be_judged_as_the_tuple_that_torch_gives():
     assert opwright.explain("top_k", call, input=values, actual=values.topk(2)).verdict == "match"
     wrong = (values.topk(2).values, values.topk(2, largest=False).indices)
     assert opwright.explain("top_k", call, input=values, actual=wrong, budget=0).verdict == "unexplained"
+
+
+def test_a_tensor_with_a_gradient_serves_as_data_and_for_a_models_cases():
+    values = torch.tensor(VALUES, dtype=torch.bfloat16, requires_grad=True)
+    spec = {"shape": [2, 3], "dtype": "bfloat16"}
+    negated = opwright.compute("neg", {"backend": "reference", "inputs": {"input": spec | {"data": values}}})
+    graph = {"inputs": {"x": spec}, "nodes": [{"name": "y", "operator": "neg", "inputs": {"input": "x"}}]}
+    [case] = opwright.cases(opwright.load_model(json.dumps(graph | {"outputs": ["y"]}).encode()), inputs={"x": values})
+    assert (-negated).tolist() == case.inputs["input"].tolist() == VALUES

@@ -95,7 +95,7 @@ def test_packing_combines_with_every_kind_of_buffer(dtype, buffer):
         (np.uint8([1]), {"dtype": "uint4", "packing": {"order": AWQ}}, "packing_order", "2 values of uint8"),
         (np.uint8([1]), {"dtype": "uint4", "packing": {"axis": 1}}, "axis_in_rank", "rank 1"),
         (np.float32([1]), {"dtype": "uint4", "packing": {}}, "word_dtype", "float32"),
-        (np.int8([-8, 9]), {"dtype": "int4"}, "spare_bits", "holds 9"),
+        (np.int8([-8, 9]), {"dtype": "int4"}, "spare_bits", "byte 9"),
         (None, {"dtype": "int4", "data": [8]}, "data_values", "8"),
         (None, {"dtype": "float4_e2m1fn", "data": [7]}, "data_values", "7"),
         (None, {"dtype": "float8_e4m3fn", "data": [500]}, "data_values", "500"),

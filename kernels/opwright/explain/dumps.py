@@ -17,6 +17,7 @@ from opwright.core.tensor import TensorInfo, dense_strides, same_but_outer_ones
 from opwright.explain.buffer_faults import dense_starts, other_packings, read_densely, repacked
 from opwright.explain.tiles import by_chunks, chunks
 from opwright.files import storage
+from opwright.files.element_types import holds_bits, is_anonymous, payload_dtype
 from opwright.ops.contract.alternatives import Change
 from opwright.ops.contract.operator import CauseKind
 
@@ -65,13 +66,11 @@ class Dump:
             return cls(np.frombuffer(given, np.uint8), spec, channels_last, name)
         mask = np.ma.getmaskarray(given) if np.ma.is_masked(given) else None
         payload = as_array(given, name)
-        if storage.is_anonymous(payload.dtype) and payload.itemsize == 1:
+        if is_anonymous(payload.dtype) and payload.itemsize == 1:
             payload = payload.view(np.uint8)
         if not payload.dtype.isnative:
             payload = payload.astype(payload.dtype.newbyteorder("="))
-        return cls(
-            payload.view(storage.payload_dtype(payload.dtype, None, name).numpy), spec, channels_last, name, mask
-        )
+        return cls(payload.view(payload_dtype(payload.dtype, None, name).numpy), spec, channels_last, name, mask)
 
     @property
     def buffer_fields(self) -> dict[str, Any]:
@@ -92,7 +91,7 @@ class Dump:
 
     def _read(self, info: TensorInfo) -> Held:
         if not self.buffer_fields:
-            if not storage.holds_bits(self.payload.dtype, info.dtype):
+            if not holds_bits(self.payload.dtype, info.dtype):
                 return Held(self.payload, self.mask)
             typed = TensorInfo(shape=self.payload.shape, dtype=info.dtype)
             return Held(storage.tensor_in(self.payload, typed, self.name), self.mask)

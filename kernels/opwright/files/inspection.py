@@ -13,6 +13,7 @@ from opwright.core.status import Answer, Code, OpwrightError, Status, parse, ref
 from opwright.core.tensor import ByteOrder, Encoding, TensorFields, TensorInfo
 from opwright.files import storage
 from opwright.files.archive import Bytes, byte_view, inflated_bytes, is_zip
+from opwright.files.element_types import is_anonymous
 from opwright.files.npy import is_npy, read_header, read_npy
 from opwright.files.tensor_files import Content, TensorArchive, is_tensor_archive, read_tensor
 
@@ -108,7 +109,7 @@ def _findings(content: Content, spec: TensorSpec, field: str) -> Findings:
         status = Status(ok=True, code=Code.OK, description=f"{info.dtype} {list(info.shape)}", warnings=warnings)
     except OpwrightError as error:
         # Anonymous bytes have no type of their own.
-        tensor = payload.view(np.uint8) if storage.is_anonymous(payload.dtype) else payload
+        tensor = payload.view(np.uint8) if is_anonymous(payload.dtype) else payload
         info, status = TensorInfo.of(tensor), error.status
     return Findings(info=info, statistics=statistics(tensor), npy=npy, status=status)
 

@@ -16,8 +16,8 @@ from opwright.core.status import OpwrightError, parse, refusal
 from opwright.core.tensor import Shape, Size, TensorInfo
 from opwright.files.archive import Bytes, Chunks, byte_view, check_limit
 from opwright.files.documents import read_json
+from opwright.files.element_types import as_described
 from opwright.files.npy import array_bytes, native
-from opwright.files.storage import as_described
 
 _LENGTH_BYTES = 8
 _METADATA = "__metadata__"

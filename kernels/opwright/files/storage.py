@@ -2,68 +2,20 @@
 
 import math
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
-from pydantic import ValidationError
 
 from opwright.core.call import TensorSpec
-from opwright.core.dtypes import INTEGERS, Array, DType
+from opwright.core.dtypes import Array, DType
 from opwright.core.layouts import Layout
 from opwright.core.memory import aligned_empty
 from opwright.core.packing import Packing, PackingOrder, pack, unpack
 from opwright.core.status import parse, refusal
 from opwright.core.tensor import ByteOrder, Encoding, TensorFields, TensorInfo, same_but_outer_ones
+from opwright.files.element_types import payload_dtype, without_spare_bits
 from opwright.files.hex import hex_length, read_hex, write_hex
 from opwright.files.pictures import picture_tensor, read_pixels
-
-
-def is_anonymous(payload: np.dtype[Any]) -> bool:
-    """Whether these are items without a type, as which NumPy saves bfloat16 and the narrow types."""
-    return payload.name in ("void8", "void16") and not payload.names
-
-
-def holds_bits(payload: np.dtype[Any], dtype: DType) -> bool:
-    """Whether a payload stands for a type that NumPy lacks: as anonymous items, or as integers of its width."""
-    if not (dtype.is_narrow or dtype is DType.BFLOAT16) or payload.itemsize != dtype.itemsize:
-        return False
-    return is_anonymous(payload) or payload.kind == "u" or (payload.kind == "i" and dtype.is_integer)
-
-
-def as_described(array: Array, description: object) -> Array:
-    """With the narrow type that a file cannot say, but the TensorInfo that Opwright writes beside the array does."""
-    if array.itemsize == 1 and isinstance(description, str | bytes):
-        with suppress(ValidationError):
-            info = TensorFields.model_validate_json(description)
-            is_plain_array = not (info.packing or info.is_bytes)
-            if info.dtype and is_plain_array and holds_bits(array.dtype, info.dtype):
-                return tensor_in(array, TensorInfo(shape=array.shape, dtype=info.dtype), "file")
-    return array
-
-
-def payload_dtype(payload: np.dtype[Any], stated: DType | None, field: str) -> DType:
-    """The element type of a payload, checked against the stated one. Nothing is ever cast."""
-    if stated and holds_bits(payload, stated):
-        return stated
-    anonymous = is_anonymous(payload)
-    if anonymous and payload.itemsize == 1:
-        message = f"{field} holds anonymous bytes, as NumPy saves float8, int4 and their like; state which as its dtype"
-        raise refusal("dtype_needed", f"{field}.dtype", message, "a narrow type", stated)
-    if anonymous:
-        found = DType.BFLOAT16
-    else:
-        try:
-            found = DType.of(payload)
-        except ValueError:
-            message = f"{field} holds {str(payload)[:80]}, which is not a real number type"
-            raise refusal("dtype_real", f"{field}.dtype", message, "a real type", str(payload)[:80]) from None
-    if stated not in (None, found):
-        message = f"{field} is stated as {stated}, but its data is {found}"
-        if stated and stated.bits in (2, 4) and found in INTEGERS:
-            message += "; if each word holds several values, state the packing"
-        raise refusal("dtype_matches", f"{field}.dtype", message, stated, found)
-    return found
 
 
 def describe_payload(spec: TensorSpec, payload: Array, default_channels_last: bool, field: str) -> TensorInfo:
@@ -145,9 +97,10 @@ def tensor_in(payload: Array, info: TensorInfo, field: str) -> Array:
         return picture_tensor(payload, info, field)
     if info.encoding is not Encoding.HEX:
         tensor = _from_file_order(_in_file_order(payload, info, field), info)
-        if info.dtype.bits < 8 and payload.dtype == np.int8 and not (info.is_bytes or info.is_strided):
-            _check_range(payload, info.dtype, field)
-        return _without_spare_bits(tensor, info.dtype, field) if info.dtype.bits < 8 else tensor
+        if info.dtype.bits >= 8:
+            return tensor
+        is_signed = payload.dtype == np.int8 and not info.is_bytes
+        return without_spare_bits(tensor.view(np.int8 if is_signed else np.uint8), info.dtype, field)
     tensor, unwritten = read_dump(payload, info, field)
     if unwritten is None:
         return tensor
@@ -175,28 +128,6 @@ def _unpacked(payload: Array, info: TensorInfo, packing: Packing, field: str) ->
         )
         raise refusal("shape_matches", f"{field}.shape", message, list(words.file_shape), list(payload.shape))
     return unpack(tensor_in(payload, words, field), info.dtype, info.shape[packing.axis], packing)
-
-
-def _check_range(values: Array, dtype: DType, field: str) -> None:
-    """An int8 array holds values, not bits, so its 9 is not the int4 -7."""
-    low, high = dtype.limits
-    if (outside := values[(values < low) | (values > high)]).size:
-        message = f"{field} holds {outside[0]}, which is no {dtype}; if each byte holds several, state the packing"
-        raise refusal("spare_bits", field, message, f"{low} to {high}", int(outside[0]))
-
-
-def _without_spare_bits(tensor: Array, dtype: DType, field: str) -> Array:
-    """The bits of a byte above its value must be 0, or repeat the sign of an integer."""
-    stored, most = tensor.view(np.uint8), (1 << dtype.bits) - 1
-    if stored.max(initial=0) <= most:
-        return tensor
-    stray = (stored > most) & (stored <= 255 + (dtype.limits[0] if dtype.is_integer else 0))
-    if stray.any():
-        message = (
-            f"{field} has the byte {stored[stray][0]}, which is no {dtype}; if it holds several, state the packing"
-        )
-        raise refusal("spare_bits", field, message, f"at most {most}", int(stored[stray][0]))
-    return np.asarray(stored & most).view(dtype.numpy)
 
 
 def read_dump(payload: Array, info: TensorInfo, field: str) -> tuple[Array, Array | None]:

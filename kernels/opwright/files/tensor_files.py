@@ -8,12 +8,12 @@ from opwright.core.dtypes import Array
 from opwright.core.schema import quote
 from opwright.core.status import refusal
 from opwright.files.archive import Bytes, Member, clean_path, is_zip, zip_members
+from opwright.files.element_types import as_described
 from opwright.files.names import Knows, match_names
 from opwright.files.npy import is_npy, read_npy
 from opwright.files.npz import NAMES_MEMBER, npz_members
 from opwright.files.onnx_tensor import read_onnx_tensor
 from opwright.files.safetensors import is_safetensors, read_safetensors
-from opwright.files.storage import as_described
 
 Content = memoryview | Array
 """The bytes of a file, or a tensor that its archive has no file for."""

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from opwright.core.arrays import as_array
 from opwright.core.call import TensorSpec
 from opwright.core.dtypes import Array, DType
 from opwright.core.status import parse, refusal
@@ -16,8 +17,9 @@ def array_from_data(spec: TensorSpec, field: str, default: DType = DType.FLOAT32
     if spec.packing and spec.dtype and spec.dtype.bits in (2, 4):
         return _words(spec, field)
     dtype, field = spec.dtype or default, f"{field}.data"
+    data = as_array(spec.data, field) if hasattr(spec.data, "__dlpack__") else spec.data
     try:
-        cells = np.array(spec.data, dtype=object)
+        cells = np.array(data, dtype=object)
         if (cells == None).any():  # noqa: E711 (element-wise)
             raise ValueError("it holds a null")
         array = _floats(cells, dtype) if dtype.is_float else _exact(cells, dtype)

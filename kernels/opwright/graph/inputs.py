@@ -11,6 +11,7 @@ from opwright.core.schema import quote, suggest
 from opwright.core.status import OpwrightError, parse, refusal
 from opwright.core.tensor import TensorInfo
 from opwright.files import storage
+from opwright.files.element_types import holds_bits, payload_dtype
 from opwright.graph.form import Graph, GraphInput
 from opwright.graph.trace import Problems
 from opwright.numerics.rounding import round_to_float
@@ -78,8 +79,8 @@ def _match(name: str, declared: GraphInput, array: Array) -> tuple[TensorInfo, C
     field, wanted = f"inputs.{name}", declared.info
     if array.dtype == wanted.dtype.numpy and not wanted.quantization and _fitted(declared, array.shape) == array.shape:
         return with_shape(wanted, array.shape), contiguous
-    bits = storage.holds_bits(array.dtype, wanted.dtype)
-    dtype = storage.payload_dtype(array.dtype, wanted.dtype if bits else None, field)
+    bits = holds_bits(array.dtype, wanted.dtype)
+    dtype = payload_dtype(array.dtype, wanted.dtype if bits else None, field)
     if dtype is not wanted.dtype and dtype not in declared.rounds and not _may_convert(dtype, wanted):
         message = f"{quote(name)} must be {wanted.dtype}, but its data is {dtype}"
         raise refusal("dtype_matches", f"{field}.dtype", message, wanted.dtype, dtype)

@@ -3,8 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from numpy.typing import ArrayLike
-
+from opwright.core.arrays import TensorLike
 from opwright.core.status import refusal
 from opwright.graph.model import Model
 from opwright.runtime.api import CallLike, parse_call
@@ -23,7 +22,7 @@ def cases(
     seed: int = 0,
     *,
     limits: Mapping[str, Any] | None = None,
-    inputs: Mapping[str, ArrayLike] | None = None,
+    inputs: Mapping[str, TensorLike] | None = None,
 ) -> list[Case]:
     """Edge cases of an operator, small ones first; or, given a model and its `inputs`, a case for each layer.
 

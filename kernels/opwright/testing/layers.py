@@ -3,8 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import numpy as np
-
+from opwright.core.arrays import as_arrays
 from opwright.core.call import Call, Convention, TensorSpec
 from opwright.core.dtypes import Array
 from opwright.core.rules import channels_last_by_default
@@ -49,7 +48,7 @@ def _dump_fields(call: Call) -> dict[str, Any]:
 
 def layer_cases(model: Model, inputs: Mapping[str, Any], call: Call) -> Iterator[Case]:
     """A node of several operators gets a case for each but its reshapes. One that makes constants gets none."""
-    dump, run = _dump_fields(call), _Run(model, {name: np.asarray(array) for name, array in inputs.items()})
+    dump, run = _dump_fields(call), _Run(model, as_arrays(inputs))
     convention = {it.value: it for it in Convention}.get(model.graph.format, Convention.ACL)
     call, digits = call.replace(convention=convention), max(len(str(len(model.graph.nodes))), 3)
     for index, operations in sorted(run.trace.operations.items()):

@@ -214,6 +214,9 @@ def _typed_output(rules: Rules, source: TensorInfo, shaped: TensorInfo, may_diff
     stated = rules.stated()
     if source.dtype not in QUANTIZED:
         widened = source.dtype in (HALVES if may_differ else (DType.BFLOAT16,)) and stated.dtype is DType.FLOAT32
+        message = "ACL gives float16 for float16; for float32, state other_output_type or another convention"
+        fits = widened or (source.dtype, stated.dtype) != (DType.FLOAT16, DType.FLOAT32)
+        rules.require(fits, "output_dtype", "outputs.output.dtype", message, source.dtype, stated.dtype)
         return shaped.replace(dtype=DType.FLOAT32 if widened else source.dtype, quantization=None)
     if stated.dtype is DType.INT32 or source.dtype.is_narrow:
         return shaped.replace(dtype=DType.INT32, quantization=None)
