@@ -16,6 +16,7 @@ from numba.extending import lower_builtin
 
 from opwright.backends.cpu import target
 from opwright.backends.cpu.vector.control import keep_as_written
+from opwright.core.collector import collector_paused
 from opwright.core.forking import hold_during_fork
 
 ENTRY = "opwright_kernel"
@@ -130,7 +131,7 @@ def _optimised(kernel: Any) -> Any:
 
 def machine_code(kernel: Any) -> bytes:
     """An object file."""
-    with global_compiler_lock:
+    with collector_paused(), global_compiler_lock:
         return bytes(_machine().emit_object(_optimised(kernel)))
 
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from opwright.backends.cpu import vector as vec
 from opwright.backends.cpu.compiler import Address, KernelFunction, subroutine, unpacker
 from opwright.backends.cpu.families import EITHER, family
+from opwright.backends.cpu.kernels.loops import for_range, for_steps
 from opwright.backends.cpu.target import VECTOR_BYTES
 from opwright.core.dtypes import UNSIGNED, DType
 
@@ -33,65 +34,81 @@ class CopyArgs(NamedTuple):
     target_column: int
 
 
+@subroutine
+def _set_odometer(outer: Any, axes: int, digits: Any, plane: int) -> tuple[int, int]:
+    """Where that plane lies in the source and in the target."""
+    source, target = 0, 0
+    for axis in range(axes):
+        plane, digit = divmod(plane, outer[3 * axis])
+        digits[axis] = digit
+        source += digit * outer[3 * axis + 1]
+        target += digit * outer[3 * axis + 2]
+    return source, target
+
+
+@subroutine
+def _advance_odometer(outer: Any, axes: int, digits: Any) -> tuple[int, int]:
+    """How far away the next plane is."""
+    source, target = 0, 0
+    for axis in range(axes):
+        carries = digits[axis] + 1 == outer[3 * axis]
+        step = -digits[axis] if carries else 1
+        digits[axis] += step
+        source += step * outer[3 * axis + 1]
+        target += step * outer[3 * axis + 2]
+        if not carries:
+            break
+    return source, target
+
+
 def _over_planes(dtype: DType, copy_plane: Callable[[CopyArgs, Any, Any, Any], None]) -> KernelFunction:
     """`copy_plane` is also told how far away the next plane is, in the source and in the target, to fetch it."""
     unpack = unpacker(CopyArgs, source=dtype, target=dtype, outer=DType.INT64)
-    plane = subroutine(copy_plane)
 
     def kernel(block: int, begin: int, end: int) -> None:
-        a = unpack(block)
-        digits = vec.stack_words(MOST_AXES)
-        source, target, rest = a.source, a.target, begin
-        for axis in range(a.outer_count):
-            rest, digit = divmod(rest, a.outer[3 * axis])
-            digits[axis] = digit
-            source += digit * a.outer[3 * axis + 1]
-            target += digit * a.outer[3 * axis + 2]
-        for _ in range(begin, end):
-            source_ahead, target_ahead = 0, 0
-            for axis in range(a.outer_count):
-                carries = digits[axis] + 1 == a.outer[3 * axis]
-                step = -digits[axis] if carries else 1
-                digits[axis] += step
-                source_ahead += step * a.outer[3 * axis + 1]
-                target_ahead += step * a.outer[3 * axis + 2]
-                if not carries:
-                    break
-            plane(a, source, target, (source_ahead, target_ahead))
-            source += source_ahead
-            target += target_ahead
+        a, digits = unpack(block), vec.stack_words(MOST_AXES)
+        source, target = _set_odometer(a.outer, a.outer_count, digits, begin)
+        while begin < end:
+            ahead = _advance_odometer(a.outer, a.outer_count, digits)
+            copy_plane(a, a.source + source, a.target + target, ahead)
+            source, target, begin = source + ahead[0], target + ahead[1], begin + 1
 
     return kernel
+
+
+def _row_by_row(copy_row: Callable[[CopyArgs, Any, Any], None]) -> Callable[[CopyArgs, Any, Any, Any], None]:
+    @vec.inline
+    def copy_plane(a: CopyArgs, source: Any, target: Any, ahead: Any) -> None:
+        for_range(0, a.rows, lambda row: copy_row(a, source + row * a.source_row, target + row * a.target_row))
+
+    return copy_plane
 
 
 @family(RUN_LANES)
 def copy_runs(lanes: int) -> KernelFunction:
     """Rows of at least `lanes` contiguous bytes. The last vector of a row overlaps the one before, so needs no mask."""
 
-    def copy_plane(a: CopyArgs, source: Any, target: Any, ahead: Any) -> None:
-        last = a.columns - lanes
-        for _ in range(a.rows):
-            for column in range(0, last, lanes):
-                vec.store(target + column, vec.load(source + column, lanes))
-            vec.store(target + last, vec.load(source + last, lanes))
-            source += a.source_row
-            target += a.target_row
+    def copy_row(a: CopyArgs, source: Any, target: Any) -> None:
+        def copy_vector(column: Any) -> None:
+            vec.store(target + column, vec.load(source + column, lanes))
 
-    return _over_planes(DType.UINT8, copy_plane)
+        for_steps(0, a.columns - lanes, lanes, copy_vector)
+        copy_vector(a.columns - lanes)
+
+    return _over_planes(DType.UINT8, _row_by_row(copy_row))
 
 
 @family(UNSIGNED)
 def copy_elements(dtype: DType) -> KernelFunction:
     """Any strides, one element at a time."""
 
-    def copy_plane(a: CopyArgs, source: Any, target: Any, ahead: Any) -> None:
-        for _ in range(a.rows):
-            for column in range(a.columns):
-                target[column * a.target_column] = source[column * a.source_column]
-            source += a.source_row
-            target += a.target_row
+    def copy_row(a: CopyArgs, source: Any, target: Any) -> None:
+        def copy_element(column: Any) -> None:
+            target[column * a.target_column] = source[column * a.source_column]
 
-    return _over_planes(dtype, copy_plane)
+        for_range(0, a.columns, copy_element)
+
+    return _over_planes(dtype, _row_by_row(copy_row))
 
 
 @family(UNSIGNED, (1, VECTOR_BYTES // SQUARE_BYTES))
@@ -118,6 +135,7 @@ def copy_transposed(dtype: DType, squares: int) -> KernelFunction:
     # Rows go in bands of one cache line of the source, so that each line is used up while it is at hand.
     band = 64 // dtype.itemsize
 
+    @subroutine
     def copy_plane(a: CopyArgs, source: Any, target: Any, ahead: Any) -> None:
         for first_row in range(0, a.rows, band):
             for next_column in range(0, a.columns, width):
@@ -141,7 +159,6 @@ def copy_zipped(dtype: DType, ways: int, unzip: bool) -> KernelFunction:
     """Interleaves a few contiguous rows into one run or, with `unzip`, deals one run out to them."""
     lanes = zip_lanes(dtype)
 
-    @vec.inline
     def copy_vectors(a: CopyArgs, source: Any, target: Any, column: Any, ahead: Any) -> None:
         # Only the short rows are fetched; the hardware follows the long run.
         for way in range(ways):
@@ -156,8 +173,9 @@ def copy_zipped(dtype: DType, ways: int, unzip: bool) -> KernelFunction:
             order = [way * lanes + lane for lane in range(lanes) for way in range(ways)]
             vec.store(target + column * ways, vec.pick(rows, order))
 
+    @vec.inline
     def copy_plane(a: CopyArgs, source: Any, target: Any, ahead: Any) -> None:
-        for column in range(0, a.columns, lanes):
-            copy_vectors(a, source, target, min(column, a.columns - lanes), ahead)
+        last = a.columns - lanes
+        for_steps(0, a.columns, lanes, lambda column: copy_vectors(a, source, target, vec.at_most(column, last), ahead))
 
     return _over_planes(dtype, copy_plane)

@@ -1,9 +1,11 @@
 """Products of narrow types that need a particular instruction to be fast, each with a portable form beside it."""
 
+from functools import reduce
+
 from opwright.backends.cpu import target
 from opwright.backends.cpu.vector.arithmetic import F32, bitcast, convert, fma
 from opwright.backends.cpu.vector.lanes import join, pick, split
-from opwright.backends.cpu.vector.values import Value, call_llvm, cast, element_type, shuffled
+from opwright.backends.cpu.vector.values import Value, call_llvm, cast, constant, element_type, shuffled
 from opwright.core.dtypes import DType
 
 I32, I64 = DType.INT32, DType.INT64
@@ -46,6 +48,21 @@ def dot_quads(sums: Value, a: Value, b: Value) -> Value:
         factors = (bitcast(value, DType.INT8).ir for value in (x, y))
         parts.append(total.holding(call_llvm(f"llvm.{name}", total.ir.type, total.ir, *factors)))
     return join(parts)
+
+
+def dot_nibbles(sums: Value, packed: Value, lows: Value, highs: Value) -> Value:
+    """To each int32 of `sums`, adds the eight unsigned fields in that word of one register of bytes, times int8.
+
+    `lows` has the factor of each byte's low field, and `highs` that of its high one.
+    """
+    pairs = [(packed & 15, lows), (packed >> 4, highs)]
+    if target.VNNI or not target.AVX2:
+        return reduce(lambda total, pair: dot_quads(total, bitcast(pair[0], I32), bitcast(pair[1], I32)), pairs, sums)
+    # Four such products are far from saturating an int16.
+    name = "llvm.x86.avx512.pmaddubs.w.512" if target.AVX512 else "llvm.x86.avx2.pmadd.ub.sw"
+    kind = element_type(DType.INT16, 2 * target.LANES)
+    low, high = (Value(DType.INT16, 2 * target.LANES, call_llvm(name, kind, a.ir, b.ir)) for a, b in pairs)
+    return dot_pairs(sums, bitcast(low + high, I32), constant(I32, 0x10001, target.LANES))
 
 
 def dot_bfloat16(sums: Value, a: Value, b: Value) -> Value:

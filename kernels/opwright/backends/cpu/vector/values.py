@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 from llvmlite import ir
@@ -29,6 +30,7 @@ def emitting(into: Any) -> Iterator[None]:
         _builders.pop()
 
 
+@cache
 def element_type(dtype: DType, lanes: int | None = None) -> Any:
     """float16 and bfloat16 are only ever stored, so they travel as their bits."""
     floats = {DType.FLOAT32: ir.FloatType(), DType.FLOAT64: ir.DoubleType(), DType.BOOL: ir.IntType(1)}
@@ -122,6 +124,8 @@ class Pointer:
         self.dtype, self.ir = dtype, native
 
     def __add__(self, index: Any) -> Pointer:
+        if isinstance(index, int):
+            return Pointer(self.dtype, builder().gep(self.ir, [I64(index * self.dtype.itemsize)])) if index else self
         offset = cast(as_value(index), DType.INT64) * self.dtype.itemsize
         return Pointer(self.dtype, builder().gep(self.ir, [offset.ir]))
 
@@ -144,8 +148,10 @@ def constant(dtype: DType, number: Any, lanes: int | None = None) -> Value:
     as_python = float if dtype in (DType.FLOAT32, DType.FLOAT64) else int
     if not lanes:
         return Value(dtype, None, element(as_python(number)))
-    numbers = number if isinstance(number, Sequence) else [number] * lanes
-    return Value(dtype, lanes, ir.VectorType(element, lanes)([element(as_python(each)) for each in numbers]))
+    kind = element_type(dtype, lanes)
+    if isinstance(number, Sequence):
+        return Value(dtype, lanes, kind([element(as_python(each)) for each in number]))
+    return Value(dtype, lanes, kind([element(as_python(number))] * lanes))
 
 
 def as_value(given: Any) -> Value:
@@ -174,8 +180,12 @@ def cast(value: Value, dtype: DType) -> Value:
 
 def shuffled(first: Value, second: Value, indices: Sequence[int]) -> Value:
     """Lanes picked from two vectors of one type, numbered as if the second followed the first."""
-    mask = constant(DType.INT32, list(indices), len(indices))
-    return Value(first.dtype, len(indices), builder().shuffle_vector(first.ir, second.ir, mask.ir))
+    return Value(first.dtype, len(indices), builder().shuffle_vector(first.ir, second.ir, _lane_list(tuple(indices))))
+
+
+@cache
+def _lane_list(indices: tuple[int, ...]) -> Any:
+    return constant(DType.INT32, indices, len(indices)).ir
 
 
 def broadcast(scalar: Value, lanes: int | None) -> Value:
