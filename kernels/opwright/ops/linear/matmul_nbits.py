@@ -33,6 +33,7 @@ from opwright.ops.registry import register
 
 BITS = (2, 4, 8)
 LEAST_BLOCK = 16
+INPUT_STEPS = 127
 
 
 class MatmulNbitsParams(Params):
@@ -40,6 +41,9 @@ class MatmulNbitsParams(Params):
     """The width of one weight: 2, 4 or 8."""
     block_size: Int | None = None
     """How many weights along K share a scale: a power of two, and at least 16. Left out: as the weights' shape says."""
+    quantize_input: bool = False
+    """Whether each block of the input is first rounded to whole steps of a 127th of its largest magnitude, ties to
+    even. This is ONNX Runtime's accuracy_level 4. A NaN or an infinity then makes its whole row NaN."""
 
 
 def _fields(packed: Array, bits: int) -> Array:
@@ -63,6 +67,19 @@ def _real_weights(node: Node[MatmulNbitsParams], inputs: Arrays) -> Array:
     zero_point, scale = (it.astype(np.float64).reshape(columns, blocks, 1) for it in (zero_point, inputs["scale"]))
     real = (_fields(inputs["weights"], bits) - zero_point) * scale
     return np.asarray(real.reshape(columns, blocks * block_bytes * 8 // bits)[:, : node.input.shape[-1]])
+
+
+def _real_input(node: Node[MatmulNbitsParams], x: Array) -> Array:
+    """As it is multiplied, in float64. Its steps are worked out in float32, unless it is wider."""
+    if not node.params.quantize_input:
+        return x.astype(np.float64)
+    depth, size = x.shape[-1], node.params.block_size or LEAST_BLOCK
+    x = np.pad(x if x.dtype == np.float64 else x.astype(np.float32), [(0, 0)] * (x.ndim - 1) + [(0, -depth % size)])
+    blocks = x.reshape(*x.shape[:-1], x.shape[-1] // size, size)
+    with np.errstate(all="ignore"):
+        scale = np.abs(blocks).max(-1, keepdims=True) / INPUT_STEPS
+        steps = np.rint(blocks / np.where(scale == 0, 1, scale)).clip(-INPUT_STEPS, INPUT_STEPS)
+        return np.asarray(steps.astype(np.float64) * scale).reshape(x.shape)[..., :depth]
 
 
 def _check_table(rules: Rules, port: str, rows: int, columns: int) -> None:
@@ -137,14 +154,14 @@ class MatmulNbits(Operator[MatmulNbitsParams]):
         return params.replace(block_size=size), {"output": output}
 
     def reference(self, node: Node[MatmulNbitsParams], inputs: Arrays) -> Arrays:
-        x, bias = (np.asarray(inputs.get(port, 0), np.float64) for port in ("input", "bias"))
+        x, bias = _real_input(node, inputs["input"]), np.asarray(inputs.get("bias", 0), np.float64)
         return {"output": round_to_float(x @ _real_weights(node, inputs).T + bias, node.output.dtype)}
 
     def work(self, node: Node[MatmulNbitsParams]) -> int:
         return node.output.size * max(node.input.shape[-1], 1)
 
     def error_bound(self, node: Node[MatmulNbitsParams], inputs: Arrays) -> Bands:
-        x, bias = (np.asarray(inputs.get(port, 0), np.float64) for port in ("input", "bias"))
+        x, bias = _real_input(node, inputs["input"]), np.asarray(inputs.get("bias", 0), np.float64)
         weights = _real_weights(node, inputs).T
         magnitude = np.abs(x) @ np.abs(weights) + np.abs(bias)
         # A term rounds when the zero point is taken off, when it is scaled, and when it is multiplied.
@@ -182,7 +199,7 @@ class MatmulNbits(Operator[MatmulNbitsParams]):
             tables = {port: it.reshape(count, -1)[column] for port, it in inputs.items() if port != "input"}
             weights = _real_weights(node, tables | {"weights": inputs["weights"][column]})
             bias = np.asarray(tables.get("bias", 0), np.float64).reshape(-1)
-            return SumRows(of, rows[row].astype(np.float64), weights, lambda sums: sums + bias)
+            return SumRows(of, _real_input(node, rows[row]), weights, lambda sums: sums + bias)
 
         return Formula((len(rows), count), (), (of,), gather, multiplies=True)
 

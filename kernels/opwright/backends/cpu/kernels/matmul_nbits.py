@@ -4,6 +4,7 @@ A step loads a few bytes of one column, a byte to a lane, and so gets one vector
 first spread into that order. Lanes run along K, and are summed when a tile of rows and columns is done.
 """
 
+from collections.abc import Callable, Sequence
 from enum import Enum
 from functools import partial
 from typing import Any, NamedTuple
@@ -106,33 +107,30 @@ class _Block:
         return self._real(vec.to_float32(shifted & self._mask))
 
 
-@family(WIDENED, BITS, _STEP_BYTES, ZeroPoints, where=lambda _, bits, lanes, __: lanes >= step_bytes(bits, LEAST_BLOCK))
-def matmul_nbits(dtype: DType, bits: int, lanes: int, zero_points: ZeroPoints) -> KernelFunction:
-    fields = 8 // bits
+class Tile(NamedTuple):
+    """Some rows and TILE_COLUMNS columns. Columns past the last repeat it, and are not stored."""
+
+    rows: Sequence[Any]
+    columns: Sequence[Any]
+    packed: Sequence[vec.Pointer]
+    """Each column's weights."""
+    column_bytes: Any
+
+    def fetch_ahead(self, at: Any) -> None:
+        """For the step at this byte of each column."""
+        vec.prefetch(self.packed[-1] + (self.column_bytes + _AHEAD_BYTES + at * TILE_COLUMNS))
+
+
+def tiled_kernel(
+    dtype: DType, zero_points: ZeroPoints, accumulate: Callable[[NbitsArgs, Tile], Sequence[vec.Value]]
+) -> KernelFunction:
+    """`accumulate` gives a vector for each cell of the tile, row after row, whose lanes add up to its sum."""
 
     def multiply_tile(a: NbitsArgs, first_column: Any, first_row: Any, rows: int) -> None:
-        """Columns past the last repeat it, and are not stored."""
         columns = [vec.at_most(first_column + index, a.columns - 1) for index in range(TILE_COLUMNS)]
         column_bytes = a.blocks * a.block_bytes
         packed = [vec.in_register(a.weights + column * column_bytes) for column in columns]
-        lines = [vec.in_register(a.spread + (first_row + row) * column_bytes * fields) for row in range(rows)]
-        ahead = packed[-1] + (column_bytes + _AHEAD_BYTES)
-
-        def add_step(blocks: list[_Block], at: Any, sums: Any) -> Any:
-            vec.prefetch(ahead + at * TILE_COLUMNS)
-            loaded = [vec.to_int32(vec.load(start + at, lanes)) for start in packed]
-            for field in range(fields):
-                weights = [block.weights(values, field) for block, values in zip(blocks, loaded)]
-                factors = (vec.load(line + (at * fields + field * lanes), lanes) for line in lines)
-                pairs = ((factor, weight) for factor in factors for weight in weights)
-                sums = tuple(vec.fma(*pair, total) for pair, total in zip(pairs, sums))
-            return sums
-
-        def add_block(block: Any, sums: Any) -> Any:
-            blocks, start = [_Block(a, bits, zero_points, column, block) for column in columns], block * a.block_bytes
-            return vec.fold(a.block_bytes // lanes, sums, lambda step, it: add_step(blocks, start + step * lanes, it))
-
-        sums = vec.fold(a.blocks, (vec.constant(F32, 0, lanes),) * (rows * TILE_COLUMNS), add_block)
+        sums = accumulate(a, Tile([first_row + row for row in range(rows)], columns, packed, column_bytes))
         count = a.columns - first_column
         bias = vec.load_float32(a.bias + first_column, TILE_COLUMNS, vec.where(a.has_bias, count, 0))
         for row in range(rows):
@@ -150,3 +148,30 @@ def matmul_nbits(dtype: DType, bits: int, lanes: int, zero_points: ZeroPoints) -
     types = dict.fromkeys(("target", "scales", "bias"), dtype) | {"spread": F32, "weights": DType.UINT8}
     unpack = unpacker(NbitsArgs, zero_points=dtype if zero_points is ZeroPoints.FLOATS else DType.UINT8, **types)
     return inline_kernel(unpack, lambda a, begin, end: for_range(begin, end, partial(multiply_item, a)))
+
+
+@family(WIDENED, BITS, _STEP_BYTES, ZeroPoints, where=lambda _, bits, lanes, __: lanes >= step_bytes(bits, LEAST_BLOCK))
+def matmul_nbits(dtype: DType, bits: int, lanes: int, zero_points: ZeroPoints) -> KernelFunction:
+    fields = 8 // bits
+
+    def accumulate(a: NbitsArgs, tile: Tile) -> Any:
+        lines = [vec.in_register(a.spread + row * tile.column_bytes * fields) for row in tile.rows]
+
+        def add_step(blocks: list[_Block], at: Any, sums: Any) -> Any:
+            tile.fetch_ahead(at)
+            loaded = [vec.to_int32(vec.load(start + at, lanes)) for start in tile.packed]
+            for field in range(fields):
+                weights = [block.weights(values, field) for block, values in zip(blocks, loaded)]
+                factors = (vec.load(line + (at * fields + field * lanes), lanes) for line in lines)
+                pairs = ((factor, weight) for factor in factors for weight in weights)
+                sums = tuple(vec.fma(*pair, total) for pair, total in zip(pairs, sums))
+            return sums
+
+        def add_block(block: Any, sums: Any) -> Any:
+            blocks = [_Block(a, bits, zero_points, column, block) for column in tile.columns]
+            start = block * a.block_bytes
+            return vec.fold(a.block_bytes // lanes, sums, lambda step, it: add_step(blocks, start + step * lanes, it))
+
+        return vec.fold(a.blocks, (vec.constant(F32, 0, lanes),) * (len(lines) * TILE_COLUMNS), add_block)
+
+    return tiled_kernel(dtype, zero_points, accumulate)

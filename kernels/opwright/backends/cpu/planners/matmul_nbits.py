@@ -11,7 +11,15 @@ from opwright.backends.cpu.kernels.matmul_nbits import (
     spread_fields,
     step_bytes,
 )
-from opwright.backends.cpu.plan import INPUT, NOWHERE, OUTPUT, Buffer, Kernel, Plan, Step
+from opwright.backends.cpu.kernels.matmul_nibbles import (
+    PLANES,
+    WORD_WEIGHTS,
+    RoundingArgs,
+    blocks_in_a_step,
+    matmul_nibbles,
+    round_blocks,
+)
+from opwright.backends.cpu.plan import INPUT, NOWHERE, OUTPUT, Buffer, Code, Kernel, Plan, Step
 from opwright.backends.cpu.planners.gemm.problem import ceil_div
 from opwright.backends.cpu.target import LANES
 from opwright.core.dtypes import DType
@@ -23,17 +31,40 @@ from opwright.ops.linear.matmul_nbits import MatmulNbitsParams
 _ROWS_BYTES = 256 << 10
 
 
-def _plan(node: Node[MatmulNbitsParams], plan: Plan) -> None:
+Product = Node[MatmulNbitsParams]
+
+
+def _zero_points(node: Product) -> ZeroPoints:
+    given = node.inputs.get("zero_point")
+    return ZeroPoints.MIDDLE if not given else ZeroPoints.PACKED if given.dtype is DType.UINT8 else ZeroPoints.FLOATS
+
+
+def _plan_floats(node: Product, plan: Plan) -> None:
     dtype, bits, depth = node.input.dtype, node.params.bits, node.input.shape[-1]
-    columns, blocks, block_bytes = node.inputs["weights"].shape
+    _, blocks, block_bytes = node.inputs["weights"].shape
     rows, padded_depth = node.input.size // depth, blocks * block_bytes * 8 // bits
     lanes, vectors = step_bytes(bits, block_bytes * 8 // bits), rows * padded_depth // LANES
     spread = plan.temporary("<spread>", TensorInfo(shape=(rows, padded_depth), dtype=DType.FLOAT32))
     spreading = SpreadArgs(INPUT, spread, depth, padded_depth)
     plan.steps.append(Step(spread_fields(dtype, bits, lanes), spreading, rows, 3 * vectors))
+    _add_tiles(node, plan, matmul_nbits(dtype, bits, lanes, _zero_points(node)), spread)
 
+
+def _plan_nibbles(node: Product, plan: Plan) -> None:
+    dtype, depth, (_, blocks, block_bytes) = node.input.dtype, node.input.shape[-1], node.inputs["weights"].shape
+    rows, block_size = node.input.size // depth, 2 * block_bytes
+    words = PLANES * blocks * block_size // WORD_WEIGHTS
+    planes = plan.temporary("<rounded>", TensorInfo(shape=(rows, words), dtype=DType.FLOAT32))
+    plan.steps.append(
+        Step(round_blocks(dtype), RoundingArgs(INPUT, planes, depth, blocks, block_size), rows, rows * words)
+    )
+    _add_tiles(node, plan, matmul_nibbles(dtype, blocks_in_a_step(block_size), _zero_points(node)), planes)
+
+
+def _add_tiles(node: Product, plan: Plan, code: Code, spread: Buffer) -> None:
+    """`spread` is the temporary that holds the input in the kernel's order."""
+    (rows, words), (columns, blocks, block_bytes) = plan.temporaries[spread.name].shape, node.inputs["weights"].shape
     given = node.inputs.get("zero_point")
-    kind = ZeroPoints.MIDDLE if not given else ZeroPoints.PACKED if given.dtype is DType.UINT8 else ZeroPoints.FLOATS
     arguments = NbitsArgs(
         spread=spread,
         target=OUTPUT,
@@ -48,10 +79,21 @@ def _plan(node: Node[MatmulNbitsParams], plan: Plan) -> None:
         columns=columns,
         blocks=blocks,
         block_bytes=block_bytes,
-        block_rows=max(_ROWS_BYTES // (4 * padded_depth * TILE_ROWS), 1) * TILE_ROWS,
+        block_rows=max(_ROWS_BYTES // (4 * words * TILE_ROWS), 1) * TILE_ROWS,
     )
     items = ceil_div(rows, arguments.block_rows) * ceil_div(columns, TILE_COLUMNS)
-    plan.steps.append(Step(matmul_nbits(dtype, bits, lanes, kind), arguments, items, 2 * vectors * columns))
+    plan.steps.append(Step(code, arguments, items, 2 * rows * words // LANES * columns))
 
 
-KERNELS = [Kernel("matmul_nbits", ("matmul_nbits",), lambda node: node.input.dtype in WIDENED, _plan)]
+def _in_floats(node: Product) -> bool:
+    return node.input.dtype in WIDENED and not node.params.quantize_input
+
+
+def _in_integers(node: Product) -> bool:
+    return node.input.dtype in WIDENED and node.params.quantize_input and node.params.bits == 4
+
+
+KERNELS = [
+    Kernel("matmul_nbits", ("matmul_nbits",), _in_floats, _plan_floats),
+    Kernel("matmul_nibbles", ("matmul_nbits",), _in_integers, _plan_nibbles),
+]

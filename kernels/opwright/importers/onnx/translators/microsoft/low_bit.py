@@ -3,12 +3,12 @@
 from opwright.core.dtypes import DType
 from opwright.graph.tensor import Tensor
 from opwright.importers.onnx.context import NodeContext, axis_of, require, require_rank
-from opwright.importers.onnx.registry import NO_EFFECT, contributed
+from opwright.importers.onnx.registry import ANY, contributed
 
 _BITS = (2, 4, 8)
+_INT8_ACCURACY = 4
 
 
-# accuracy_level is the least precision that is acceptable, and we never go below the input's own.
 @contributed(
     "MatMulNBits",
     (3, 6),
@@ -16,7 +16,7 @@ _BITS = (2, 4, 8)
     required=("K", "N", "block_size"),
     refused_inputs={4: "g_idx"},
     bits=_BITS,
-    accuracy_level=NO_EFFECT,
+    accuracy_level=ANY,
     weight_prepacked=(0,),
 )
 def matmul_nbits(node: NodeContext) -> Tensor:
@@ -29,7 +29,10 @@ def matmul_nbits(node: NodeContext) -> Tensor:
 
     weights = node.reshape(node[1], (columns, -(-depth // block), block * bits // 8))
     tables = {"scale": flat(node[2]), "zero_point": flat(node.optional(3)), "bias": node.optional(5)}
-    return node.op("matmul_nbits", {"bits": bits, "block_size": block}, input=node[0], weights=weights, **tables)
+    # accuracy_level is the least precision that is acceptable. We go below the input's own only where that is faster.
+    quantize_input = node.get("accuracy_level") == _INT8_ACCURACY and bits == 4
+    params = {"bits": bits, "block_size": block, "quantize_input": quantize_input}
+    return node.op("matmul_nbits", params, input=node[0], weights=weights, **tables)
 
 
 def _unpacked(node: NodeContext, packed: Tensor, bits: int) -> Tensor:
