@@ -130,6 +130,15 @@ def test_lengths_and_positions_out_of_range_are_refused():
         )
 
 
+@pytest.mark.parametrize(("dtype", "start_type"), [("float32", "int64"), ("uint8", "int32")])
+def test_update_cache(dtype, start_type):
+    rng, limits = np.random.default_rng(0), np.iinfo(start_type)
+    starts = np.array([limits.min, -1, 0, 2, 4, 6, limits.max], start_type)
+    for cached, tokens, length, depth in itertools.product((0, 4), (1, 3), (2, 4, 7), (1, 37)):
+        cache, update = (random_array(rng, (len(starts), 2, count, depth), dtype) for count in (cached, tokens))
+        check("update_cache", {"params": {"length": length}}, "cache_rows", cache=cache, update=update, starts=starts)
+
+
 @pytest.mark.parametrize(("dtype", "angles"), [("float32", "float32"), ("bfloat16", "float32"), ("float16", "float16")])
 @pytest.mark.parametrize("interleaved", [False, True])
 def test_rotary_embedding(dtype, angles, interleaved):

@@ -49,7 +49,9 @@ from opwright.graph.state import KernelRun, ModelState, RunRecord
 from opwright.graph.trace import input_key
 from opwright.ops.contract.operator import Arrays, Infos
 from opwright.runtime.call_plan import signature
+from opwright.runtime.copying import contiguous, is_dense
 from opwright.runtime.plan_cache import PlanCache
+from opwright.runtime.program import Program
 
 _MOST_PLANS = 32
 _WARMING_SECONDS = 5
@@ -63,6 +65,16 @@ class _Plan(NamedTuple):
     inputs: dict[str, tuple[str, Callable[[Array], Array]]]
     """The key and the conversion of each input, by the caller's name for it."""
     execution: Execution | ItemByItem
+    direct: tuple[Program, Sequence[tuple[str, str]]] | None = None
+    """If one program is all that runs, on the caller's arrays as they are: it, and its name and theirs for each."""
+
+
+def _converted(plan: _Plan, arrays: Arrays) -> Arrays:
+    converted = {}
+    for name, array in arrays.items():
+        key, convert = plan.inputs[name]
+        converted[key] = convert(array)
+    return converted
 
 
 @dataclass(frozen=True)
@@ -132,10 +144,17 @@ class Model:
     def run(self, inputs: Inputs, outputs: Selection = None, out: Arrays | None = None) -> Arrays:
         """The outputs by name. `outputs` picks other tensors: by name, by `#index`, or all with `*`.
 
-        `out` holds arrays to write some of them into. A model with one input also takes a bare array.
+        `out` holds arrays to write some of them into. Only a decoder's cache may be both an input and in `out`.
+        A model with one input also takes a bare array.
         """
-        execution, arrays = self._prepare(inputs, outputs)
-        return execution.run(arrays, out)
+        plan, arrays = self._planned(inputs, outputs)
+        if out or not plan.direct:
+            return plan.execution.run(_converted(plan, arrays), out)
+        # A tiny model is over sooner than the way through its execution and its partition.
+        (program, names), fed = plan.direct, {}
+        for own, given in names:
+            fed[own] = arrays[given]
+        return program.run(fed)
 
     def compute(
         self, inputs: Inputs, outputs: Selection = None, out: Arrays | None = None, profile: bool = False
@@ -173,12 +192,8 @@ class Model:
         return Result(results, record.infos, kernels, times)
 
     def _prepare(self, inputs: Inputs, outputs: Selection) -> tuple[Execution | ItemByItem, Arrays]:
-        (conversions, execution), arrays = self._planned(inputs, outputs)
-        converted = {}
-        for name, array in arrays.items():
-            key, convert = conversions[name]
-            converted[key] = convert(array)
-        return execution, converted
+        plan, arrays = self._planned(inputs, outputs)
+        return plan.execution, _converted(plan, arrays)
 
     def _planned(self, inputs: Inputs, outputs: Selection) -> tuple[_Plan, Arrays]:
         # Asking for a dict first spares the slow test for an abstract class.
@@ -197,7 +212,13 @@ class Model:
         batched, batch = fixed_batch_inputs(graph, infos)
         is_whole = len(batched) == len(infos)
         if not batched or (is_whole and keeps_items_apart(graph, self._state, infos, wanted.values(), [batch])):
-            return _Plan(conversions, Execution(self._executor, infos, wanted))
+            execution = Execution(self._executor, infos, wanted)
+            as_they_are = all(it.convert is contiguous and is_dense(arrays[name]) for name, it in matched.items())
+            if not as_they_are or (keys := execution.first.sole_inputs) is None:
+                return _Plan(conversions, execution)
+            given = {key: name for name, (key, _) in conversions.items()}
+            names = [(own, given[key]) for own, key in keys.items()]
+            return _Plan(conversions, execution, (execution.first.program, names))
         item = Execution(self._executor, with_batch(infos, batched, 1), wanted)
         tensors = self.trace.tensors
         constant = [

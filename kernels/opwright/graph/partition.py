@@ -6,7 +6,8 @@ the translation, the passes and the packed weights, and gives the partition for 
 """
 
 import time
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -25,6 +26,7 @@ from opwright.core.tensor import TensorInfo
 from opwright.graph.builder import Operation
 from opwright.graph.lowering import LoweredGraph, NeedsPlainSizes, within_limit
 from opwright.graph.passes import optimise
+from opwright.graph.passes.rewriter import Rewriter
 from opwright.graph.state import KernelRun, ModelState, RunRecord
 from opwright.graph.tensor import Tensor
 from opwright.graph.trace import Trace, at_node
@@ -98,6 +100,7 @@ class PartitionTemplate:
         self.infos = {name: tensor.info for name, tensor in targets.items()}
         rewriter = optimise(builder, list(targets.values()), given, state.passes)
         self.lowered = LoweredGraph(trace.graph, rewriter, state, given, self.infos)
+        self.in_place = {} if needed else _caches_to_overwrite(rewriter, self.infos, given)
         sizes = rewriter.builder.sizes
         self.size_tensors = [
             (it, sizes[it.key]) for it in (*self.lowered.input_tensors.values(), *reads) if it.key in sizes
@@ -163,6 +166,11 @@ class Partition:
                 with_sizes(template.needed.node, plain), template.state
             )
 
+    @property
+    def sole_inputs(self) -> Mapping[str, str] | None:
+        """The key for each of the program's inputs, if running the program on those arrays is all there is to do."""
+        return self._template.lowered.inputs if self._template.needed is None and not self._sizes else None
+
     def run(self, arrays: Arrays, out: Arrays | None = None, record: RunRecord | None = None) -> Arrays:
         """Runs it and those that follow it. `arrays` holds the inputs by key, and is added to."""
         partition = self
@@ -170,7 +178,9 @@ class Partition:
             arrays |= partition._run_program(arrays, None, record)
             partition = partition._next(arrays, record)
         if out:
-            check_outs(out, partition.infos, list(arrays.values()))
+            in_place = [key for name, key in partition._template.in_place.items() if out.get(name) is arrays[key]]
+            others = arrays.keys() - in_place
+            check_outs(out, partition.infos, [arrays[key] for key in others])
         if record:
             record.infos = partition.infos
         return partition._run_program(arrays, out, record)
@@ -225,6 +235,17 @@ class Partition:
             if record.seconds is not None:
                 record.seconds.append(time.perf_counter() - started)
         return [arrays[tensor.key] for tensor in operation.outputs.values()]
+
+
+def _caches_to_overwrite(rewriter: Rewriter, outputs: Iterable[str], given: Collection[str]) -> dict[str, str]:
+    """For each output that may be written over an input, that input's key: a cache that only its own update reads."""
+    updates = {name: rewriter.producer(tensor) for name, tensor in zip(outputs, rewriter.targets)}
+    caches = {name: it.inputs["cache"].key for name, it in updates.items() if it and it.name == "update_cache"}
+    read = (
+        [*rewriter.targets, *(tensor for it in rewriter.operations for tensor in it.inputs.values())] if caches else []
+    )
+    readers = Counter(tensor.key for tensor in read)
+    return {name: key for name, key in caches.items() if key in given and readers[key] == 1}
 
 
 def _function_of(node: Node[Any], state: ModelState) -> tuple[str, Callable[[Arrays], Arrays]]:

@@ -1,7 +1,7 @@
 """A program for the CPU: the plans of the cpu back end and of the reference, as one table of steps."""
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from functools import cache, partial
 
 from opwright.backends.cpu.plan import HostStep, Plan, Step
@@ -9,11 +9,11 @@ from opwright.backends.interface import NodePlan
 from opwright.core.dtypes import Array
 from opwright.core.memory import aligned_copy
 from opwright.core.tensor import TensorInfo
-from opwright.ops.contract.operator import Arrays, Infos
+from opwright.ops.contract.operator import Infos
 from opwright.runtime.arena import Lifetime
 from opwright.runtime.chains import Candidate, chained, cut_into_chains
 from opwright.runtime.encoding import Place, Stage, encode
-from opwright.runtime.program import PackedWeights, Program, Task
+from opwright.runtime.program import PackedWeights, Task
 from opwright.runtime.schedule import Schedule
 from opwright.runtime.scheduled_program import ScheduledProgram, as_steps
 from opwright.runtime.step_table import ARENA
@@ -40,8 +40,6 @@ class CpuProgram(ScheduledProgram):
         self._places: dict[Hashable, tuple[int, int]] = {name: (slot, 0) for name, slot in self._slots.items()}
 
         chains = self._chains(tasks, plans) if in_chains else {}
-        self._apart: Callable[[], Program] | None = None
-        """The same with every task on its own, so that each can be timed."""
         self._own_packed: PackedWeights = {}
         if chains:
             self._apart = cache(partial(CpuProgram, tasks, inputs, outputs, constants, self._own_packed, plans, False))
@@ -111,8 +109,3 @@ class CpuProgram(ScheduledProgram):
                 places[name] = self._place((index, name), packing.info)
                 steps += packing.steps
         return Stage([*steps, *plan.steps], places)
-
-    def run(self, inputs: Arrays, out: Arrays | None = None, seconds: list[float] | None = None) -> Arrays:
-        if seconds is not None and self._apart:
-            return self._apart().run(inputs, out, seconds)
-        return super().run(inputs, out, seconds)

@@ -140,10 +140,11 @@ def _run_rows(job: Any, thread: int, threads: int) -> None:
 def bind_arrays() -> KernelFunction:
     """Writes the address of each array of a tuple into a job's slots. It uses Python's C API, so it needs the GIL.
 
-    Asking NumPy for the addresses from Python takes longer than a small kernel runs.
+    Asking NumPy for the addresses from Python takes longer than a small kernel runs, and so does a second call. So
+    `brief_job`, unless it is 0, points at the addresses of `run_job` and of a template, which are then run at once.
     """
 
-    def bind(job: int, arrays: int, _: int) -> None:
+    def bind(job: int, arrays: int, brief_job: int) -> None:
         view = stack_words(_VIEW_WORDS)
         for index in range(call_c("PyTuple_Size", arrays)):
             array = call_c("PyTuple_GetItem", arrays, index)
@@ -151,6 +152,8 @@ def bind_arrays() -> KernelFunction:
                 return
             words_at(job)[TEMPLATE_WORDS + index] = view[0]
             call_c("PyBuffer_Release", address_in(view))
+        if brief_job:
+            call_at(words_at(brief_job)[0], job, words_at(brief_job)[1], 0)
 
     return bind
 

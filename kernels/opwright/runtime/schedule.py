@@ -58,10 +58,20 @@ class Schedule:
         self._workspace_bytes = self._arena_at + arena_bytes
         self._fault_at = self._arena_at + FAULT_OFFSET if steps.can_fault else 0
         self._whole = self._segments(0, rows, steps.host(False))
+        self._brief_job = 0
+        """For a single job that ends before it would pay to give up the GIL: what `bind_arrays` needs to run it."""
+        if self._pool and len(self._whole) == 1 and self._cost_before[-1] < _LEAST_SHARED_COST and not self._fault_at:
+            self._brief_words = np.array([self._pool.run_job_address, self._whole[0].template_address], np.int64)
+            self._brief_job = address_of(self._brief_words)
 
     def run(self, external: tuple[Array, ...], between_stages: Callable[[], None] | None = None) -> None:
         """`between_stages` is also called before the first stage and after the last."""
         workspace, pool = borrow(self._workspace_bytes), self._pool
+        if pool and self._brief_job and not between_stages:
+            check_deadline()
+            pool.bind_arrays(workspace.address, external, self._brief_job)
+            give_back(workspace)
+            return
         if pool:
             pool.bind_arrays(workspace.address, external, None)
         if self._fault_at:

@@ -40,6 +40,8 @@ def _allocator(shape: tuple[int, ...], dtype: DType) -> Callable[[], Array]:
 
 class ScheduledProgram(Program):
     _schedule: Schedule
+    _apart: Callable[[], Program] | None = None
+    """Where some tasks run as one step: the same with every task on its own, so that each can be timed."""
 
     def __init__(
         self,
@@ -83,6 +85,8 @@ class ScheduledProgram(Program):
         return key, array
 
     def run(self, inputs: Arrays, out: Arrays | None = None, seconds: list[float] | None = None) -> Arrays:
+        if seconds is not None and self._apart:
+            return self._apart().run(inputs, out, seconds)
         # On small tensors, comprehensions here would take longer than the kernels.
         results = {}
         external: list[Array] = []

@@ -24,7 +24,8 @@ class ThreadPool:
 
         self._dispatcher = dispatcher
         self.bind_arrays = _WITH_GIL(dispatcher.bind_arrays().address)
-        self._run_job = _WITHOUT_GIL(dispatcher.run_job().address)
+        self.run_job_address = dispatcher.run_job().address
+        self._run_job = _WITHOUT_GIL(self.run_job_address)
         self._start_empty()
         # Threads do not survive a fork.
         os.register_at_fork(after_in_child=self._start_empty)

@@ -103,3 +103,18 @@ def rotary_embedding(draft: Draft) -> None:
 @constraint("rotary_embedding")
 def _turns_every_channel(node: Node[Any]) -> bool:
     return bool(node.params.rotary_depth == node.input.shape[3])
+
+
+@recipe("update_cache")
+def update_cache(draft: Draft) -> None:
+    dtype = draft.stated("cache").dtype or draft.stated("update").dtype or draft.dtype(options=HALF_AND_SINGLE)
+    batch = _stated(draft, 0, "cache", "update", "starts") or draft.batch()
+    heads = _stated(draft, 1, "cache", "update") or draft.pick(1, 2, 3)
+    depth = _stated(draft, 3, "cache", "update") or _depth(draft)
+    cached = draft.tensor("cache", (batch, heads, _tokens(draft), depth), dtype).shape[2]
+    tokens = draft.tensor("update", (batch, heads, draft.pick(1, 1, 3), depth), dtype).shape[2]
+    for port in ("cache", "update"):
+        put(draft, port, plain(draft, port))
+    length = draft.param("length", draft.pick(cached, cached + tokens))
+    draft.tensor("starts", (batch,), DType.INT64)
+    put(draft, "starts", draft.numbers.integers(0, max(length - tokens, 0) + 1, batch))

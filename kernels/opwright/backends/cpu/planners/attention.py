@@ -1,10 +1,11 @@
-"""Plans attention and rotary embedding."""
+"""Plans attention, its cache, and rotary embedding."""
 
 from functools import partial
 
 import numpy as np
 
 from opwright.backends.cpu.kernels.attention.arguments import AttentionArgs, Mask, Scratch, Sizes, Window, takes_mask
+from opwright.backends.cpu.kernels.attention.cache import CacheArgs, cache_rows
 from opwright.backends.cpu.kernels.attention.rows import STATISTICS, attention_rows
 from opwright.backends.cpu.kernels.attention.tiles import BLOCK_KEYS, TILE_QUERIES, attention_tiles
 from opwright.backends.cpu.kernels.elementwise import map_cast
@@ -12,7 +13,7 @@ from opwright.backends.cpu.kernels.indices import IndexRule
 from opwright.backends.cpu.kernels.loops import WIDENED
 from opwright.backends.cpu.kernels.quantization import map_table
 from opwright.backends.cpu.kernels.rotary import RotaryArgs, rotate_pairs
-from opwright.backends.cpu.plan import INPUT, NOWHERE, OUTPUT, SCRATCH, Buffer, Kernel, Plan, Step
+from opwright.backends.cpu.plan import INPUT, NOWHERE, OUTPUT, SCRATCH, Buffer, Kernel, Plan, Step, always
 from opwright.backends.cpu.planners.broadcasting import Source, add_map
 from opwright.backends.cpu.planners.gemm.problem import ceil_div
 from opwright.backends.cpu.planners.indices import checked_indices
@@ -22,6 +23,7 @@ from opwright.core.dtypes import DType
 from opwright.core.memory import aligned_size
 from opwright.core.settings import settings
 from opwright.core.tensor import TensorInfo, dense_strides
+from opwright.ops.attention.cache import UpdateCacheParams
 from opwright.ops.attention.params import Alignment, AttentionParams, AttentionSizes, MaskedRows
 from opwright.ops.attention.reference import checked_key_lengths
 from opwright.ops.attention.rotary import RotaryParams, checked_positions
@@ -175,6 +177,15 @@ def _plan_rotary(node: Node[RotaryParams], plan: Plan) -> None:
     plan.steps.append(Step(code, arguments, shape[0] * shape[1] * shape[2], 6 * node.input.size // LANES))
 
 
+def _plan_cache(node: Node[UpdateCacheParams], plan: Plan) -> None:
+    batch, heads, length, depth = node.output.shape
+    cached, tokens = (node.inputs[port].shape[2] for port in ("cache", "update"))
+    # An empty tensor may share its address with the output, which the kernel would take for a wish to work in place.
+    buffers = (Buffer("cache") if cached else NOWHERE, Buffer("update"), OUTPUT, Buffer("starts"))
+    arguments = CacheArgs(*buffers, heads, cached, tokens, length, depth * node.output.dtype.itemsize)
+    plan.steps.append(Step(cache_rows(node.inputs["starts"].dtype), arguments, batch * heads, node.output.nbytes // 32))
+
+
 _PAST = ("past_key", "past_value")
 KERNELS = [
     Kernel(
@@ -191,4 +202,5 @@ KERNELS = [
         lambda node: node.input.dtype in WIDENED and node.inputs["cos"].dtype in WIDENED,
         _plan_rotary,
     ),
+    Kernel("cache_rows", ("update_cache",), always, _plan_cache, may_be_empty=("cache",)),
 ]

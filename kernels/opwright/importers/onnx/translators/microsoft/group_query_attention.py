@@ -1,5 +1,7 @@
 """GroupQueryAttention: attention over a cache in which each batch item has a length of its own."""
 
+from functools import partial
+
 from opwright.core.dtypes import DType
 from opwright.graph.tensor import Tensor
 from opwright.importers.onnx.context import NodeContext, require, require_rank
@@ -55,23 +57,6 @@ def _operands(node: NodeContext, positions: Tensor) -> list[Tensor]:
     return [node.permute(part, (0, 2, 1, 3)) for part in parts]
 
 
-def _cache_rows(node: NodeContext, starts: Tensor, tokens: int, past: int, present: int) -> Tensor:
-    """[batch, present]: where each row of the new cache lies among the past rows, the new ones and one of zeros."""
-    rows = node.positions(present)
-    ahead = node.op("sub", a=rows, b=starts)
-    new = node.op("add", a=node.op("clip", {"max": tokens}, input=ahead), b=node.constant(past, DType.INT64))
-    return node.op("select", condition=node.op("less", a=rows, b=starts), x=rows, y=new)
-
-
-def _updated(node: NodeContext, past: Tensor, new: Tensor, rows: Tensor) -> Tensor:
-    batch, heads, _, depth = new.shape
-    zeros = node.op("fill", {"shape": (batch, heads, 1, depth), "value": 0, "dtype": new.dtype})
-    joined = node.concat([past, new, zeros], 2)
-    if batch == 1:
-        return node.op("gather", {"axis": 2}, input=joined, indices=node.reshape(rows, rows.shape[1:]))
-    return node.op("gather", {"axis": 2, "batch_dims": 1}, input=joined, indices=rows)
-
-
 @contributed(
     "GroupQueryAttention",
     (7, 17),
@@ -107,8 +92,8 @@ def group_query_attention(node: NodeContext) -> list[Tensor]:
         starts = node.op("sub", a=lengths, b=node.constant(tokens, DType.INT64))
     query, key, value = _operands(node, _positions(node, starts, is_prompt))
     if past and cached:
-        rows = _cache_rows(node, starts, tokens, cached, max(total, cached))
-        key, value = _updated(node, past, key, rows), _updated(node, node[4], value, rows)
+        update = partial(node.op, "update_cache", {"length": max(total, cached)}, starts=node.reshape(starts, [batch]))
+        key, value = update(cache=past, update=key), update(cache=node[4], update=value)
 
     sinks, window = node.optional(11), node.get("local_window_size")
     if sinks is None and node.get("smooth_softmax") == 1:
