@@ -54,3 +54,19 @@ def test_concurrent_callers_with_more_threads_than_cores(monkeypatch):
     with ThreadPoolExecutor(4) as pool:
         for index, result in enumerate(pool.map(lambda x: run(input=x), inputs * 40)):
             np.testing.assert_allclose(result, expected[index % 4], atol=1e-4)
+
+
+def test_a_repeated_call_notices_every_change_in_its_inputs():
+    subtract, x = opwright.prepare("sub"), np.arange(6, dtype=np.float32).reshape(2, 3)
+    for other in (x[:1], x[::-1], np.asfortranarray(x), x.astype(">f4"), np.ma.array(x)):
+        np.testing.assert_array_equal(subtract(a=x * 3, b=x), x * 2)
+        np.testing.assert_array_equal(subtract(b=x, a=x * 3), x * 2)
+        np.testing.assert_array_equal(subtract(a=x * 3, b=other), x * 3 - other)
+    assert subtract(a=x, b=x) is not subtract(a=x, b=x)
+    with pytest.raises(opwright.OpwrightError):
+        subtract(a=x, b=x, c=x)
+
+
+def test_a_repeated_call_reads_a_parameter_that_is_a_tensor_again():
+    total, x = opwright.prepare("reduce", {"params": {"kind": "sum"}}), np.float32([[1, 2], [3, 4]])
+    assert [total(input=x, axes=np.array([axis])).ravel().tolist() for axis in (0, 0, 1)] == [[4, 6], [4, 6], [3, 7]]

@@ -49,9 +49,9 @@ from opwright.graph.state import KernelRun, ModelState, RunRecord
 from opwright.graph.trace import input_key
 from opwright.ops.contract.operator import Arrays, Infos
 from opwright.runtime.call_plan import signature
-from opwright.runtime.copying import contiguous, is_dense
+from opwright.runtime.copying import contiguous
 from opwright.runtime.plan_cache import PlanCache
-from opwright.runtime.program import Program
+from opwright.runtime.program import Shortcut
 
 _MOST_PLANS = 32
 _WARMING_SECONDS = 5
@@ -65,16 +65,7 @@ class _Plan(NamedTuple):
     inputs: dict[str, tuple[str, Callable[[Array], Array]]]
     """The key and the conversion of each input, by the caller's name for it."""
     execution: Execution | ItemByItem
-    direct: tuple[Program, Sequence[tuple[str, str]]] | None = None
-    """If one program is all that runs, on the caller's arrays as they are: it, and its name and theirs for each."""
-
-
-def _converted(plan: _Plan, arrays: Arrays) -> Arrays:
-    converted = {}
-    for name, array in arrays.items():
-        key, convert = plan.inputs[name]
-        converted[key] = convert(array)
-    return converted
+    shortcut: Shortcut | None = None
 
 
 @dataclass(frozen=True)
@@ -100,6 +91,7 @@ class Model:
         self.labels: tuple[str, ...] = self.options.labels or ()
         self._state = ModelState(self.options.backend, passes_for(self.options.backend, passes), self.options.precision)
         self._plans: PlanCache[_Plan] = PlanCache(_MOST_PLANS, self._state.planning)
+        self._shortcut: Shortcut | None = None
         self._executor = Executor(graph, self._state)
         self.trace = checked_trace(graph, self._state.folded)
         """Every node's own operations, unfused, at the shapes of `inputs`."""
@@ -147,14 +139,12 @@ class Model:
         `out` holds arrays to write some of them into. Only a decoder's cache may be both an input and in `out`.
         A model with one input also takes a bare array.
         """
-        plan, arrays = self._planned(inputs, outputs)
-        if out or not plan.direct:
-            return plan.execution.run(_converted(plan, arrays), out)
-        # A tiny model is over sooner than the way through its execution and its partition.
-        (program, names), fed = plan.direct, {}
-        for own, given in names:
-            fed[own] = arrays[given]
-        return program.run(fed)
+        if (shortcut := self._shortcut) and outputs is None and not out:
+            named = {self._only_input(): inputs} if type(inputs) is np.ndarray else inputs
+            if type(named) is dict and (results := shortcut(named)):
+                return results
+        execution, arrays = self._prepare(inputs, outputs)
+        return execution.run(arrays, out)
 
     def compute(
         self, inputs: Inputs, outputs: Selection = None, out: Arrays | None = None, profile: bool = False
@@ -192,8 +182,14 @@ class Model:
         return Result(results, record.infos, kernels, times)
 
     def _prepare(self, inputs: Inputs, outputs: Selection) -> tuple[Execution | ItemByItem, Arrays]:
-        plan, arrays = self._planned(inputs, outputs)
-        return plan.execution, _converted(plan, arrays)
+        (conversions, execution, shortcut), arrays = self._planned(inputs, outputs)
+        if outputs is None:
+            self._shortcut = shortcut
+        converted = {}
+        for name, array in arrays.items():
+            key, convert = conversions[name]
+            converted[key] = convert(array)
+        return execution, converted
 
     def _planned(self, inputs: Inputs, outputs: Selection) -> tuple[_Plan, Arrays]:
         # Asking for a dict first spares the slow test for an abstract class.
@@ -213,12 +209,10 @@ class Model:
         is_whole = len(batched) == len(infos)
         if not batched or (is_whole and keeps_items_apart(graph, self._state, infos, wanted.values(), [batch])):
             execution = Execution(self._executor, infos, wanted)
-            as_they_are = all(it.convert is contiguous and is_dense(arrays[name]) for name, it in matched.items())
-            if not as_they_are or (keys := execution.first.sole_inputs) is None:
+            if not all(it.convert is contiguous for it in matched.values()):
                 return _Plan(conversions, execution)
-            given = {key: name for name, (key, _) in conversions.items()}
-            names = [(own, given[key]) for own, key in keys.items()]
-            return _Plan(conversions, execution, (execution.first.program, names))
+            names = {key: name for name, (key, _) in conversions.items()}
+            return _Plan(conversions, execution, execution.first.shortcut(names, arrays))
         item = Execution(self._executor, with_batch(infos, batched, 1), wanted)
         tensors = self.trace.tensors
         constant = [

@@ -34,8 +34,9 @@ from opwright.ops.contract.operator import Arrays, Node, Operator
 from opwright.runtime.copying import check_out, contiguous
 from opwright.runtime.node_function import node_function
 from opwright.runtime.plan_cache import PlanCache
+from opwright.runtime.program import Shortcut
 from opwright.runtime.selection import plan_node
-from opwright.runtime.signatures import info_at, with_sizes
+from opwright.runtime.signatures import infos_at, with_sizes
 
 SYMBOLIC_SIZES = range(2, 1 << 40)
 """Sizes of 0 and 1 change how tensors broadcast and which kernels suit, so they get templates of their own."""
@@ -154,7 +155,7 @@ class Partition:
     def __init__(self, template: PartitionTemplate, given: Sequence[int], terms: Sequence[int]) -> None:
         self._template, self._given, self._terms = template, tuple(given), terms
         plain = partial(value_at, terms=terms)
-        self.infos = {name: info_at(info, terms) for name, info in template.infos.items()}
+        self.infos = infos_at(template.infos, terms)
         self.program = template.lowered.program(terms)
         within_limit(self.program.arena_bytes, "max_output_bytes", "the activations would take {} bytes")
         self._sizes = {
@@ -166,10 +167,11 @@ class Partition:
                 with_sizes(template.needed.node, plain), template.state
             )
 
-    @property
-    def sole_inputs(self) -> Mapping[str, str] | None:
-        """The key for each of the program's inputs, if running the program on those arrays is all there is to do."""
-        return self._template.lowered.inputs if self._template.needed is None and not self._sizes else None
+    def shortcut(self, names: Mapping[str, str], arrays: Arrays) -> Shortcut | None:
+        """The program's, if that is all there is to run. `names` has the caller's name for each key."""
+        if self._template.needed is not None or self._sizes:
+            return None
+        return self.program.shortcut({own: names[key] for own, key in self._template.lowered.inputs.items()}, arrays)
 
     def run(self, arrays: Arrays, out: Arrays | None = None, record: RunRecord | None = None) -> Arrays:
         """Runs it and those that follow it. `arrays` holds the inputs by key, and is added to."""

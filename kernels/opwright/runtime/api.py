@@ -19,7 +19,7 @@ from opwright.ops.resolve import bound_ports
 from opwright.runtime.call_plan import CallPlan, signature
 from opwright.runtime.checked_call import CheckedCall, inline_payloads
 from opwright.runtime.plan_cache import PlanCache
-from opwright.runtime.program import PackedWeights
+from opwright.runtime.program import PackedWeights, Shortcut
 
 CallLike = Call | Mapping[str, Any] | None
 # A longer call carries data or many scales; remembering such calls would leave the cache without a bound in bytes.
@@ -126,20 +126,24 @@ class Prepared:
         self._bound = {*bound_ports(operator), *pictures}
         self._constants = _merged(inline_payloads(operator, call), {name: x.copy("K") for name, x in constants.items()})
         self._packed: PackedWeights = {}
-        self._plans: PlanCache[CallPlan] = PlanCache(_SHAPES_PER_PREPARED)
+        self._plans: PlanCache[tuple[CallPlan, Shortcut | None]] = PlanCache(_SHAPES_PER_PREPARED)
+        self._shortcut: Shortcut | None = None
 
     def __call__(self, *, out: Array | Arrays | None = None, **inputs: TensorLike | None) -> Any:
         """Like `compute`. `out` is an array to fill, or a dict of them for several outputs."""
+        if out is None and (shortcut := self._shortcut) and (results := shortcut(inputs)):
+            return _single(results)
         payloads = as_arrays(inputs)
         key = signature(self._bound, payloads)
-        plan = self._plans.peek(key) or self._plans.get(key, partial(self._plan, payloads))
+        plan, self._shortcut = self._plans.peek(key) or self._plans.get(key, partial(self._plan, payloads))
         if out is not None and not isinstance(out, dict):
             out = {next(iter(plan.outputs)): out}
         return _single(plan.run(payloads, out))
 
-    def _plan(self, payloads: Arrays) -> CallPlan:
+    def _plan(self, payloads: Arrays) -> tuple[CallPlan, Shortcut | None]:
         _merged(self._constants, payloads)
-        return CallPlan(self._operator, self._call, payloads, self._constants, self._packed)
+        plan = CallPlan(self._operator, self._call, payloads, self._constants, self._packed)
+        return plan, plan.shortcut(payloads)
 
 
 @delay_fork()

@@ -20,7 +20,7 @@ from opwright.runtime.checked_call import CheckedCall
 from opwright.runtime.copying import check_out, contiguous, copy_into, is_dense
 from opwright.runtime.device_copy import DEVICE_COPY, gathered_on_device
 from opwright.runtime.node_function import node_function
-from opwright.runtime.program import PackedWeights, Program, Task
+from opwright.runtime.program import PackedWeights, Program, Shortcut, Task
 from opwright.runtime.selection import make_program, plan_nodes
 
 # NumPy's flags C_CONTIGUOUS, F_CONTIGUOUS and ALIGNED.
@@ -118,6 +118,11 @@ class CallPlan(CheckedCall):
             results = {name: self._payload(name, array, (out or {}).get(name)) for name, array in computed.items()}
         self.has_run = True
         return results
+
+    def shortcut(self, payloads: Arrays) -> Shortcut | None:
+        if not self._has_program or self._needs_copies:
+            return None
+        return self._program.shortcut({name: name for name in self._inputs}, payloads)
 
     def _tensors(self, payloads: Arrays) -> Arrays:
         return {

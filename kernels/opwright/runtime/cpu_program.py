@@ -3,20 +3,26 @@
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from functools import cache, partial
+from typing import Any
+
+import numpy as np
 
 from opwright.backends.cpu.plan import HostStep, Plan, Step
 from opwright.backends.interface import NodePlan
 from opwright.core.dtypes import Array
 from opwright.core.memory import aligned_copy
 from opwright.core.tensor import TensorInfo
-from opwright.ops.contract.operator import Infos
+from opwright.ops.contract.operator import Arrays, Infos
 from opwright.runtime.arena import Lifetime
 from opwright.runtime.chains import Candidate, chained, cut_into_chains
 from opwright.runtime.encoding import Place, Stage, encode
-from opwright.runtime.program import PackedWeights, Task
+from opwright.runtime.program import PackedWeights, Shortcut, Task
 from opwright.runtime.schedule import Schedule
 from opwright.runtime.scheduled_program import ScheduledProgram, as_steps
 from opwright.runtime.step_table import ARENA
+
+# NumPy's flags C_CONTIGUOUS and ALIGNED.
+_DENSE = 0x1 | 0x100
 
 
 def _same_rows(written: TensorInfo, read: TensorInfo) -> bool:
@@ -109,3 +115,29 @@ class CpuProgram(ScheduledProgram):
                 places[name] = self._place((index, name), packing.info)
                 steps += packing.steps
         return Stage([*steps, *plan.steps], places)
+
+    def shortcut(self, names: Mapping[str, str], arrays: Arrays) -> Shortcut | None:
+        given = [names[name] for name in self._inputs]
+        if self._copied or sorted(given) != sorted(arrays):
+            return None
+        expected = [(name, arrays[name].shape, arrays[name].dtype) for name in given]
+        allocators, schedule = list(self._allocators.items()), self._schedule
+
+        def run(inputs: Mapping[str, Any]) -> Arrays | None:
+            if len(inputs) != len(expected):
+                return None
+            external, results = [], {}
+            for name, shape, dtype in expected:
+                array = inputs.get(name)
+                if type(array) is not np.ndarray or array.shape != shape or array.dtype is not dtype:
+                    return None
+                if array.flags.num & _DENSE != _DENSE:
+                    return None
+                external.append(array)
+            for name, allocate in allocators:
+                results[name] = array = allocate()
+                external.append(array)
+            schedule.run(tuple(external))
+            return results
+
+        return run

@@ -1,7 +1,7 @@
 """A program: nodes for fixed shapes, made ready to run, with their weights packed and their memory laid out."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -12,6 +12,8 @@ from opwright.runtime.arena import Lifetime, pack
 
 PackedWeights = MutableMapping[Hashable, Array]
 """Belongs to whoever owns the constants, and is shared by all the programs that they build."""
+Shortcut = Callable[[Mapping[str, Any]], Arrays | None]
+"""Runs a program on what a caller brings, or gives None if that is not just what the program reads."""
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,13 @@ class Program(ABC):
 
         The caller has checked every array: C-contiguous, of the planned shape and dtype, and `out` apart from inputs.
         """
+
+    def shortcut(self, names: Mapping[str, str], arrays: Arrays) -> Shortcut | None:
+        """For arrays like these, which need no conversion. `names` has the caller's name for each input.
+
+        A tiny program is over sooner than its plan is looked up, so callers try the last one's shortcut first.
+        """
+        return None
 
     def _root(self, name: str) -> str:
         return self._roots.get(name, name)

@@ -26,7 +26,7 @@ from opwright.runtime.program import PackedWeights, Program, Task
 from opwright.runtime.schedule import Schedule
 from opwright.runtime.scheduled_program import ScheduledProgram, as_steps
 from opwright.runtime.selection import make_program, plan_node
-from opwright.runtime.signatures import info_at, signature, with_sizes
+from opwright.runtime.signatures import info_at, infos_at, signature, with_sizes
 from opwright.runtime.step_table import ARENA
 
 _MOST_TEMPLATES = 16
@@ -118,7 +118,7 @@ class ResizableProgram(ScheduledProgram):
         program.arena_bytes = program.peak_live_bytes = int(offsets[-1])
         program._schedule = Schedule(self._encoded(chosen, offsets), program.arena_bytes, len(self._slots))
         program._by_rows = [group.tasks[0] for group, (it, _) in zip(self._groups, chosen) if it.template.runs_by_rows]
-        program._allocate_outputs_as({name: info_at(self._infos[name], terms) for name in self._outputs})
+        program._allocate_outputs_as(infos_at({name: self._infos[name] for name in self._outputs}, terms))
         return program
 
     def _encoded(self, chosen: Sequence[tuple[PlacedTemplate, list[int]]], offsets: Array) -> EncodedSteps:

@@ -14,7 +14,7 @@ from opwright.core.recording import active_recording
 from opwright.core.status import parse
 from opwright.core.symbols import Symbol, affine, value_at
 from opwright.core.tensor import Quantization, TensorInfo
-from opwright.ops.contract.operator import Node, Operator
+from opwright.ops.contract.operator import Infos, Node, Operator
 
 Value = TypeVar("Value")
 
@@ -59,6 +59,13 @@ def with_shape(info: TensorInfo, shape: tuple[int, ...]) -> TensorInfo:
 def info_at(info: TensorInfo, terms: Sequence[int]) -> TensorInfo:
     """What a description with symbolic sizes is when the terms have these values."""
     return with_shape(info, tuple([value_at(size, terms) for size in info.shape]))
+
+
+def infos_at(infos: Infos, terms: Sequence[int]) -> Infos:
+    """The layers of a decoder share one description of their caches, which is worked out once."""
+    distinct = {id(info): info for info in infos.values()}
+    plain = {key: info_at(info, terms) for key, info in distinct.items()}
+    return {name: plain[id(info)] for name, info in infos.items()}
 
 
 def with_sizes(value: Value, size_of: Callable[[Symbol], int]) -> Value:
