@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import opwright
+from tests.graph.support import Net
 from tests.opencl.harness import check, draw, rng
 
 
@@ -48,6 +49,7 @@ def test_masks_and_sinks(form):
     kept[0, 0, 3] = kept[1, 0, :, :130] = False
     added = np.where(kept[1, 0, 0], draw(dtype, 4, 1, 140), -np.inf).astype(dtype)
     check("attention", {"log_sum_exp": True}, None, kernel, mask=kept, **inputs)
+    check("attention", {"masked_rows": "uniform"}, None, kernel, mask=kept, **inputs)
     check("attention", {"log_sum_exp": True}, None, kernel, mask=added, sinks=draw(dtype, 4), **inputs)
 
 
@@ -56,6 +58,17 @@ def test_a_hidden_keys_nan_reaches_no_output(form):
     inputs = operands(dtype, 40, 40)
     inputs["value"][0, 0, 30, 5] = inputs["key"][1, 1, 35, 0] = np.nan
     check("attention", {"causal": True}, None, kernel, **inputs)
+
+
+@pytest.mark.parametrize("depth", [24, 260])
+def test_a_models_attention_is_fused_where_there_is_a_kernel(depth):
+    net = Net(x=[2, 5, depth])
+    weights = net.unary("softmax", net.node("matmul", {"transpose_b": True}, a="x", b="x"))
+    net.node("matmul", a=weights, b="x")
+    x = draw("float32", 2, 5, depth) / 4
+    found, wanted = (net.load(backend=it).compute(x) for it in ("opencl", "reference"))
+    assert found.kernels == (["opencl_attention"] if depth == 24 else ["opencl_product", "opencl_softmax"])
+    np.testing.assert_allclose(*found.arrays.values(), *wanted.arrays.values(), atol=1e-5)
 
 
 def test_what_has_no_kernel_is_refused():

@@ -15,6 +15,7 @@ import numpy as np
 from opwright.backends.opencl.plan import SMALL_GROUP, Launch, Traits
 from opwright.backends.opencl.source import offsets_of, sizes_of, source_of
 from opwright.backends.opencl.transfers import HostCopy, Transfers
+from opwright.core.deadline import uncounted
 from opwright.core.dtypes import Array
 from opwright.core.forking import cached_property, delay_fork
 from opwright.core.lru import Lru
@@ -149,7 +150,7 @@ class Device:
 
     def _build(self, source: str) -> Any:
         options = ["-w"] + ["-cl-fp32-correctly-rounded-divide-sqrt"] * self.traits.divides_exactly
-        with warnings.catch_warnings():
+        with uncounted(), warnings.catch_warnings():
             warnings.simplefilter("ignore", self._cl.CompilerWarning)
             program = self._cl.Program(self._context, source).build(options)
             if _HOPPER_MARK in source:

@@ -17,6 +17,8 @@ WIDEST_ACCESS = 16
 """In bytes."""
 MOST_ELEMENTS = 2**31 - 2**16
 """Kernels count elements in 32 bits, which GPUs do much faster, and may look one tile past the end."""
+MOST_ATTENTION_DEPTH = 256
+"""The portable kernel's queries then take half of the least local memory that a device may have."""
 
 Defines = dict[str, str | int]
 Sizes = dict[str, int | float | tuple[int, ...]]

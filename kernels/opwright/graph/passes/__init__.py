@@ -2,8 +2,9 @@
 
 from collections.abc import Collection, Sequence
 
+from opwright.backends.opencl.plan import MOST_ATTENTION_DEPTH
 from opwright.core.call import Backend
-from opwright.graph.builder import Builder
+from opwright.graph.builder import Builder, Operation
 from opwright.graph.passes.attention import recognise_attention
 from opwright.graph.passes.data_movement import drop_copies, merge_duplicates, merge_permutes, permute_as_view
 from opwright.graph.passes.layer_fusion import fold_scale_and_shift, fuse_activation, gemm_as_matmul, merge_padding
@@ -29,11 +30,18 @@ PASSES: tuple[Rule, ...] = (
 )
 
 
+def _recognise_opencl_attention(rewriter: Rewriter, operation: Operation) -> Tensor | None:
+    """OpenCL has kernels for the parts of deeper attention, but not for the whole."""
+    is_shallow = operation.name == "matmul" and max(operation.output.shape[-1:], default=0) <= MOST_ATTENTION_DEPTH
+    return recognise_attention(rewriter, operation) if is_shallow else None
+
+
 def passes_for(backend: Backend, passes: Sequence[Rule]) -> Sequence[Rule]:
-    """The reference runs a graph as it stands, and OpenCL has kernels for attention's parts but not for the whole."""
+    """The reference runs a graph as it stands."""
     if backend is Backend.REFERENCE:
         return ()
-    return [rule for rule in passes if not (backend is Backend.OPENCL and rule is recognise_attention)]
+    replaced: dict[Rule, Rule] = {recognise_attention: _recognise_opencl_attention} if backend is Backend.OPENCL else {}
+    return [replaced.get(rule, rule) for rule in passes]
 
 
 def optimise(builder: Builder, targets: Sequence[Tensor], given: Collection[str], passes: Sequence[Rule]) -> Rewriter:

@@ -39,6 +39,12 @@ HELPER bool has_only_finite_outputs(const Sizes p, global const T *output, Queri
     return *verdict;
 }
 
+HELPER float mean_value(const Sizes p, global const B *value, Queries it, int column) {
+    float sum = 0;
+    for (int k = 0; k < p.keys; k++) sum += B_LOAD(value[(it.first_key + k) * p.value_depth + column]);
+    return sum / p.keys;
+}
+
 KERNEL attention(global const A *query, global const A *key, global const B *value, global T *output,
                  global const int2 *ranges, global const MASK *mask, global const SINK *sinks,
                  global float *log_sum_exp, Sizes given) {
@@ -86,8 +92,12 @@ KERNEL attention(global const A *query, global const A *key, global const B *val
     for (int i = 0; i < GROUP; i++) totals.all += shared[i];
     EACH_QUERY if (it.top + q < p.queries) {
         float factor = finish_query(p, sinks, log_sum_exp, it, it.top + q, peaks.at[q], totals.at[q], !own);
-        UNROLL for (int c = 0; c < COLUMNS; c++)
-            if (c * GROUP + own < p.value_depth)
-                output[(it.first_row + it.top + q) * p.value_depth + c * GROUP + own] = T_STORE(sums[c].at[q] * factor);
+        bool averages = p.uniform && totals.at[q] == 0 && isnan(factor);
+        UNROLL for (int c = 0; c < COLUMNS; c++) {
+            int column = c * GROUP + own;
+            if (column < p.value_depth)
+                output[(it.first_row + it.top + q) * p.value_depth + column] =
+                    T_STORE(averages ? mean_value(p, value, it, column) : sums[c].at[q] * factor);
+        }
     }
 }

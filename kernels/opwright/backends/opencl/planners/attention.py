@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from opwright.backends.opencl.plan import (
+    MOST_ATTENTION_DEPTH,
     REALS,
     SMALL_GROUP,
     Defines,
@@ -24,19 +25,17 @@ from opwright.ops.attention.params import AttentionParams, AttentionSizes, Maske
 from opwright.ops.contract.operator import Node
 
 _OPERANDS = ("query", "key", "value")
-_MOST_DEPTH = 256
-"""The portable kernel's queries then take half of the least local memory that a device may have."""
 _MOST_TENSOR_CORE_DEPTH = 128
 _PORTABLE_QUERIES = 16
 
 
 def _supports(node: Node[AttentionParams], traits: Traits) -> bool:
     params, sizes = node.params, AttentionSizes.of(node)
-    if params.present or params.scores or params.masked_rows is MaskedRows.UNIFORM or sizes.past:
+    if params.present or params.scores or sizes.past:
         return False
     tensors = (node.inputs | node.outputs).items()
     are_real = all(info.dtype in REALS or (port == "mask" and info.dtype is DType.BOOL) for port, info in tensors)
-    return are_real and max(sizes.depth, sizes.value_depth) <= _MOST_DEPTH
+    return are_real and max(sizes.depth, sizes.value_depth) <= MOST_ATTENTION_DEPTH
 
 
 def _supports_tensor_cores(node: Node[AttentionParams], traits: Traits) -> bool:
@@ -61,7 +60,8 @@ def _launch(node: Node[AttentionParams], plan: Plan, name: str, queries: int, gr
         "plain": params.scale > 0 and not params.softcap and "mask" not in inputs,
         "scale": float(params.scale),
         "softcap": float(params.softcap),
-        "without_keys": math.nan if params.masked_rows is MaskedRows.NAN else 0.0,
+        "without_keys": 0.0 if params.masked_rows is MaskedRows.ZERO else math.nan,
+        "uniform": params.masked_rows is MaskedRows.UNIFORM,
     }
     ports = {"A": "query", "B": "value", "MASK": "mask", "SINK": "sinks"}
     dtypes = {macro: inputs.get(port, inputs["query"]).dtype for macro, port in ports.items()}
@@ -105,8 +105,9 @@ def _plan_tensor_cores(node: Node[AttentionParams], plan: Plan) -> None:
         defines |= warpgroup_product("VALUES_PRODUCT", _padded(shape.value_depth), from_registers=True, across=True)
     plan.launches.append(_launch(node, plan, "tensor_core_attention", queries, 2 * queries, defines))
     start, stop = visible_keys(node, shape.keys)
-    if "mask" in node.inputs or (stop - start < shape.keys).any():
-        # Tensor cores multiply a hidden key's NaN or infinity by 0, so outputs that are not finite are made again.
+    if "mask" in node.inputs or (stop - start < shape.keys).any() or node.params.masked_rows is MaskedRows.UNIFORM:
+        # Tensor cores multiply a hidden key's NaN or infinity by 0, and give NaN in place of a uniform row.
+        # So outputs that are not finite are made again.
         _plan(node, plan, only_mends=True)
 
 
