@@ -20,7 +20,7 @@ from opwright.runtime.selection import plan_node
 
 STEPS = 40
 QUANTIZATION = {"scale": [0.5], "zero_point": [0]}
-DEVICE = OpenClBackend(Traits(is_gpu=True, units=16, exact=True))
+DEVICE = OpenClBackend(Traits(is_gpu=True, units=16, has_float64=True, divides_exactly=True))
 """Planning needs no driver, so the same walk shows that OpenCL's planners take or decline every node."""
 
 
