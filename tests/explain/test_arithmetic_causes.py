@@ -45,7 +45,12 @@ def test_wrong_answers_recorded_from_a_gpu():
         (kernels.pool2d, "a truncating sum of 14 bits", "14 significant bits", "exact"),
         (kernels.rms_norm, "a float16 sum in a random order", "float16", "statistical"),
         (kernels.fully_connected, "a tile of terms dropped", "16 of the 100 terms (numbers 32 to 47)", "residual"),
-        (kernels.conv2d, "the last 5 terms dropped", "the last 5 of the 99 terms, counted tap by tap,", "residual"),
+        (
+            kernels.conv2d,
+            "the last 5 terms dropped",
+            "the last 5 of the 99 terms, counted with the input channels in",
+            "residual",
+        ),
         (kernels.softmax, "the last 5 terms dropped", "last 5 of the 100 terms were left out of the denom", "residual"),
         (kernels.layer_norm, "the first term dropped", "the first 1 of the 100 terms", "residual"),
         (kernels.reduce, "a scale", "multiplied by 1.07", "residual"),

@@ -11,7 +11,7 @@ import numpy as np
 from opwright.core.dtypes import EIGHT_BIT, Array, DType
 from opwright.core.layouts import Layout
 from opwright.core.tensor import Quantization, TensorInfo
-from opwright.explain.dumps import channel_axes, other_half, other_orders, other_sign, strides_for, swap_bytes
+from opwright.explain.readings import channel_axes, other_half, other_orders, other_sign, strides_for, swap_bytes
 from opwright.ops.contract.alternatives import Change, editing, from_parameters, owner_of
 from opwright.ops.contract.operator import Alternative, CauseKind, Node
 
@@ -33,7 +33,7 @@ def alternatives(node: Node[Any]) -> list[Alternative]:
         if port == ports[0] or (node.inputs[port].shape == node.inputs[ports[0]].shape and port != "weights"):
             found += _order_faults(port, node.inputs[port])
         elif node.inputs[port].rank > 1:
-            found += [it for it in _order_faults(port, node.inputs[port].replace(layout=None)) if "Fortran" in it.name]
+            found += _misread_orders(port, node.inputs[port].replace(layout=None), only_fortran=True)
         found += _pitch_faults(port, node.inputs[port]) if port == ports[0] else ()
         found += _element_faults(node, port, node.inputs[port])
     return found
@@ -89,17 +89,22 @@ def _written_as(order: tuple[int, ...], values: Array) -> Array:
     return values.transpose(order).reshape(values.shape)
 
 
-def _order_faults(port: str, info: TensorInfo) -> Iterator[Alternative]:
-    for words, order, _ in other_orders(info):
+def _misread_orders(port: str, info: TensorInfo, *, only_fortran: bool = False) -> Iterator[Alternative]:
+    for words, order, _, is_fortran, turned in other_orders(info):
+        if only_fortran and not is_fortran:
+            continue
         misread = editing(
             CauseKind.LAYOUT, f"{owner_of(port)} bytes were read in {words}", port, partial(_read_as, order)
         )
         fields = {"shape": info.shape, "dtype": info.dtype, "strides_in_bytes": strides_for(info, order)}
-        turned = bool(info.layout) and "WH" in words
         yield replace(misread, read_with={port: fields}, rare=turned)
         phrase = f"the {port} lay in {words}, and went unconverted"
         unconverted = editing(CauseKind.LAYOUT, phrase, port, partial(_written_as, order))
-        yield replace(unconverted, rare=turned or "Fortran" in words)
+        yield replace(unconverted, rare=turned or is_fortran)
+
+
+def _order_faults(port: str, info: TensorInfo) -> Iterator[Alternative]:
+    yield from _misread_orders(port, info)
     if info.layout:
         other = Layout.of(len(info.layout.spatial), channels_last=not info.layout.channels_last)
         phrase = f"{owner_of(port)} shape was taken as {other}, not {info.layout}"

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from opwright.explain.diagnosis import Evidence, FoundNumber
-from opwright.explain.dumps import Misreading
+from opwright.explain.readings import Misreading
 from opwright.explain.trials import Trial
 from opwright.ops.contract.operator import Alternative
 

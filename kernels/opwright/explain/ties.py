@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from opwright.core.dtypes import Array
+from opwright.core.dtypes import Array, DType
 from opwright.core.status import OpwrightError
 from opwright.core.tensor import TensorInfo
 from opwright.explain.diagnosis import DistinguishingInput
@@ -53,7 +53,7 @@ def _differ(first: Trial, second: Trial, inputs: Arrays) -> bool:
     if ours.keys() != theirs.keys() or any(ours[port].shape != theirs[port].shape for port in ours):
         return False
     # Two float results that differ by rounding alone would both pass for either cause.
-    return any(distance(it, theirs[port]) > (1e-5 if "float" in it.dtype.name else 0) for port, it in ours.items())
+    return any(distance(it, theirs[port]) > (1e-5 if DType.of(it.dtype).is_float else 0) for port, it in ours.items())
 
 
 def distinguishing_input(first: Fit, second: Fit, start: Trial) -> DistinguishingInput | None:
@@ -67,7 +67,7 @@ def distinguishing_input(first: Fit, second: Fit, start: Trial) -> Distinguishin
         if differ:
             small = sum(it.size for it in inputs.values()) <= _MOST_LISTED_VALUES
             data = {
-                port: it.astype(np.float64 if "float" in it.dtype.name else np.int64).tolist()
+                port: it.astype(np.float64 if DType.of(it.dtype).is_float else np.int64).tolist()
                 for port, it in inputs.items()
                 if small
             }

@@ -9,10 +9,11 @@ from opwright.core.dtypes import Array
 from opwright.core.forking import cached_property
 from opwright.explain.allowance import Expectations
 from opwright.explain.diagnosis import Evidence
-from opwright.explain.dumps import Dump, Reading
+from opwright.explain.dumps import Dump
 from opwright.explain.expectation import Expectation
 from opwright.explain.noise import excess, finite, rms
-from opwright.explain.tiles import TILE_VALUES, spread_sample, values_in
+from opwright.explain.readings import Reading
+from opwright.explain.tiles import spread_sample, tiles
 from opwright.explain.trials import Trial
 from opwright.ops.contract.operator import Cut
 
@@ -58,7 +59,7 @@ class Verifier:
         return self.known or self.trial.expectations()
 
     def _pieces(self) -> Iterable[tuple[Cut, Expectations]]:
-        if self.known or values_in(self.trial.node) <= TILE_VALUES:
+        if self.known or not tiles(self.trial.node):
             return [((...,), self._whole)]
         return self.trial.tiled_expectations()
 

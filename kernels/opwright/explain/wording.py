@@ -80,7 +80,7 @@ def _ties(diagnosis: Diagnosis) -> Iterator[str]:
 
 def _noise(comparison: Comparison) -> Iterator[str]:
     if comparison.ratio is not None and comparison.ratio >= 2:
-        times = f"{comparison.ratio:,.0f}" if comparison.ratio < 1e5 else f"{comparison.ratio:.1e}"
+        times = f"{float(f'{comparison.ratio:.2g}'):,.0f}" if comparison.ratio < 1e9 else f"{comparison.ratio:.1e}"
         floor = f"the noise floor of {comparison.noise_floor:.1e}"
         yield f"The relative error is {comparison.error:.1e}, {times} times {floor}."
     counts = {"NaN": comparison.nans, "infinite value": comparison.infinities, "all-zero row": comparison.zero_rows}

@@ -12,7 +12,6 @@ from opwright.core.dtypes import Array
 from opwright.explain.detectors.mismatch import LEAST_BITS, Mismatch, Sample
 from opwright.explain.diagnosis import FoundNumber
 from opwright.explain.fits import Fit
-from opwright.explain.summation import TermOrder
 from opwright.numerics.formula import KernelArithmetic, Sum, SumRows
 from opwright.ops.contract.alternatives import Change, listed
 from opwright.ops.contract.operator import CauseKind
@@ -46,6 +45,8 @@ class Grouping(NamedTuple):
     size: int
     places: Array
     """Of each term, in that loop."""
+    order: str = ""
+    """In words, if there are several."""
 
 
 class Guess(NamedTuple):
@@ -60,11 +61,9 @@ def _groupings(of: Sum) -> Iterator[Grouping]:
     for axis, places in zip(axes, np.unravel_index(flat, [axis.size for axis in axes] or [1])):
         yield Grouping(axis.noun, axis.size, places)
     if len(axes) > 1:
-        yield Grouping("terms, counted tap by tap,", of.size, flat)
-    if len(axes) > 1 and of.axes[-1].noun == "input channels" and of.axes[-1].size > 1:
-        yield Grouping(
-            "terms, counted channel by channel,", of.size, np.argsort(TermOrder.CHANNELS_OUTER.arrange(flat, of))
-        )
+        yield Grouping("terms", of.size, flat, f", counted with the {axes[-1].noun} innermost,")
+        turned = np.argsort(np.moveaxis(flat.reshape([axis.size for axis in axes]), -1, 0).reshape(-1))
+        yield Grouping("terms", of.size, turned, f", counted with the {axes[-1].noun} outermost,")
 
 
 def _between(first: int, stop: int, size: int) -> Array:
@@ -167,9 +166,10 @@ def _search(
 
     def fit(dropped: Array) -> Fit | None:
         count, owners = int(dropped.sum()), listed([it.name for it in sums])
-        phrase = f"{_in_words(dropped, grouping.noun)} {'was' if count == 1 else 'were'} left out of {owners}"
+        which = _in_words(dropped, grouping.noun + grouping.order)
+        phrase = f"{which} {'was' if count == 1 else 'were'} left out of {owners}"
         phrase += ", and of the divisor" * recounts
-        numbers = [FoundNumber.exactly(f"dropped {grouping.noun.split(',')[0]}", count)]
+        numbers = [FoundNumber.exactly(f"dropped {grouping.noun}", count)]
         return mismatch.under(arithmetic(dropped), CauseKind.ACCUMULATOR, Change.TERMS_DROPPED, phrase, numbers)
 
     guesses = list(_usual_guesses(grouping.size))

@@ -180,7 +180,7 @@ class Mismatch:
             else:
                 each = _bits_of_values(*(it[where] for it in arrays)).reshape(-1)
             # Any small error moves the values that lie next to a tie, so it says nothing which those are.
-            count = np.count_nonzero(each > 1 / 2)
+            count = int(np.count_nonzero(each > 1 / 2))
             places = count * math.log2(each.size / max(count, 1))
             self._bits[by_rows, fitted] = float(np.sort(each)[: max(each.size - fitted, 0)].sum()) + places
         return self._bits[by_rows, fitted]

@@ -52,12 +52,12 @@ def known_factors(mismatch: Mismatch) -> dict[float, str]:
 
 def _transformed(expected: Expectation, rounded_first: bool, gain: float, offset: float) -> Expectation:
     """`rounded_first` is for a kernel that stored its results before it changed them."""
-    dtype = expected.values.dtype
+    dtype = DType.of(expected.values.dtype)
     exact = gain * (expected.values if rounded_first else expected.centre).astype(np.float64) + offset
-    values = stored(exact if "float" in dtype.name else np.rint(exact), DType.of(dtype))
-    if "float" not in dtype.name:
+    values = stored(exact if dtype.is_float else np.rint(exact), dtype)
+    if not dtype.is_float:
         return Expectation(values, tolerance=expected.tolerance)
-    own = 2.0 ** (-52 if dtype == np.float64 else -23) * (np.abs(exact) + abs(offset))
+    own = 2.0 ** (-52 if dtype is DType.FLOAT64 else -23) * (np.abs(exact) + abs(offset))
     own = own + abs(gain) * (
         np.where(expected.usual_error > 0, spacing(expected.values), 0) / 8 if rounded_first else 0
     )
