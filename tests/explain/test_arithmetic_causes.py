@@ -248,3 +248,12 @@ def test_statistics_that_were_rounded_are_no_short_accumulator():
     )
     cause = first_cause("layer_norm", {}, ((wide - mean) * inverse).astype(np.float16), input=x)
     assert cause.changes == ["the statistics were rounded"]
+
+
+def test_one_pass_and_overflowing_squares_in_float16_are_told_apart():
+    x = normal(8, 256, dtype=np.float16) + np.float16(20)
+    mean = x.mean(1, keepdims=True)
+    actual = (x - mean) / np.sqrt((x * x).mean(1, keepdims=True) - mean * mean + np.float16(1e-5))
+    assert first_cause("layer_norm", {}, actual, input=x).changes == ["unstable_formula"]
+    large = normal(8, 256, dtype=np.float16) * np.float16(150)
+    assert first_cause("layer_norm", {}, np.zeros_like(large), input=large).changes == ["intermediate_overflow"]

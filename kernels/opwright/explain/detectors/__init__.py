@@ -1,6 +1,7 @@
 """Causes that no list of alternatives holds, since they lie in the arithmetic or have a number that must be found."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 
 from opwright.explain.detectors import (
     accumulator_traces,
@@ -17,10 +18,13 @@ from opwright.explain.fits import Fit
 
 Detector = Callable[[Mismatch], Iterator[Fit]]
 
+_UNSTABLE = (instability.textbook_formulas, partial(instability.one_pass_variances, cancelling=True))
+_ONE_PASS_THAT_OVERFLOWS = partial(instability.one_pass_variances, cancelling=False)
+
 # Each stage is tried only if those before it found nothing. Within one, the likelier cause comes first.
 _STAGES: tuple[tuple[Detector, ...], ...] = (
     (
-        instability.unstable_formulas,
+        *_UNSTABLE,
         overflow.intermediate_overflows,
         last_step.other_last_steps,
         last_step.uncomputed_cells,
@@ -28,17 +32,18 @@ _STAGES: tuple[tuple[Detector, ...], ...] = (
         dropped_terms.dropped_terms,
         scaling.scales_and_offsets,
     ),
-    (scaling.scaled_sums, accumulators.rounded_steps),
+    (_ONE_PASS_THAT_OVERFLOWS, scaling.scaled_sums, accumulators.rounded_steps),
     (accumulators.short_accumulators,),
+    (instability.cancelled_variances,),
     (accumulator_traces.sums_of_few_bits,),
     (accumulator_traces.errors_that_follow_partial_sums,),
-    (instability.cancelled_variances,),
 )
 # All NaN, or all zeros, is where many wrong turns end. Only a fault that these very inputs bring about counts then.
 _FOR_BLANK_OUTPUTS: tuple[tuple[Detector, ...], ...] = (
-    (instability.unstable_formulas,),
+    _UNSTABLE,
     (instability.cancelled_variances,),
     (overflow.intermediate_overflows,),
+    (_ONE_PASS_THAT_OVERFLOWS,),
 )
 
 

@@ -106,13 +106,16 @@ def sums_of_few_bits(mismatch: Mismatch) -> Iterator[Fit]:
     sample = mismatch.large if could_be_short(mismatch) else None
     if not sample or (sample.formula.multiplies and sample.formula.width > 1):
         return
-    for of, (totals, doubt) in _implied_sums(sample).items():
-        for divisor in (1, of.size)[: 1 + of.averages]:
-            if (bits := _grid_bits(totals / divisor, doubt / divisor)) is None:
-                continue
-            if _has_size_of_running_sum(sample, form := with_bits(bits), of):
-                yield _fit(mismatch, f"the running sum was kept in {form.name}", bits, bits)
-                return
+    # A mean of few bits makes its sum one of a few more, and the other way round.
+    found = [
+        (bits, of)
+        for of, (totals, doubt) in _implied_sums(sample).items()
+        for divisor in (1, of.size)[: 1 + of.averages]
+        if (bits := _grid_bits(totals / divisor, doubt / divisor))
+    ]
+    for bits, of in sorted(found)[:1]:
+        if _has_size_of_running_sum(sample, form := with_bits(bits), of):
+            yield _fit(mismatch, f"the running sum was kept in {form.name}", bits, bits)
 
 
 def _surprise(errors: Array, variances: Array, rounding: Array) -> float:

@@ -1,6 +1,6 @@
 """Formulas that are equal on paper, and that cancel or overflow in floats."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
@@ -11,7 +11,7 @@ from opwright.explain.detectors.mismatch import Mismatch, Sample, results_under
 from opwright.explain.diagnosis import Evidence
 from opwright.explain.fits import Fit
 from opwright.explain.noise import rms
-from opwright.explain.summation import PairwiseSum, RunningSum, Summation
+from opwright.explain.summation import PairwiseSum, RunningSum
 from opwright.numerics.float_formats import FLOAT16, FLOAT32, FloatFormat, float_format
 from opwright.numerics.formula import EXACT, KernelArithmetic, NormRows, Sum, TextbookForm
 from opwright.ops.contract.alternatives import Change
@@ -50,14 +50,15 @@ class WithoutMaximum(KernelArithmetic):
 
 @dataclass(frozen=True)
 class OnePassVariance(KernelArithmetic):
-    summation: Summation
+    form: FloatFormat
+    summation: KernelArithmetic
     clamps: bool = False
 
     def sum(self, terms: Array, of: Sum) -> Array:
-        return self.summation.form.round(self.summation.sum(terms, of) / of.size) * of.size
+        return self.form.round(self.summation.sum(terms, of) / of.size) * of.size
 
     def variance(self, values: Array, mean: Array, of: Sum) -> Array:
-        rounded = self.summation.form.round
+        rounded = self.form.round
         variance = rounded(self.sum(rounded(values * values), of) / of.size) - rounded(mean * mean)
         return np.maximum(variance, 0) if self.clamps else variance
 
@@ -84,33 +85,53 @@ def _is_centred_norm(sample: Sample) -> bool:
     return isinstance(sample.rows, NormRows) and sample.rows.mean_sum is not None
 
 
-def _candidates(
-    mismatch: Mismatch, sample: Sample
-) -> Iterator[tuple[CauseKind, str, FloatFormat, list[KernelArithmetic]]]:
-    """Each with the forms that it may take."""
-    for form in _own_formats(mismatch) if _is_centred_norm(sample) else ():
-        at_once = RunningSum(form, block=sample.formula.width)
-        sums = (RunningSum(form), RunningSum(form, lanes=8), PairwiseSum(form), at_once)
-        ways: list[KernelArithmetic] = [OnePassVariance(it, clamps) for it in sums for clamps in (False, True)]
-        yield CauseKind.ROUNDING, _ONE_PASS.format(form.name), form, ways
-    for form in () if isinstance(sample.rows, NormRows) else (FLOAT32, FLOAT16):
-        phrase = f"the maximum was not subtracted before exp, which then left the range of {form.name}"
-        yield CauseKind.OVERFLOW, phrase, form, [WithoutMaximum(form, textbook) for textbook in (False, True)]
-        phrase = f"the function was worked out as it is written, and a step of it left the range of {form.name}"
-        yield CauseKind.OVERFLOW, phrase, form, [Textbook(form, variant) for variant in range(2)]
+def _cancelling_rows(sample: Sample) -> Array:
+    assert isinstance(sample.rows, NormRows)
+    mean, variance = sample.rows.moments(EXACT)
+    return np.asarray(mean * mean >= _LEAST_CANCELLATION * variance)
 
 
-def unstable_formulas(mismatch: Mismatch) -> Iterator[Fit]:
-    if not (sample := mismatch.small):
+def _first_fit(
+    mismatch: Mismatch,
+    sample: Sample,
+    kind: CauseKind,
+    phrase: str,
+    form: FloatFormat,
+    ways: Iterable[KernelArithmetic],
+) -> Fit | None:
+    drastic = (way for way in ways if is_drastic(sample, way, room_of(form)))
+    fits = (mismatch.under(way, kind, Change.UNSTABLE_FORMULA, phrase, room=room_of(form)) for way in drastic)
+    return next(filter(None, fits), None)
+
+
+def textbook_formulas(mismatch: Mismatch) -> Iterator[Fit]:
+    if not (sample := mismatch.small) or isinstance(sample.rows, NormRows):
         return
-    for kind, phrase, form, ways in _candidates(mismatch, sample):
-        drastic = (way for way in ways if is_drastic(sample, way, room_of(form)))
-        fits = (mismatch.under(way, kind, Change.UNSTABLE_FORMULA, phrase, room=room_of(form)) for way in drastic)
-        if fit := next(filter(None, fits), None):
-            squares_overflow = (
-                isinstance(sample.rows, NormRows) and np.abs(sample.rows.values).max() ** 2 > form.largest
-            )
-            yield fit._replace(implied=(Change.INTERMEDIATE_OVERFLOW,) * bool(squares_overflow))
+    for form in (FLOAT32, FLOAT16):
+        candidates: dict[str, list[KernelArithmetic]] = {
+            "the maximum was not subtracted before exp, which then": [WithoutMaximum(form, it) for it in (False, True)],
+            "the function was worked out as it is written, and a step of it": [Textbook(form, it) for it in range(2)],
+        }
+        for words, ways in candidates.items():
+            if fit := _first_fit(
+                mismatch, sample, CauseKind.OVERFLOW, f"{words} left the range of {form.name}", form, ways
+            ):
+                yield fit
+                return
+
+
+def one_pass_variances(mismatch: Mismatch, *, cancelling: bool) -> Iterator[Fit]:
+    """Where nothing cancels, one pass fails only as its squares overflow, which those of two passes may do as well."""
+    sample = mismatch.small
+    if not (sample and _is_centred_norm(sample) and _cancelling_rows(sample).any() == cancelling):
+        return
+    assert isinstance(sample.rows, NormRows)
+    for form in _own_formats(mismatch):
+        sums = (EXACT, RunningSum(form), RunningSum(form, lanes=8), PairwiseSum(form))
+        ways = (OnePassVariance(form, it, clamps) for it in sums for clamps in (False, True))
+        if fit := _first_fit(mismatch, sample, CauseKind.ROUNDING, _ONE_PASS.format(form.name), form, ways):
+            overflows = np.abs(sample.rows.values).max() ** 2 > form.largest
+            yield fit._replace(implied=(Change.INTERMEDIATE_OVERFLOW,) * bool(overflows))
             return
 
 
@@ -153,13 +174,14 @@ def cancelled_variances(mismatch: Mismatch) -> Iterator[Fit]:
     sample = mismatch.small
     if not (sample and _is_centred_norm(sample) and sample.formula.width > 2):
         return
-    assert isinstance(sample.rows, NormRows)
-    mean, variance = sample.rows.moments(EXACT)
-    cancelling = mean * mean >= _LEAST_CANCELLATION * variance
+    cancelling = _cancelling_rows(sample)
     for form in _own_formats(mismatch) if cancelling.any() else ():
         errors = np.nan_to_num(_variance_errors(sample, form)[0][cancelling], nan=1)
-        if rms(errors) > 0.05 and mismatch.confirmed(partial(_with_cancelled_variance, form), room_of(form)):
-            reference = partial(results_under, OnePassVariance(RunningSum(form)))
+        # In a half type, a short accumulator in two passes gives errors that are not much smaller.
+        if rms(errors) > (0.05 if form is FLOAT32 else 0.15) and mismatch.confirmed(
+            partial(_with_cancelled_variance, form), room_of(form)
+        ):
+            reference = partial(results_under, OnePassVariance(form, RunningSum(form)))
             phrase = _ONE_PASS.format(form.name)
             yield mismatch.fit(CauseKind.ROUNDING, Change.UNSTABLE_FORMULA, phrase, reference, Evidence.STATISTICAL)
             return

@@ -112,6 +112,8 @@ def _affine_fit(mismatch: Mismatch, has_gain: bool, has_offset: bool) -> Fit | N
             or (offsets.holds(0) and has_offset)
         ):
             continue
+        if not (mismatch.dtype.is_float or has_gain):
+            offsets = Range(*[round(offsets.value)] * 3)
         free = has_offset + (has_gain and gains.value not in known)
         if mismatch.bits(by_rows=has_gain, fitted=free) < LEAST_BITS + 4 * (has_gain + has_offset) ** 2:
             continue
