@@ -45,7 +45,7 @@ class PipelinedProgram(DeviceProgram):
             return results
         with self.device.held():
             self._bind()
-            began, results = perf_counter(), {}
+            began = perf_counter()
             if shared:
                 self._send(shared, 0)
                 self.device.finish()
@@ -53,7 +53,8 @@ class PipelinedProgram(DeviceProgram):
                 self._send(_items(batched, part), stream)
                 uploaded = perf_counter()
                 self.launch(stream)
-                results = results or self._results(batch, out)
+            results = self._results(batch, out)
+            for stream, part in enumerate(parts):
                 self._receive(_items(results, part), stream)
             self.device.finish()
             record_times(DeviceTimes(uploaded - began, perf_counter() - uploaded, 0))

@@ -36,6 +36,9 @@ HELPER void load_stage(const Sizes p, local uchar *stage, global const ushort *s
 #if DEPTH_FIRST
     copy_tile(stage + TILE_ROWS * 128, 64, TILE_COLUMNS, weights + (step * 64 * p.columns + left), p.columns,
               p.depth % 64 ? p.depth - step * 64 : 64, p.columns % TILE_COLUMNS ? p.columns - left : TILE_COLUMNS);
+#elif WHOLE_WEIGHTS && CHUNKS == 8
+    copy_tile(stage + TILE_ROWS * 128, TILE_COLUMNS, 64, weights + (left * p.depth + step * 64), p.depth,
+              p.columns % TILE_COLUMNS ? p.columns - left : TILE_COLUMNS, p.depth % 64 ? p.depth - step * 64 : 64);
 #else
     UNROLL for (int line = 0; line < TILE_COLUMNS; line += LINES_AT_ONCE) {
         if (LINES_AT_ONCE > TILE_COLUMNS && first >= TILE_COLUMNS) break;

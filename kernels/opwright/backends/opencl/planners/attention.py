@@ -103,7 +103,9 @@ def _plan_tensor_cores(node: Node[AttentionParams], plan: Plan) -> None:
     if plan.traits.is_hopper:
         defines |= warpgroup_product("KEYS_PRODUCT", keys, from_registers=True)
         defines |= warpgroup_product("VALUES_PRODUCT", _padded(shape.value_depth), from_registers=True, across=True)
-    plan.launches.append(_launch(node, plan, "tensor_core_attention", queries, 2 * queries, defines))
+    # A program that can apply every option to every score takes several times as long to compile.
+    launch = _launch(node, plan, "tensor_core_attention", queries, 2 * queries, defines)
+    plan.launches.append(launch._replace(fixed=True))
     start, stop = visible_keys(node, shape.keys)
     if "mask" in node.inputs or (stop - start < shape.keys).any() or node.params.masked_rows is MaskedRows.UNIFORM:
         # Tensor cores multiply a hidden key's NaN or infinity by 0, and give NaN in place of a uniform row.
