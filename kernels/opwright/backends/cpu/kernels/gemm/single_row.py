@@ -1,17 +1,17 @@
-"""The 8-bit product of one row. It takes a GEMM's arguments and weights, but needs no packed rows and no blocking.
+"""The 8-bit product of one row. It takes a GEMM's weights, but needs no packed rows and no blocking.
 
 A small layer is over in a few hundred cycles, which is what the GEMM's loops take to start.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from opwright.backends.cpu import vector as vec
-from opwright.backends.cpu.compiler import KernelFunction
+from opwright.backends.cpu.compiler import Address, KernelFunction, unpacker
 from opwright.backends.cpu.families import family
-from opwright.backends.cpu.kernels.gemm.arguments import TILE_VECTORS, GemmArgs, Word, gemm_unpacker
+from opwright.backends.cpu.kernels.gemm.arguments import TILE_VECTORS, Word, pointer_types
 from opwright.backends.cpu.kernels.gemm.packing import as_quad_input
 from opwright.backends.cpu.kernels.loops import for_range, inline_kernel
-from opwright.backends.cpu.kernels.output_stage import STAGES, Stage, stage_functions
+from opwright.backends.cpu.kernels.output_stage import STAGES, Stage, StageArgs, stage_functions
 from opwright.backends.cpu.target import LANES
 from opwright.backends.cpu.vector.dots import dot_quads
 from opwright.core.dtypes import EIGHT_BIT, DType
@@ -19,7 +19,22 @@ from opwright.core.dtypes import EIGHT_BIT, DType
 I32 = DType.INT32
 
 
-def _dot_products(a: GemmArgs, weights: Any, width: Any, vectors: int) -> list[Any]:
+class SingleRowArgs(NamedTuple):
+    """Only what it needs of a GEMM's arguments, since they are copied for each run."""
+
+    source: Address
+    target: Address
+    weights: Address
+    bias: Address
+    column_sums: Address
+    input_zero: Address
+    words: int
+    columns: int
+    panel_columns: int
+    stage: StageArgs
+
+
+def _dot_products(a: SingleRowArgs, weights: Any, width: Any, vectors: int) -> list[Any]:
     """Even and odd words have sums of their own, so that no product waits for the one before it."""
 
     def add_word(word: Any, sums: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -31,7 +46,7 @@ def _dot_products(a: GemmArgs, weights: Any, width: Any, vectors: int) -> list[A
     def add_pair(pair: Any, sums: tuple[Any, ...]) -> tuple[Any, ...]:
         return add_word(2 * pair, sums[0]), add_word(2 * pair + 1, sums[1])
 
-    zeros, words = (vec.constant(I32, 0, LANES),) * vectors, a.shape.words
+    zeros, words = (vec.constant(I32, 0, LANES),) * vectors, a.words
     even, odd = vec.fold(words >> 1, (zeros, zeros), add_pair)
     even = vec.fold(words & 1, even, lambda _, sums: add_word(words - 1, sums))
     return [first + second for first, second in zip(even, odd)]
@@ -42,18 +57,18 @@ def gemm_single_row(source: DType, stage: Stage) -> KernelFunction:
     """An item is one panel. The row is whole words, and the weights have no zero points."""
     load_terms, apply = stage_functions(stage, LANES)
 
-    def multiply_panel(a: GemmArgs, panel: Any) -> None:
-        first = panel * a.blocking.panel_columns
-        width = (vec.at_most(a.shape.columns - first, a.blocking.panel_columns) + (LANES - 1)) & -LANES
+    def multiply_panel(a: SingleRowArgs, panel: Any) -> None:
+        first = panel * a.panel_columns
+        width = (vec.at_most(a.columns - first, a.panel_columns) + (LANES - 1)) & -LANES
 
         def multiply(offset: Any, vectors: int) -> None:
-            weights = a.weights + first * a.shape.words + offset
+            weights = a.weights + first * a.words + offset
             for at, sums in enumerate(_dot_products(a, weights, width, vectors)):
-                column, zeros = first + offset + at * LANES, a.zero_points
-                of_input = vec.load(zeros.column_sums + column, LANES) * as_quad_input(zeros.input_zero[0])
+                column = first + offset + at * LANES
+                of_input = vec.load(a.column_sums + column, LANES) * as_quad_input(a.input_zero[0])
                 total = sums + vec.load(a.bias + column, LANES) - of_input
-                result = apply(a.output.stage, load_terms(a.output.stage, column), total)
-                vec.store(a.target + column, result, a.shape.columns - column)
+                result = apply(a.stage, load_terms(a.stage, column), total)
+                vec.store(a.target + column, result, a.columns - column)
 
         vec.choose(
             width == TILE_VECTORS * LANES,
@@ -61,5 +76,5 @@ def gemm_single_row(source: DType, stage: Stage) -> KernelFunction:
             lambda: for_range(0, width / LANES, lambda vector: multiply(vector * LANES, 1)),
         )
 
-    unpack = gemm_unpacker(Word.QUADS, source, stage.dtype)
+    unpack = unpacker(SingleRowArgs, **pointer_types(Word.QUADS, source, stage.dtype))
     return inline_kernel(unpack, lambda a, begin, end: for_range(begin, end, lambda panel: multiply_panel(a, panel)))

@@ -21,7 +21,7 @@ from opwright.backends.cpu.kernels.gemm.arguments import (
 from opwright.backends.cpu.kernels.gemm.blocking import gemm
 from opwright.backends.cpu.kernels.gemm.output import gemm_output
 from opwright.backends.cpu.kernels.gemm.packing import gemm_pack_rows
-from opwright.backends.cpu.kernels.gemm.single_row import gemm_single_row
+from opwright.backends.cpu.kernels.gemm.single_row import SingleRowArgs, gemm_single_row
 from opwright.backends.cpu.kernels.output_stage import Stage
 from opwright.backends.cpu.plan import NOWHERE, SCRATCH, Buffer, Code, Layer, Plan, Step
 from opwright.backends.cpu.planners.gemm.blocking import choose_blocking, in_odd_lines
@@ -100,15 +100,19 @@ def gemm_step(node: Node[Any], plan: Plan, problem: Problem, scratch_at: int = 0
     items = shape.matrices * ceil_div(shape.rows, blocking.block_rows) * ceil_div(shape.columns, blocking.panel_columns)
     cost = shape.matrices * larger(shape.rows, 4) * (words + 8) * vectors // 2
     if word is Word.QUADS and _is_single_row(node, problem):
-        code = gemm_single_row(source.dtype, stage)
-    else:
-        code = gemm(word, word.sum if has_output_stage else stage.dtype)
+        return Step(gemm_single_row(source.dtype, stage), _for_single_row(arguments), items, cost)
+    code = gemm(word, word.sum if has_output_stage else stage.dtype)
     return Step(code, arguments, items, cost, row_sums_at + 4 * blocking.block_rows)
 
 
 def _is_single_row(node: Node[Any], problem: Problem) -> bool:
     is_plain = node.operator.name == "fully_connected" and not has_weight_zeros(node, problem.weights.port)
     return is_plain and problem.rows == 1 and problem.depth % Word.QUADS.elements == 0
+
+
+def _for_single_row(a: GemmArgs) -> SingleRowArgs:
+    buffers = (a.source, a.target, a.weights, a.bias, a.zero_points.column_sums, a.zero_points.input_zero)
+    return SingleRowArgs(*buffers, a.shape.words, a.shape.columns, a.blocking.panel_columns, a.output.stage)
 
 
 def _choose_word(node: Node[Any], problem: Problem) -> Word:
