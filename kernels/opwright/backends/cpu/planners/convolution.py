@@ -2,8 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -11,8 +10,9 @@ import numpy as np
 
 from opwright.backends.cpu.kernels.depthwise import MOST_EXACT_TAPS, DepthwiseArgs, depthwise_any, depthwise_sliding
 from opwright.backends.cpu.kernels.gemm.arguments import TILE_COLUMNS, TILE_ROWS, Image, MatrixOffsets, Run
-from opwright.backends.cpu.plan import INPUT, OUTPUT, Buffer, HostStep, Kernel, Packing, Plan, RowStep, Step
-from opwright.backends.cpu.planners import winograd
+from opwright.backends.cpu.plan import OUTPUT, Buffer, HostStep, Kernel, Packing, Plan, RowStep, Step
+from opwright.backends.cpu.planners import convolution_dots, winograd
+from opwright.backends.cpu.planners.channels_last import is_channels_last, source_of, target_of, weights_view
 from opwright.backends.cpu.planners.gemm.problem import Problem, Weights, adds_same_shape, plain_rows
 from opwright.backends.cpu.planners.gemm.steps import add_gemm, by_rows, can_multiply, gemm_step
 from opwright.backends.cpu.planners.gemm.weights import pack_bias, weight_zero_points
@@ -25,7 +25,7 @@ from opwright.core.settings import settings
 from opwright.core.tensor import TensorInfo
 from opwright.numerics.windows import Slide
 from opwright.ops.contract.operator import Arrays, Node
-from opwright.ops.convolution.params import groups_of, ordered_weights, slides_of, weights_axes, window_of
+from opwright.ops.convolution.params import groups_of, ordered_weights, slides_of, window_of
 from opwright.ops.convolution.transposed import TransposedParams, transposed_slides, transposed_weights
 
 # Each phase of a transposed convolution is a step of its own.
@@ -39,30 +39,8 @@ def _supports(node: Node[Any]) -> bool:
     return can_multiply(node) and node.output.size * taps_per_cell <= settings().max_work
 
 
-def _is_channels_last(info: TensorInfo) -> bool:
-    return bool(info.layout and info.layout.channels_last) or info.extent("C") in (1, info.size // info.extent("N"))
-
-
-def _source(node: Node[Any], plan: Plan, repeats: int = 1) -> Buffer:
-    """The input with channels last, and each of them `repeats` times."""
-    if _is_channels_last(node.input) and repeats == 1:
-        return INPUT
-    given = nhwc_view(INPUT, node.input)
-    given = given._replace(shape=(*given.shape, repeats), strides=(*given.strides, 0))
-    converted = plan.temporary("<input>", node.input.replace(shape=given.shape))
-    add_copy(plan, given, View.of(converted, node.input, given.shape), node.input.dtype.itemsize)
-    return converted
-
-
-@contextmanager
-def _target(node: Node[Any], plan: Plan) -> Iterator[Buffer]:
-    """Where the steps added inside should write the output, with channels last."""
-    if _is_channels_last(node.output):
-        yield OUTPUT
-        return
-    yield (computed := plan.temporary("<output>", node.output))
-    wanted = nhwc_view(OUTPUT, node.output)
-    add_copy(plan, View.of(computed, node.output, wanted.shape), wanted, node.output.dtype.itemsize)
+def _has_few_filters(node: Node[Any]) -> bool:
+    return _supports(node) and convolution_dots.suits(node)
 
 
 def _problem(
@@ -117,15 +95,6 @@ def _by_group(ordered: Array, groups: int) -> Array:
     return ordered.reshape(groups, len(ordered) // groups, -1).swapaxes(1, 2)
 
 
-def _weights_view(node: Node[Any]) -> View:
-    """As [O, *window, I]."""
-    view, axes = View.of(Buffer("weights"), node.inputs["weights"]), weights_axes(node)
-    return view._replace(
-        shape=tuple(1 if axis is None else view.shape[axis] for axis in axes),
-        strides=tuple(0 if axis is None else view.strides[axis] for axis in axes),
-    )
-
-
 def _pixels_in_a_row(node: Node[Any]) -> int:
     """How many neighbouring pixels of a thin output share a vector. Not for floats, whose NaNs would reach further."""
     width, count = slides_of(node)[-1], max(LANES // node.output.extent("C"), 1)
@@ -146,7 +115,7 @@ def _side_by_side(node: Node[Any], count: int, weights: Array) -> Array:
 
 
 def _plan_tiles(node: Node[Any], plan: Plan) -> None:
-    slides, groups, view = slides_of(node), groups_of(node), _weights_view(node)
+    slides, groups, view = slides_of(node), groups_of(node), weights_view(node)
     view = view.unflatten(0, (groups, view.shape[0] // groups)).transpose((0, *range(2, len(view.shape) + 1), 1))
     form = (node.params.weights_layout, groups)
     weights = Weights("weights", groups, lambda w: _by_group(ordered_weights(node, w), groups), form, view)
@@ -156,8 +125,8 @@ def _plan_tiles(node: Node[Any], plan: Plan) -> None:
         slides = (*outer, width._replace(window=window, stride=stride, windows=width.windows // count))
         weights = Weights("weights", 1, partial(_side_by_side, node, count), (form, count, width.stride))
     taps = [range(-slide.before, slide.span - slide.before, slide.dilation) for slide in slides]
-    source = _source(node, plan)
-    with _target(node, plan) as target:
+    source = source_of(node, plan)
+    with target_of(node, plan) as target:
         problem = _problem(node, "", (source, target), slides, taps, weights, count).in_layer(node)
         plan.steps.append(step := gemm_step(node, plan, problem))
     if len(slides) == 2 and slides[1].windows >= 2 * TILE_ROWS:
@@ -167,7 +136,7 @@ def _plan_tiles(node: Node[Any], plan: Plan) -> None:
 
 
 def _takes_addend(node: Node[Any]) -> bool:
-    return adds_same_shape(node) and _is_channels_last(node.output)
+    return adds_same_shape(node) and is_channels_last(node.output)
 
 
 def _supports_transposed(node: Node[TransposedParams]) -> bool:
@@ -184,7 +153,7 @@ def _phase_weights(node: Node[TransposedParams], chosen: list[list[int]], weight
 def _plan_transposed(node: Node[TransposedParams], plan: Plan) -> None:
     """The output cells with one remainder by the stride are a plain convolution with some of the taps."""
     slides, groups, whole = transposed_slides(node), node.params.groups, nhwc_view(OUTPUT, node.output)
-    source, part = _source(node, plan), whole
+    source, part = source_of(node, plan), whole
     for axis, slide in enumerate(slides):
         part = part.narrow(axis + 1, 0, -(-slide.size // slide.stride))
     computed = plan.temporary("<phase>", node.output.replace(shape=part.shape))
@@ -248,9 +217,9 @@ def _plan_depthwise(node: Node[Any], plan: Plan) -> None:
         code = depthwise_any(dtype, stage)
     else:
         code = depthwise_sliding(dtype, stage, LANES if channels >= LANES else LANES // 2, width.window)
-    source = _source(node, plan, repeats=channels // node.input.extent("C"))
+    source = source_of(node, plan, repeats=channels // node.input.extent("C"))
     padding = plan.table(np.full(LANES, node.input.zero_point).astype(dtype.numpy))
-    with _target(node, plan) as target:
+    with target_of(node, plan) as target:
         arguments = DepthwiseArgs(
             source, target, *_pack_depthwise(node, plan), padding, channels, height, width, stage_arguments
         )
@@ -261,6 +230,7 @@ def _plan_depthwise(node: Node[Any], plan: Plan) -> None:
 
 _PLANAR = ("conv2d", "depthwise_conv2d")
 KERNELS = [
+    Kernel("convolution_dots", _PLANAR, _has_few_filters, convolution_dots.plan_dots),
     Kernel("depthwise_3x3", _PLANAR, partial(_is_sliding, 3, max(LANES // 2, 4)), with_table_pass(_plan_depthwise)),
     Kernel("depthwise_5x5", _PLANAR, partial(_is_sliding, 5, LANES), with_table_pass(_plan_depthwise)),
     Kernel("depthwise_any", _PLANAR, _is_depthwise, with_table_pass(_plan_depthwise)),
