@@ -150,6 +150,9 @@ class LayerReport(Answer):
     """name, index, or shape and values."""
     index: int | None = None
     operator: str | None = None
+    """As the model's file calls it."""
+    call_operator: str | None = None
+    """The operator of Opwright that a cause's `call` is for."""
     verdict: Verdict | None = None
     """Left out if it was not checked."""
     differing: int = 0

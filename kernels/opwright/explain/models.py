@@ -1,5 +1,6 @@
 """The first layer of a model whose dump is wrong, and why."""
 
+import math
 from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any
@@ -10,6 +11,7 @@ from opwright.backends.reference import run_reference
 from opwright.core.call import Call, Convention, TensorSpec
 from opwright.core.schema import quote, suggest
 from opwright.core.status import OpwrightError, refusal
+from opwright.core.tensor import same_but_outer_ones
 from opwright.explain.allowance import Allowance, Expectations
 from opwright.explain.budget import Budget
 from opwright.explain.causes import Asked, cause_of
@@ -38,7 +40,7 @@ def explain_model(model: Model, call: Call, arrays: Arrays, actual: Any, seconds
     graph = model.graph
     if call.params or call.inputs:
         raise refusal("model_params", "params", "for a model, a call holds only outputs, tolerance and precision")
-    given = dict(actual) if isinstance(actual, Mapping) else {_only_output(graph): actual}
+    given = dict(actual) if isinstance(actual, Mapping) else {_name_of_lone_dump(model, call, actual): actual}
     for name in call.outputs.keys() - {EVERY_DUMP, *given}:
         message = f"the call describes {quote(name)}, but actual does not hold it{suggest(name, given)}"
         raise refusal("unknown_output", f"outputs.{name[:200]}", message)
@@ -83,9 +85,15 @@ def explain_model(model: Model, call: Call, arrays: Arrays, actual: Any, seconds
     return with_summary(diagnosis.model_copy(update=update), *opening)
 
 
-def _only_output(graph: Graph) -> str:
-    # Any other name sends the dump to the matching by shape and values.
-    return graph.outputs[0] if len(graph.outputs) == 1 else "actual"
+def _name_of_lone_dump(model: Model, call: Call, dump: Any) -> str:
+    """The one tensor that the call describes; or else the output, unless only an inner tensor has the dump's shape."""
+    if len(described := call.outputs.keys() - {EVERY_DUMP}) == 1:
+        return described.pop()
+    [output, *others], shape = model.graph.outputs, tuple(getattr(dump, "shape", ()))
+    alike = [name for name, tensor in model.trace.tensors.items() if same_but_outer_ones(tensor.shape, shape)]
+    is_inner = alike and output in model.outputs and math.prod(shape) != model.outputs[output].size
+    # A name that is no tensor's sends the dump to the matching by shape and values.
+    return "actual" if others or is_inner else output
 
 
 def _report(graph: Graph, name: str, checked: Checked) -> LayerReport:
@@ -96,6 +104,7 @@ def _report(graph: Graph, name: str, checked: Checked) -> LayerReport:
         matched_by=checked.pairing.matched_by,
         index=index,
         operator=None if index is None else graph.nodes[index].operator,
+        call_operator=checked.step.operation.name if checked.step else None,
         verdict=Verdict.MATCH if checked.compared.matches else Verdict.UNEXPLAINED,
         differing=comparison.differing,
         total=comparison.total,

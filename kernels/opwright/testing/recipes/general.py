@@ -34,7 +34,11 @@ def draw_general(draft: Draft) -> None:
 def _vary_params(draft: Draft) -> None:
     """The example's parameters, with a switch or a choice changed now and then."""
     operator = draft.operator
-    draft.params |= operator.example.params
+    # A narrow type can be moved, but not summed.
+    is_narrow = any(spec.dtype and spec.dtype.is_narrow for spec in draft.call.inputs.values())
+    draft.params |= {
+        name: it for name, it in operator.example.params.items() if not (is_narrow and name == "reduction")
+    }
     settled = convention_defaults(operator.params)
     for name, value in operator.params.model_validate(operator.example.params):
         if name in settled or isinstance(value, DType) or not draft.chance(0.3 * draft.boldness):
