@@ -99,7 +99,7 @@ def sample_rows(formula: Formula, worst: Array, count: int) -> tuple[Array, int]
         return np.arange(formula.count), 0
     chosen = np.array(list(dict.fromkeys(formula.rows_of(worst).tolist()))[: max(count // 2, 1)], np.int64)
     others = np.random.default_rng(0).choice(formula.count, count - len(chosen), replace=False)
-    return np.concatenate([chosen, others]), len(chosen)
+    return np.concatenate([chosen, others]), len(chosen) if len(others) else 0
 
 
 class NoiseFloor:

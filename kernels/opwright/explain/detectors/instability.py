@@ -10,7 +10,7 @@ from opwright.core.dtypes import Array
 from opwright.explain.detectors.mismatch import Mismatch, Sample, results_under
 from opwright.explain.diagnosis import Evidence
 from opwright.explain.fits import Fit
-from opwright.explain.noise import rms
+from opwright.explain.noise import finite, rms
 from opwright.explain.summation import PairwiseSum, RunningSum
 from opwright.numerics.float_formats import FLOAT16, FLOAT32, FloatFormat, float_format
 from opwright.numerics.formula import EXACT, KernelArithmetic, NormRows, Sum, TextbookForm
@@ -71,7 +71,7 @@ def room_of(form: FloatFormat) -> float:
 def is_drastic(sample: Sample, arithmetic: KernelArithmetic, room: float) -> bool:
     """Whether it changes some value by far more than its roundings do."""
     predicted, exact = sample.rows.evaluate(arithmetic), sample.ours
-    size = np.abs(exact) + np.nanmean(np.abs(exact))
+    size = np.abs(exact) + np.abs(finite(exact)).mean()
     return bool((np.isfinite(exact) & ~(np.abs(predicted - exact) <= _DRASTIC * room * size)).any())
 
 
