@@ -87,9 +87,16 @@ class PlacedTemplate:
         words[:, own] = ABSOLUTE
         words[:, pointers] += 8 * starts
         self._pointers = (starts + pointers).ravel()
+        self._last: tuple[object, tuple[Array, Array]] | None = None
 
     def native_steps(self, terms: Sequence[int], offsets: Array) -> tuple[Array, Array]:
-        """The steps' descriptions, and the words that they point into."""
+        """The steps' descriptions, and the words that they point into. From token to token, most stay the same."""
+        key = (*terms, offsets.tobytes())
+        if self._last is None or self._last[0] != key:
+            self._last = key, self._written(terms, offsets)
+        return self._last[1]
+
+    def _written(self, terms: Sequence[int], offsets: Array) -> tuple[Array, Array]:
         template, words = self.template, self._words.copy()
         if template.varying:
             words[:, template.varying_at] += [terms[term] * scale + offset for term, scale, offset in template.varying]
