@@ -97,7 +97,8 @@ def main() -> None:
         if options.assembly:
             print(assembly)
             continue
-        frame_pointer = bool(re.search(r"%rsp, %rbp|x29, sp(?!\])", assembly))
+        # After the prologue, these are general registers that happen to point into the stack.
+        frame_pointer = bool(re.search(r"%rsp, %rbp|x29, sp(?!\])", assembly.partition(".LBB")[0]))
         for loop in innermost_loops(assembly):
             print(json.dumps({"kernel": name, **summary(loop, frame_pointer)}))
 

@@ -19,12 +19,13 @@ BYTES = "depthwise_sliding(<DType.UINT8:*HIGH_HALF*, 3)"
     ("target", "kernels"),
     [
         (["neoverse-n1"], {FLOATS: "fmla", QUADS: "sdot", HALVES: "fmla fcvtl fcvtn", BYTES: "fmla"}),
+        (["neoverse-v2"], {BFLOATS: "bfdot"}),
         (["cascadelake"], {FLOATS: "vfmadd231ps", QUADS: "vpdpbusd", HALVES: "vfmadd231ps vcvtph2ps vcvtps2ph"}),
         (["haswell", "--features=+avxvnni"], {QUADS: "vpdpbusd"}),
         (["znver4"], {BFLOATS: "vdpbf16ps"}),
         (["znver3"], {FLOATS: "vfmadd231ps", PAIRS: "vpmaddwd"}),
     ],
-    ids=["neon", "avx512-vnni", "avx2-vnni", "avx512-bf16", "avx2"],
+    ids=["neon", "neon-bf16", "avx512-vnni", "avx2-vnni", "avx512-bf16", "avx2"],
 )
 def test_hot_loops_use_the_targets_instructions_and_spill_no_vector(target, kernels):
     printed = subprocess.check_output([sys.executable, "-m", "tools.cross", *target, *kernels], cwd=ROOT, text=True)

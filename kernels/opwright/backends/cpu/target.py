@@ -12,7 +12,8 @@ _IMPLIED = {
     **dict.fromkeys(("skylake-avx512", "x86-64-v4"), _AVX512),
     **dict.fromkeys(("cascadelake", "icelake-server"), _AVX512 | {"avx512vnni"}),
     **dict.fromkeys(("sapphirerapids", "znver4", "znver5"), _AVX512 | {"avx512vnni", "avx512bf16"}),
-    **dict.fromkeys(("neoverse-n1", "neoverse-n2", "neoverse-v1", "neoverse-v2"), frozenset({"dotprod"})),
+    "neoverse-n1": {"dotprod"},
+    **dict.fromkeys(("neoverse-n2", "neoverse-v1", "neoverse-v2"), frozenset({"dotprod", "bf16"})),
 }
 
 TRIPLE: str = llvm.get_process_triple()
@@ -43,7 +44,7 @@ FMA = ARM or "fma" in _FEATURES
 HALF_CONVERSION = ARM or "f16c" in _FEATURES
 VNNI = "avx512vnni" in _FEATURES if AVX512 else AVX2 and "avxvnni" in _FEATURES
 SDOT = ARM and "dotprod" in _FEATURES
-BFLOAT16_DOT = AVX512 and "avx512bf16" in _FEATURES
+BFLOAT16_DOT = "bf16" in _FEATURES if ARM else AVX512 and "avx512bf16" in _FEATURES
 
 VECTOR_BYTES = 64 if AVX512 else 32 if AVX2 else 16
 LANES = VECTOR_BYTES // 4

@@ -13,7 +13,7 @@ from opwright.backends.cpu.compiler import Address, KernelFunction, unpacker
 from opwright.backends.cpu.families import family
 from opwright.backends.cpu.kernels.loops import WIDENED, fold_vectors, for_range, inline_kernel
 from opwright.backends.cpu.kernels.matmul_nbits import TILE_COLUMNS, NbitsArgs, Tile, ZeroPoints, tiled_kernel
-from opwright.backends.cpu.target import LANES
+from opwright.backends.cpu.target import LANES, VECTOR_BYTES
 from opwright.backends.cpu.vector.dots import dot_nibbles
 from opwright.core.dtypes import DType
 from opwright.ops.linear.matmul_nbits import INPUT_STEPS, LEAST_BLOCK
@@ -22,6 +22,7 @@ F32, I32 = DType.FLOAT32, DType.INT32
 PLANES, WORD_WEIGHTS = 4, 8
 _LOWS, _HIGHS, _NEGATED_SUMS, _SCALES = range(PLANES)
 _MIDDLE = 8
+_CACHE_LINE_BYTES = 64
 
 
 def blocks_in_a_step(block_size: int) -> int:
@@ -111,8 +112,8 @@ def matmul_nibbles(dtype: DType, blocks_at_once: int, kind: ZeroPoints) -> Kerne
         lines = [vec.reinterpret(vec.in_register(a.spread + row * PLANES * words), I32) for row in tile.rows]
 
         def add_step(word: Any, part: Any, sums: Any) -> Any:
-            for line in range(TILE_COLUMNS):
-                tile.fetch_ahead(4 * word + line * LANES)
+            for at in range(0, VECTOR_BYTES, _CACHE_LINE_BYTES // TILE_COLUMNS):
+                tile.fetch_ahead(4 * word + at)
             blocks = _Blocks(a, blocks_at_once, word, part is None)
             packed = [vec.load(vec.reinterpret(start, I32) + word, LANES, part) for start in tile.packed]
             scales = [blocks.scales(column) for column in tile.columns]

@@ -66,18 +66,22 @@ def dot_nibbles(sums: Value, packed: Value, lows: Value, highs: Value) -> Value:
 
 
 def dot_bfloat16(sums: Value, a: Value, b: Value) -> Value:
-    """The same for float32 sums and two bfloat16 in a word. The instruction takes subnormal numbers as zero."""
+    """The same for float32 sums and two bfloat16 in a word. The instructions take subnormal numbers as zero,
+    and Arm's rounds its sums to odd."""
     x, y = bitcast(a, I32), bitcast(b, I32)
     if not target.BFLOAT16_DOT:
         sums = fma(bitcast(x << 16, F32), bitcast(y << 16, F32), sums)
         return fma(bitcast(x & -0x10000, F32), bitcast(y & -0x10000, F32), sums)
-    # llvmlite has no bfloat16, but LLVM still takes the older form on integers.
+    # llvmlite has no bfloat16, but LLVM still takes the older forms on integers.
+    if target.ARM:
+        factors = (bitcast(value, DType.INT8).ir for value in (x, y))
+        return sums.holding(call_llvm("llvm.aarch64.neon.bfdot.v4f32.v16i8", sums.ir.type, sums.ir, *factors))
     return sums.holding(call_llvm("llvm.x86.avx512bf16.dpbf16ps.512", sums.ir.type, sums.ir, x.ir, y.ir))
 
 
 def as_bfloat16_factors(x: Value) -> Value:
     """Two registers of floats, rounded for `dot_bfloat16`. A subnormal number may become zero."""
-    if not target.BFLOAT16_DOT or x.dtype is DType.BFLOAT16:
+    if not (target.BFLOAT16_DOT and target.X86) or x.dtype is DType.BFLOAT16:
         return convert(x, DType.BFLOAT16)
     low, high = split(convert(x, F32), target.LANES)
     kind = element_type(DType.BFLOAT16, x.lanes)
