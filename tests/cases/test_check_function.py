@@ -119,3 +119,9 @@ def test_in_isolation_a_crash_or_a_hang_fails_one_case(mishap, says):
 
     report = opwright.check("abs", kernel, count=5, isolate=True, timeout=5, shrink=False)
     assert (report.passed, report.failed) == (4, 1) and says in report.failures[0].reason
+
+
+def test_once_cuda_has_started_an_isolated_kernel_must_be_importable(monkeypatch):
+    monkeypatch.setattr("opwright.testing.isolation._has_started_cuda", lambda: True)
+    with pytest.raises(opwright.OpwrightError, match="define it at the top of a module"):
+        opwright.check("abs", lambda case: case.expected, count=1, isolate=True)
