@@ -52,9 +52,7 @@ def peak_loop(word: Word) -> Call:
 
     memory = aligned_bytes(4096)
     memory[:] = 0
-    run = CFUNCTYPE(None, *[c_int64] * 3)(
-        Variant(f"peak({word})", "opwright.backends.cpu.kernels.gemm.microkernel", lambda: kernel).address
-    )
+    run = CFUNCTYPE(None, *[c_int64] * 3)(Variant(f"peak({word})", lambda: kernel).address)
     return lambda: run(address_of(memory), 0, STEPS)
 
 

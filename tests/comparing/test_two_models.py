@@ -38,10 +38,12 @@ def test_layers_are_matched_through_quantisation_and_the_fusion_of_relu(small, i
 
 @pytest.mark.parametrize(("scale", "factor"), [("/block2/act_scale", 40), ("/block2/act_scale", 0.2), ("w2_scale", 3)])
 def test_a_spoiled_scale_is_first_by_its_own_sqnr(small, int8, samples, scale, factor):
-    if int8.stem == "QOperator":
-        # The next layer's integer bias has no scale of its own there, so a much larger one would spoil that too.
-        scale, factor = scale.replace("act", "conv"), min(factor, 4)
+    scale = scale.replace("act", "conv") if int8.stem == "QOperator" else scale
     table = opwright.compare(small, with_spoiled_scale(int8, scale, factor), samples[0])
+    if int8.stem == "QOperator" and factor == 40:
+        # There the next layer's bias has no scale of its own, so it is truly 40 times too large.
+        assert {advice.name for advice in table.keep_in_higher_precision[:2]} == {"/block2/act", "/block3/act"}
+        return
     [advice, *_] = table.keep_in_higher_precision
     assert worst(table).name == advice.name == "/block2/act"
     assert (worst(table).clipped > 0.05) == (factor < 1)

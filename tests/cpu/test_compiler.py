@@ -3,6 +3,7 @@
 import json
 import os
 import platform
+import shutil
 import subprocess
 import sys
 
@@ -81,14 +82,14 @@ def test_warming_knows_every_family_and_a_choice_outside_one_fails_the_tests():
         copy_runs(3)
 
 
-@pytest.mark.parametrize(
-    "helper", ["opwright.backends.cpu.vector.memory", "opwright.backends.cpu.kernels.pool_methods"]
-)
-def test_an_edit_to_a_helper_changes_the_key(monkeypatch, helper):
-    kernel, read = "opwright.backends.cpu.kernels.pool_separable", compiler._source
-    before = compiler._source_hash(kernel)
-    monkeypatch.setattr(compiler, "_source", lambda name: (read(name)[0] + b"#" * (name == helper), read(name)[1]))
-    assert compiler._source_hash.__wrapped__(kernel) != before
+def test_an_edit_to_any_file_of_the_library_changes_the_key(tmp_path):
+    copy = shutil.copytree(ROOT / "kernels/opwright", tmp_path / "opwright", ignore=shutil.ignore_patterns("*.pyc"))
+    keys = [compiler.source_hash.__wrapped__(copy)]
+    assert keys == [compiler.source_hash()]
+    for file in ("numerics/windows.py", "core/dtypes.py", "backends/cpu/vector/memory.py"):
+        (copy / file).write_bytes((copy / file).read_bytes() + b"#")
+        keys.append(compiler.source_hash.__wrapped__(copy))
+    assert len(set(keys)) == 4
 
 
 @on_x86

@@ -70,7 +70,7 @@ def test_the_sooner_of_two_limits_holds(limits):
 
 def test_compiling_does_not_count_against_a_time_limit(monkeypatch):
     clock = [0.0]
-    variant = compiler.Variant("slow()", __name__, lambda: None)
+    variant = compiler.Variant("slow()", lambda: None)
     monkeypatch.setattr(deadline, "time", SimpleNamespace(monotonic=lambda: clock[0]))
     monkeypatch.setattr(variant, "_machine_code", lambda: clock.insert(0, 100.0))
     monkeypatch.setattr(compiler, "_link", id)

@@ -1,13 +1,12 @@
 """Kernels, Python functions of (argument block, begin, end), as native code that is compiled once and kept.
 
 Numba's own cache goes stale when a helper in another file changes, misses on closures, and raises on a read-only
-folder. So the machine code is kept here instead, under a hash of the target and of every source that shaped it.
+folder. So the machine code is kept here instead, under a hash of the target and of the whole library.
 """
 
 import contextlib
 import hashlib
 import inspect
-import re
 import tempfile
 import threading
 import time
@@ -33,6 +32,8 @@ from opwright.core.settings import settings
 
 Block = TypeVar("Block", bound=tuple[Any, ...])
 KernelFunction = Callable[[int, int, int], None]
+
+_PACKAGE = Path(__file__).parents[2]
 
 compile_seconds: list[float] = []
 """One entry for each kernel that this process had to compile."""
@@ -69,8 +70,8 @@ def unpacker(block_type: type[Block], **pointers: DType) -> Callable[[int], Bloc
 class Variant:
     """One kernel for one choice of types and tile. It is compiled, or loaded from the cache, on first use."""
 
-    def __init__(self, name: str, module: str, define: Callable[[], KernelFunction]) -> None:
-        self.name, self._module, self._define = name, module, define
+    def __init__(self, name: str, define: Callable[[], KernelFunction]) -> None:
+        self.name, self._define = name, define
         self.family = name.partition("(")[0]
         self._lock = threading.Lock()
         self._address = 0
@@ -109,7 +110,7 @@ class Variant:
 
     @property
     def _file_name(self) -> str:
-        identity = (self.name, _source_hash(self._module), target.TRIPLE, target.CPU_NAME, target.FEATURE_LIST)
+        identity = (self.name, source_hash(), target.TRIPLE, target.CPU_NAME, target.FEATURE_LIST)
         key = hashlib.sha256(repr((*identity, numba.__version__)).encode()).hexdigest()
         return f"{self.family}-{key[:32]}.kernel"
 
@@ -139,29 +140,9 @@ def _link(code: bytes) -> int:
 
 
 @cache
-def _source_hash(module: str) -> str:
-    """Of a module and of all that it imports, directly or not, from the CPU back end and the runtime."""
-    digest, seen, waiting = hashlib.sha256(), set(), [module]
-    while waiting:
-        if (name := waiting.pop()) in seen:
-            continue
-        seen.add(name)
-        text, imported = _source(name)
-        digest.update(text)
-        waiting += imported
+def source_hash(package: Path = _PACKAGE) -> str:
+    """Of the whole library, since a kernel may be shaped by any file that it imports, however indirectly."""
+    digest = hashlib.sha256()
+    for path in sorted(package.rglob("*.py")):
+        digest.update(path.relative_to(package).as_posix().encode() + hashlib.sha256(path.read_bytes()).digest())
     return digest.hexdigest()
-
-
-@cache
-def _source(module: str) -> tuple[bytes, list[str]]:
-    base = Path(__file__).parents[3].joinpath(*module.split("."))
-    path = base / "__init__.py" if base.is_dir() else base.with_suffix(".py")
-    if not path.is_file():
-        return b"", []
-    text = path.read_bytes()
-    imported = []
-    for package, names in re.findall(
-        r"from (opwright\.(?:backends|runtime|numerics\.windows)\S*) import (\([^)]*|.*)", text.decode()
-    ):
-        imported += [package, *(f"{package}.{name}" for name in re.findall(r"\b[a-z_]\w*", names))]
-    return text, imported

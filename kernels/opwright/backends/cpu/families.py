@@ -32,7 +32,7 @@ class Family(Generic[Choices]):
         return {it: self._variant(it) for it in itertools.product(*self._values) if self._where(*it)}
 
     def _variant(self, choices: tuple[Any, ...]) -> Variant:
-        return Variant(f"{self._define.__name__}{choices}", self._define.__module__, lambda: self._define(*choices))
+        return Variant(f"{self._define.__name__}{choices}", lambda: self._define(*choices))
 
     def __call__(self, *choices: Choices.args, **named: Choices.kwargs) -> Variant:
         assert not named, "choices are given by position"
