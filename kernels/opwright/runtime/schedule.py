@@ -60,7 +60,8 @@ class Schedule:
         self._whole = self._segments(0, rows, steps.host(False))
         self._brief_job = 0
         """For a single job that ends before it would pay to give up the GIL: what `bind_arrays` needs to run it."""
-        if self._pool and len(self._whole) == 1 and self._cost_before[-1] < _LEAST_SHARED_COST and not self._fault_at:
+        is_brief = threads == 1 and self._cost_before[-1] < _LEAST_SHARED_COST
+        if self._pool and is_brief and len(self._whole) == 1 and not self._fault_at:
             self._brief_words = np.array([self._pool.run_job_address, self._whole[0].template_address], np.int64)
             self._brief_job = address_of(self._brief_words)
 
