@@ -58,10 +58,11 @@ def _multiply_tile(targets: list[vec.Pointer], sources: list[vec.Pointer], panel
         values = [vec.splat(vec.reinterpret(source, DType.INT32)[index], LANES) for source in sources]
         return tuple(tuple(map(dot_pairs, row, [value] * len(row), weights)) for value, row in zip(values, sums))
 
-    first = tuple(vec.load(biases + column, LANES) for column in columns)
+    # The bias comes last, so that small terms are not rounded to its size.
+    first = (vec.constant(targets[0].dtype, 0, LANES),) * len(columns)
     for target, row in zip(targets, vec.fold(depth, (first,) * len(sources), add_floats if is_float else add_pairs)):
         for column, sums in zip(columns, row):
-            vec.store(target + column, sums)
+            vec.store(target + column, sums + vec.load(biases + column, LANES))
 
 
 def multiply(target: Rows, source: Rows, rows: Any, matrix: Matrix, first_panel: Any, panels: Any) -> None:
