@@ -10,6 +10,7 @@ from fastapi.middleware import Middleware
 from fastapi.middleware.cors import CORSMiddleware
 
 from opwright.ops.registry import operators
+from opwright_service.monitoring.logs import flush_log
 from opwright_service.routes import PROTECTED_ROUTERS, health, pages
 from opwright_service.settings import ServiceSettings
 from opwright_service.web.access import SameSiteOnly, key_checker
@@ -65,6 +66,7 @@ async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
     threading.Thread(target=_warm, args=[service], name="opwright-warm", daemon=True).start()
     yield
     import_kernels()  # The process must not end while a library is half loaded.
+    flush_log()  # A worker ends by its signal, and so without the handlers that run at exit.
 
 
 def _warm(service: Service) -> None:

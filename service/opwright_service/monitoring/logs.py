@@ -50,6 +50,11 @@ class BackgroundHandler(logging.Handler):
             time.sleep(_PAUSE_SECONDS)
 
 
+def flush_log() -> None:
+    for handler in logging.getLogger().handlers:
+        handler.flush()
+
+
 def start_logging() -> None:
     """Sends everything that this process logs or warns of to standard error."""
     (handler := BackgroundHandler()).setFormatter(JsonFormatter())
