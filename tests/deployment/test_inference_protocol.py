@@ -118,7 +118,7 @@ def test_errors_reach_the_client_as_words(client):
     for ask, says in (
         (lambda: client.infer("plsu", [given("x", X)]), "404.*no model 'plsu'"),
         (lambda: client.infer("plus", [given("x", Y)]), r"400.*must have shape \[batch, 1\]"),
-        (lambda: client.infer("plus", [given("x", np.ones((1, 1), np.int8))]), "must be float32"),
+        (lambda: client.infer("plus", [given("x", np.full((1, 1), 0.1))]), "must be float32"),
         (lambda: client.infer("plus", [given("x", np.array([[b"a"]], object))]), "BYTES"),
         (lambda: client.infer("plus", [given("x", X)], outputs=[triton.InferRequestedOutput("z")]), "'z'"),
         (lambda: client.unload_model("plus"), "DELETE"),

@@ -84,7 +84,7 @@ def test_one_layers_dump_is_judged_as_that_layer_and_its_cause_opens_as_a_call(p
     page.get_by_label("Filter layers").fill("differs")
     expect(page.locator("tbody tr:visible")).to_have_count(1)
     page.get_by_role("link", name="Open this call").first.click()
-    expect(page.get_by_role("heading", name="softmax")).to_be_visible()
+    expect(page.get_by_role("heading", name="softmax", level=1)).to_be_visible()
     expect(page.get_by_role("status", name="Verdict")).to_contain_text("Valid")
 
 
