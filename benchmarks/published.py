@@ -93,6 +93,19 @@ def _decode(run: Run, name: str, forced: list[int]) -> list[np.ndarray]:
     return steps
 
 
+def _step_seconds(run: Run, name: str, tokens: list[int]) -> list[float]:
+    times = []
+
+    def timed(inputs: Arrays) -> Arrays:
+        began = time.perf_counter()
+        outputs = run(inputs)
+        times.append(time.perf_counter() - began)
+        return outputs
+
+    _decode(timed, name, tokens)
+    return times
+
+
 def _decoder_row(name: str, threads: int) -> tuple[list[object], float | None]:
     path = published_models.decoder_path(name)
     peer, model = onnx_runtime(path, threads), opwright.load_model(path)
@@ -105,8 +118,11 @@ def _decoder_row(name: str, threads: int) -> tuple[list[object], float | None]:
     model = opwright.load_model(path)
     first = {port: np.zeros(DECODERS[name]["empty_past"], np.float32) for port in model.inputs if "past" in port}
     model.run(first | dict.fromkeys(("input_ids", "attention_mask"), np.ones((1, 2), np.int64)))
-    ours, theirs = (_seconds(partial(_decode, run, name, tokens)) / _DECODED_TOKENS for run in (model.run, peer))
-    return [f"{name}, a token", f"cosine {least:.6f}", ours * 1e3, theirs * 1e3, ours / theirs], None
+    times = np.array([_step_seconds(run, name, tokens) for run in (model.run, peer)])
+    ours, theirs = np.median(times, axis=1)
+    # What the steps take beyond the median is the prompt, and the planning of the first single token.
+    extra = times.sum(axis=1) - _DECODED_TOKENS * np.array([ours, theirs])
+    return [f"{name}, median token", f"cosine {least:.6f}", ours * 1e3, theirs * 1e3, ours / theirs, *extra], None
 
 
 def measure(threads: int, only: str) -> None:

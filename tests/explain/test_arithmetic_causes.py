@@ -5,8 +5,10 @@ import numpy as np
 import pytest
 
 import opwright
+from opwright.testing.drawing import draw_cases
 from support import arithmetic_kernels as kernels
 from support.arithmetic_kernels import Machine, running_sum, to_float16
+from support.planted_faults import KERNELS
 from support.trials import arithmetic
 from support.trials.arithmetic import FAULTS, explained
 from tests.support import reference
@@ -257,3 +259,12 @@ def test_one_pass_and_overflowing_squares_in_float16_are_told_apart():
     assert first_cause("layer_norm", {}, actual, input=x).changes == ["unstable_formula"]
     large = normal(8, 256, dtype=np.float16) * np.float16(150)
     assert first_cause("layer_norm", {}, np.zeros_like(large), input=large).changes == ["intermediate_overflow"]
+
+
+def test_a_fault_in_some_channels_is_no_short_accumulator():
+    # Inputs of one sign make a stalled sum go with almost any large error.
+    [case] = draw_cases("conv2d", {}, 200, 0, None, 193)
+    actual = KERNELS["conv2d"](case.call, case.inputs, "groups all read the first")
+    diagnosis = opwright.explain("conv2d", case.call, actual=actual, budget=60, **case.inputs)
+    assert case.call["params"]["groups"] == 4
+    assert diagnosis.verdict == "unexplained", diagnosis.summary

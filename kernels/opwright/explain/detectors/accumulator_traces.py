@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from opwright.core.dtypes import Array, DType
-from opwright.explain.detectors.accumulators import BITS, RoundedStatistics, could_be_short, has_outliers, with_bits
+from opwright.explain.detectors.accumulators import BITS, RoundedStatistics, contradicts, could_be_short, with_bits
 from opwright.explain.detectors.mismatch import Mismatch, Sample, results_under, stored
 from opwright.explain.diagnosis import Evidence, FoundNumber
 from opwright.explain.fits import Fit
@@ -98,7 +98,7 @@ def _has_size_of_running_sum(sample: Sample, form: FloatFormat, of: Sum) -> bool
     )
     error = size(sample.theirs)
     likest = nearest if error < 3 * size(nearest) else cut
-    return 1.5 * once < error < 3 * size(likest) and not has_outliers(sample, likest)
+    return 1.5 * once < error < 3 * size(likest) and not contradicts(sample, likest)
 
 
 def sums_of_few_bits(mismatch: Mismatch) -> Iterator[Fit]:
@@ -150,7 +150,7 @@ def errors_that_follow_partial_sums(mismatch: Mismatch) -> Iterator[Fit]:
         return
     most = FLOAT16.bits - round(math.log2(rms(errors / np.sqrt(walks))))
     least = max(most - math.ceil(math.log2(max(terms.shape[1] / 4, 1)) / 2), BITS[0])
-    if least <= most <= BITS[-1] and not has_outliers(sample, sample.rows.evaluate(RunningSum(with_bits(most)))):
+    if least <= most <= BITS[-1] and not contradicts(sample, sample.rows.evaluate(RunningSum(with_bits(most)))):
         half = FLOAT16.name if least <= FLOAT16.bits <= most and mismatch.dtype == FLOAT16.name else None
         bits = f"{least} to {most} significant bits" + f", such as {half}" * bool(half)
         yield _fit(mismatch, f"the running sum was kept in {bits}: the fewer, the larger its blocks were", least, most)

@@ -34,6 +34,7 @@ _FIRST_BITS, _CHOSEN_BITS = 15, 24
 _FINALISTS, _USUAL_ORDERS = 6, 7
 _MOST_LEFT_IN_ROWS = 0.2
 _LEAST_SHARE_WRONG = 0.01
+_FAR_WRONG, _MOST_SHARE_SPARED = 128, 0.1
 
 
 @dataclass(frozen=True)
@@ -192,7 +193,7 @@ def _describe(summation: Summation, exactly: bool) -> str:
     return f"{summation.only or 'the running sum'} was kept in {summation.form.name}{how}"
 
 
-def has_outliers(sample: Sample, simulated: Array) -> bool:
+def _has_outliers(sample: Sample, simulated: Array) -> bool:
     """Whether the worst values are worse than this accumulator makes any."""
     if (np.isfinite(sample.theirs) != np.isfinite(simulated)).mean() > 0.25 * (~np.isfinite(simulated)).mean():
         return True
@@ -201,6 +202,21 @@ def has_outliers(sample: Sample, simulated: Array) -> bool:
         (excess(sample.actual, sample.ours) / sample.floor.usual).max()
         > max(MOST_RATIO * rms(ours), 2 * np.abs(ours).max())
     )
+
+
+def _spares_rows(sample: Sample, simulated: Array) -> bool:
+    """Whether many rows are right that this accumulator gets far wrong, as when a fault is in some channels only."""
+    # A clamp hides any error.
+    is_free = (sample.ours > np.nanmin(sample.ours)) & (sample.ours < np.nanmax(sample.ours))
+    telling = is_free & (finite(np.abs(simulated - sample.ours) / sample.unit) > _FAR_WRONG)
+    is_wrong = excess(sample.actual, sample.ours) > sample.unit
+    spared = int(np.count_nonzero(telling.any(-1) & ~(telling & is_wrong).any(-1)))
+    return spared > max(_MOST_SHARE_SPARED * np.count_nonzero(telling.any(-1)), 4)
+
+
+def contradicts(sample: Sample, simulated: Array) -> bool:
+    """Whether the dump's errors are spread in a way that this accumulator's are not."""
+    return _has_outliers(sample, simulated) or _spares_rows(sample, simulated)
 
 
 def _fits_size(found: Likeness) -> bool:
@@ -232,7 +248,7 @@ def short_accumulators(mismatch: Mismatch) -> Iterator[Fit]:
     best = max(
         (it for it, least in judged if _fits_size(it) and it.bits >= least), key=lambda it: it.bits, default=None
     )
-    if best and not has_outliers(large, large.rows.evaluate(best.summation)):
+    if best and not contradicts(large, large.rows.evaluate(best.summation)):
         bits = best.summation.form.bits
         numbers = [FoundNumber(name="accumulator bits", value=bits, low=bits - 1, high=bits + 1)]
         reference = partial(results_under, best.summation)
