@@ -1,6 +1,6 @@
 """Plans a graph for the inputs that come. Sizes that may change are symbolic, so that one plan serves many shapes."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 from opwright.core.call import Backend
@@ -94,16 +94,22 @@ class Execution:
         """Up to the first value that decides shapes."""
         return sum(info.nbytes for info in self.first.infos.values())
 
-    def run(self, arrays: Arrays, out: Arrays | None = None, record: RunRecord | None = None) -> Arrays:
-        """`arrays` holds the inputs by key, and is added to."""
+    def run(
+        self,
+        arrays: Arrays,
+        out: Arrays | None = None,
+        record: RunRecord | None = None,
+        overwritten: Sequence[str] = (),
+    ) -> Arrays:
+        """As `Partition.run`."""
         try:
-            return self.first.run(arrays, out, record)
+            return self.first.run(arrays, out, record, overwritten)
         except NeedsPlainSizes as reason:
             stays_symbolic = reason.at_these_sizes_only
         if record:
             record.clear()
         first = self._plan(False)
-        results = first.run(arrays, out, record)
+        results = first.run(arrays, out, record, overwritten)
         self.first = first
         self._executor.is_symbolic &= stays_symbolic
         return results

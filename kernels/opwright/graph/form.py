@@ -55,6 +55,20 @@ class Constant(NamedTuple):
         return cls(TensorInfo.of(array), array)
 
 
+class KvCache(NamedTuple):
+    """A decoder's keys and values, each [batch, heads, tokens, depth].
+
+    The node that gives one has its query, [batch, new tokens, width], as its first input, and reads both lengths.
+    """
+
+    pasts: Mapping[str, str]
+    """The input as which each output comes back in the next step."""
+    last_positions: str
+    """The tensor with the position of each batch item's last token."""
+    total_length: str
+    """The tensor with the number of tokens, old and new."""
+
+
 @dataclass(frozen=True)
 class Graph:
     format: str
@@ -80,3 +94,4 @@ class Graph:
     """The input that each second name means."""
     output_aliases: Mapping[str, str] = field(default_factory=dict)
     """The output that each second name means."""
+    kv_cache: KvCache | None = None

@@ -26,6 +26,7 @@ from opwright.graph.batcher import BATCHES, Batcher
 from opwright.graph.batching import ItemByItem, fixed_batch_inputs, keeps_items_apart, with_batch
 from opwright.graph.builder import Operation
 from opwright.graph.checking import checked_trace, required_inputs
+from opwright.graph.decoding import Decoder
 from opwright.graph.description import (
     FreeDimension,
     ModelDescription,
@@ -93,6 +94,8 @@ class Model:
         self._plans: PlanCache[_Plan] = PlanCache(_MOST_PLANS, self._state.planning)
         self._shortcut: Shortcut | None = None
         self._executor = Executor(graph, self._state)
+        on_host = self.options.backend in (Backend.AUTO, Backend.CPU)
+        self._decoder = Decoder(graph, self._state) if graph.kv_cache and on_host else None
         self.trace = checked_trace(graph, self._state.folded)
         """Every node's own operations, unfused, at the shapes of `inputs`."""
         known = {name: it.info for name, it in graph.declared_outputs.items()} | dict(graph.declared)
@@ -137,14 +140,20 @@ class Model:
         """The outputs by name. `outputs` picks other tensors: by name, by `#index`, or all with `*`.
 
         `out` holds arrays to write some of them into. Only a decoder's cache may be both an input and in `out`.
-        A model with one input also takes a bare array.
+        A model with one input also takes a bare array. A decoder's caches may be given as read-only views.
         """
+        if self._decoder and outputs is None and not out and isinstance(inputs, Mapping):
+            return self._decoder.run(as_arrays(inputs), self._run_with_copies)
         if (shortcut := self._shortcut) and outputs is None and not out:
             named = {self._only_input(): inputs} if type(inputs) is np.ndarray else inputs
             if type(named) is dict and (results := shortcut(named)):
                 return results
         execution, arrays = self._prepare(inputs, outputs)
         return execution.run(arrays, out)
+
+    def _run_with_copies(self, inputs: Arrays) -> Arrays:
+        execution, arrays = self._prepare(inputs, None)
+        return execution.run(arrays)
 
     def compute(
         self, inputs: Inputs, outputs: Selection = None, out: Arrays | None = None, profile: bool = False

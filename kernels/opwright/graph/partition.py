@@ -173,15 +173,26 @@ class Partition:
             return None
         return self.program.shortcut({own: names[key] for own, key in self._template.lowered.inputs.items()}, arrays)
 
-    def run(self, arrays: Arrays, out: Arrays | None = None, record: RunRecord | None = None) -> Arrays:
-        """Runs it and those that follow it. `arrays` holds the inputs by key, and is added to."""
+    def run(
+        self,
+        arrays: Arrays,
+        out: Arrays | None = None,
+        record: RunRecord | None = None,
+        overwritten: Sequence[str] = (),
+    ) -> Arrays:
+        """Runs it and those that follow it. `arrays` holds the inputs by key, and is added to.
+
+        `overwritten` names outputs that keep their input's shape, and are written over it where that is safe.
+        """
         partition = self
         while partition._template.needed is not None:
             arrays |= partition._run_program(arrays, None, record)
             partition = partition._next(arrays, record)
-        if out:
-            in_place = [key for name, key in partition._template.in_place.items() if out.get(name) is arrays[key]]
-            others = arrays.keys() - in_place
+        in_place = partition._template.in_place
+        if overwritten:
+            out = {name: arrays[in_place[name]] for name in overwritten if name in in_place}
+        elif out:
+            others = arrays.keys() - [key for name, key in in_place.items() if out.get(name) is arrays[key]]
             check_outs(out, partition.infos, [arrays[key] for key in others])
         if record:
             record.infos = partition.infos

@@ -132,7 +132,7 @@ class Trace:
             if array is not None:
                 self.builder.constants.add(f"constant {name}", array)
         self.tensors |= {name: Tensor(input_key(name), info) for name, info in inputs.items()}
-        self._pending = _needed_nodes(graph, wanted)
+        self._pending = needed_nodes(graph, wanted)
         """Last first."""
         self._copied_nodes = 0
 
@@ -223,7 +223,8 @@ class Trace:
         self.operations[index] = builder.emitted[first:]
 
 
-def _needed_nodes(graph: Graph, wanted: Collection[str] | None) -> list[int]:
+def needed_nodes(graph: Graph, wanted: Collection[str] | None) -> list[int]:
+    """The indices of the nodes that those tensors need, the last first."""
     needed, indices = set(wanted or ()), []
     for index in reversed(range(len(graph.nodes))):
         if wanted is None or not needed.isdisjoint(graph.nodes[index].outputs):

@@ -10,6 +10,7 @@ from opwright.graph.builder import Builder
 from opwright.graph.form import Constant, Graph, GraphNode
 from opwright.graph.sequences import TensorSequence
 from opwright.importers.onnx.context import unsupported
+from opwright.importers.onnx.kv_cache import kv_cache_of
 from opwright.importers.onnx.ordering import in_order
 from opwright.importers.onnx.protos import opsets_of, text
 from opwright.importers.onnx.reader import NodeReader
@@ -45,7 +46,8 @@ def read_graph(model: ModelProto, read_external: ReadExternal) -> Graph:
     nodes = [node if untyped.isdisjoint(node.outputs) else _without_sequences(node, untyped) for node in nodes]
     constants = {name: Constant.of(it) for name, it in reader.constants.items()}
     declared = {text(it.name): declared_tensor(it) for it in proto.output if not unsupported_type(it)}
-    return Graph("onnx", inputs, constants, nodes, outputs, declared_outputs=declared)
+    graph = Graph("onnx", inputs, constants, nodes, outputs, declared_outputs=declared)
+    return replace(graph, kv_cache=kv_cache_of(graph))
 
 
 def _without_sequences(node: GraphNode, outputs: set[str]) -> GraphNode:
