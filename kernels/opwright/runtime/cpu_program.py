@@ -89,9 +89,9 @@ class CpuProgram(ScheduledProgram):
             for name in task.outputs.values():
                 if name not in self._roots and name not in self._places:
                     lifetimes[name] = Lifetime(self._infos[name].nbytes * (moment == index), moment, moment)
-            repacked = {name: it.info for name, it in plan.packings.items() if not self._packs_constants(task, it)}
-            for name, info in (plan.temporaries | repacked).items():
-                lifetimes[index, name] = Lifetime(info.nbytes, index, index)
+            repacked = (it.buffers(name) for name, it in plan.packings.items() if not self._packs_constants(task, it))
+            for buffers in (plan.temporaries, *repacked):
+                lifetimes |= {(index, name): Lifetime(info.nbytes, index, index) for name, info in buffers.items()}
         return lifetimes
 
     def _place(self, key: Hashable, info: TensorInfo) -> Place:
@@ -112,7 +112,7 @@ class CpuProgram(ScheduledProgram):
                 key, array = self._packed_weights(task, name, packing, places)
                 places[name] = Place.fixed(self._own_packed.setdefault(key, array), packing.info)
             else:
-                places[name] = self._place((index, name), packing.info)
+                places |= {own: self._place((index, own), info) for own, info in packing.buffers(name).items()}
                 steps += packing.steps
         return Stage([*steps, *plan.steps], places)
 

@@ -37,7 +37,8 @@ class PlanTemplate:
         self.places = {name: Place(FIRST_EXTERNAL + at, 0, infos.get(name)) for at, name in enumerate(self.buffers)}
         self.places |= {name: Place.fixed(aligned_copy(table)) for name, table in plan.tables.items()}
         temporary_bytes = 0
-        for name, info in (plan.temporaries | {name: it.info for name, it in repacked.items()}).items():
+        for_packing = {own: info for name, it in repacked.items() for own, info in it.buffers(name).items()}
+        for name, info in (plan.temporaries | for_packing).items():
             self.places[name] = Place(FIRST_EXTERNAL, temporary_bytes, info)
             temporary_bytes += aligned_size(info.nbytes)
         self.temporary_bytes = affine(temporary_bytes)

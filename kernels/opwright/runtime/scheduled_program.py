@@ -79,9 +79,11 @@ class ScheduledProgram(Program):
         """A packing of constants with its key, made now unless another program has made it."""
         key = (name, packing.form, *(self._root(task.inputs[port]) for port in packing.sources))
         if (array := self._packed.get(key)) is None:
-            array = aligned_empty(packing.info.shape, packing.info.dtype.numpy)
-            Schedule(encode([Stage(packing.steps, {**places, name: Place.fixed(array, packing.info)})]), 0, 0).run(())
-            array = self._packed.setdefault(key, array)
+            infos = packing.buffers(name)
+            arrays = {own: aligned_empty(info.shape, info.dtype.numpy) for own, info in infos.items()}
+            own_places = {own: Place.fixed(arrays[own], info) for own, info in infos.items()}
+            Schedule(encode([Stage(packing.steps, {**places, **own_places})]), 0, 0).run(())
+            array = self._packed.setdefault(key, arrays[name])
         return key, array
 
     def run(self, inputs: Arrays, out: Arrays | None = None, seconds: list[float] | None = None) -> Arrays:

@@ -106,6 +106,12 @@ class Packing(NamedTuple):
     steps: Sequence[Step | HostStep]
     form: Hashable
     """Everything besides the sources' values that decides the bytes, so that plans for other shapes share them."""
+    temporaries: tuple[tuple[str, TensorInfo], ...] = ()
+    """Buffers that only its own steps use."""
+
+    def buffers(self, name: str) -> dict[str, TensorInfo]:
+        """All that a run needs for it, when it is made in every run."""
+        return {name: self.info, **dict(self.temporaries)}
 
 
 @dataclass

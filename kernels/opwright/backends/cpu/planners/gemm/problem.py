@@ -24,7 +24,7 @@ class Weights(NamedTuple):
     form: Hashable
     """Whatever decides that function."""
     view: View | None = None
-    """The same as strides, [matrix, *K, columns], if it can be said so. float32 is then packed by a kernel."""
+    """The same as strides, [matrix, *K, columns], if it can be said so. Floats are then packed by kernels."""
 
 
 class Addend(NamedTuple):

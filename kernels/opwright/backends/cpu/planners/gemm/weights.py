@@ -1,12 +1,16 @@
 """Packs weights and biases into the order in which the micro-kernel reads them."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from opwright.backends.cpu.kernels.elementwise import map_cast
 from opwright.backends.cpu.kernels.gemm.arguments import TILE_COLUMNS, Word
+from opwright.backends.cpu.kernels.loops import WIDENED
 from opwright.backends.cpu.plan import Buffer, HostStep, Packing, Plan, Step
+from opwright.backends.cpu.planners.broadcasting import Source, add_map
 from opwright.backends.cpu.planners.gemm.problem import Problem, ceil_div
 from opwright.backends.cpu.planners.output_stage import per_channel
 from opwright.backends.cpu.planners.strided import View, copy_steps
@@ -103,31 +107,43 @@ def pack_weights(node: Node[Any], plan: Plan, problem: Problem, word: Word, pane
         channel_words=ceil_div(problem.channels + TILE_COLUMNS, 16) * 16 if word is Word.QUADS else 0,
     )
     sources = tuple(port for port in (weights.port, f"{weights.port}_zero_point") if port in node.inputs)
-    steps: list[Step | HostStep] = [HostStep(partial(_pack_in_numpy, node, problem, layout), sources)]
-    if weights.view and node.inputs[weights.port].dtype is word.element is DType.FLOAT32:
-        steps = [step for panels in layout.groups for step in _copy_panels(plan, weights.view, layout, panels)]
     info = TensorInfo(shape=(layout.panel_words + 2 * layout.channel_words,), dtype=word.sum)
     form = (weights.form, node.inputs[weights.port], word, panel_columns, info.size)
+    packing = Packing(info, sources, [HostStep(partial(_pack_in_numpy, node, problem, layout), sources)], form)
+    if weights.view and word is Word.FLOAT and (dtype := node.inputs[weights.port].dtype) in WIDENED:
+        packing = _by_kernels(plan, packing, weights.view, dtype, layout)
     return PackedWeights(
-        plan.packing(layout.name, Packing(info, sources, steps, form)),
+        plan.packing(layout.name, packing),
         Buffer(layout.name, 4 * layout.panel_words),
         Buffer(layout.name, 4 * (layout.panel_words + layout.channel_words)),
     )
 
 
-def _copy_panels(plan: Plan, view: View, layout: _Layout, panels: _Panels) -> list[Step]:
-    """float32 weights are only moved, which the copy kernels do faster than NumPy."""
+def _by_kernels(plan: Plan, packing: Packing, view: View, dtype: DType, layout: _Layout) -> Packing:
+    """Float weights are only moved, and then widened if they have 16 bits. Kernels do that faster than NumPy."""
+    moved = layout.name if dtype is DType.FLOAT32 else f"{layout.name} in {dtype}"
+    steps: list[Step | HostStep] = [
+        step for panels in layout.groups for step in _copy_panels(plan, view, moved, dtype.itemsize, layout, panels)
+    ]
+    if dtype is DType.FLOAT32:
+        return packing._replace(steps=steps)
+    shape, widen = packing.info.shape, map_cast(dtype, DType.FLOAT32, False)
+    add_map(replace(plan, steps=steps), widen, shape, [Source(Buffer(moved), shape)], target=Buffer(layout.name))
+    return packing._replace(steps=steps, temporaries=((moved, packing.info.replace(dtype=dtype)),))
+
+
+def _copy_panels(plan: Plan, view: View, target: str, itemsize: int, layout: _Layout, panels: _Panels) -> list[Step]:
     words, last = layout.words, len(view.shape) - 1
-    strides = (words * layout.columns * 4, panels.width * 4, words * panels.width * 4, 4)
+    strides = tuple(step * itemsize for step in (words * layout.columns, panels.width, words * panels.width, 1))
     shape = (layout.matrices, words, panels.number, panels.width)
-    stored = View(Buffer(layout.name, panels.first_column * words * 4), shape, strides)
+    stored = View(Buffer(target, panels.first_column * words * itemsize), shape, strides)
     given = view.narrow(last, panels.first_column, panels.number * panels.columns)
     used = stored.narrow(3, 0, panels.columns).unflatten(1, view.shape[1:-1])
     spare = stored.narrow(3, panels.columns, panels.width - panels.columns)
-    zeros = View(plan.table(np.zeros(LANES, np.float32)), spare.shape, (0, 0, 0, 4))
+    zeros = View(plan.table(np.zeros(LANES, np.float32)), spare.shape, (0, 0, 0, itemsize))
     return [
-        *copy_steps(plan, given.unflatten(last, (panels.number, panels.columns)), used, 4),
-        *copy_steps(plan, zeros, spare, 4),
+        *copy_steps(plan, given.unflatten(last, (panels.number, panels.columns)), used, itemsize),
+        *copy_steps(plan, zeros, spare, itemsize),
     ]
 
 
