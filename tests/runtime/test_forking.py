@@ -49,5 +49,31 @@ print(codes)
 
 def test_children_forked_beside_a_busy_thread_compute():
     environment = os.environ | {"OPWRIGHT_THREADS": "2"}
-    printed = subprocess.check_output([sys.executable, "-c", SCRIPT], env=environment, cwd=ROOT, text=True)
+    printed = subprocess.check_output([sys.executable, "-c", SCRIPT], env=environment, cwd=ROOT, text=True, timeout=600)
     assert printed == f"{[0] * 12}\n"
+
+
+LOGS_WHILE_A_FORK_WAITS = """
+import os, threading, time
+from opwright.core import forking
+import logging
+
+def log():
+    with forking.delay_fork():
+        inside.set()
+        while not forking._gate.waiting_forks:
+            time.sleep(0.01)
+        logging.getLogger("as importing Numba does")
+
+inside = threading.Event()
+threading.Thread(target=log).start()
+inside.wait()
+if os.fork() == 0:
+    os._exit(0)
+print(os.wait()[1])
+"""
+
+
+def test_a_thread_that_a_fork_waits_for_can_still_log():
+    command = [sys.executable, "-c", LOGS_WHILE_A_FORK_WAITS]
+    assert subprocess.check_output(command, cwd=ROOT, text=True, timeout=30) == "0\n"

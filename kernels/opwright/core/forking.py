@@ -4,6 +4,10 @@ Only the forking thread lives on in the child, so nobody would ever release such
 its locks, and makes its late imports, inside `delay_fork`.
 """
 
+# These two take a lock before a fork. The hook that is registered last runs first, so ours must come after theirs.
+# Otherwise a fork would hold their lock while it waits for a thread that needs it.
+import concurrent.futures.thread  # noqa: F401
+import logging  # noqa: F401
 import os
 import threading
 from collections import Counter
