@@ -28,8 +28,9 @@ generate: $(VENV)/.runtime
 	$(BIN)/python -m tools.generate
 
 # One after another, since they share the cores. BENCH picks some: make bench BENCH=service
-BENCH ?= pooling moving streaming gemm models other_operators layers planning scaling cold_start service explaining finding_faults served_model load
-bench: $(VENV)/.bench
+BENCH ?= pooling moving streaming gemm attention recurrent other_operators models published precision new_shapes layers planning \
+	scaling cold_start service served_model load docs_viewer explaining explain_memory finding_faults checking comparing
+bench: $(VENV)/.dev
 	for name in $(BENCH); do $(BIN)/python -m benchmarks.$$name || exit; done
 
 $(VENV)/.runtime: pyproject.toml constraints.txt
@@ -38,11 +39,8 @@ $(VENV)/.runtime: pyproject.toml constraints.txt
 	$(BIN)/python -m compileall -q kernels service
 	touch $@
 
+# OpenVINO comes without its dependencies, since the only one that is missing is its telemetry.
 $(VENV)/.dev: $(VENV)/.runtime
 	$(INSTALL) --editable '.[dev]'
-	touch $@
-
-# Without its dependencies, since the only one that is missing is its telemetry.
-$(VENV)/.bench: $(VENV)/.dev
 	$(INSTALL) --no-deps openvino
 	touch $@

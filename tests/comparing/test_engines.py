@@ -1,8 +1,10 @@
 import subprocess
 import sys
 
+import ml_dtypes
 import numpy as np
 import onnx
+import onnx.parser
 import pytest
 
 import opwright
@@ -35,6 +37,17 @@ def test_onnx_runtime_matches(small, samples, tmp_path):
     table = opwright.compare(small, "ONNXRuntime", samples, reduce=tmp_path)
     assert table.verdict == "match" and len(table.layers) == 11 and not any(tmp_path.iterdir())
     assert min(layer.sqnr_db for layer in table.layers) > 110
+
+
+def test_openvino_is_handed_bfloat16_and_gives_it_back():
+    oracle("openvino")
+    model = onnx.parser.parse_model(
+        '<ir_version: 9, opset_import: ["": 21]> main (bfloat16[3] x) => (bfloat16[3] y) { y = Add(x, x) }'
+    )
+    x = np.array([0.5, -3, 2.0**100], ml_dtypes.bfloat16)
+    np.testing.assert_array_equal(
+        ENGINES["openvino"].load(model.SerializeToString())({"x": x})["y"], x + x, strict=True
+    )
 
 
 def test_litert_matches_bit_for_bit():

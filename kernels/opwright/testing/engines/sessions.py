@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from opwright.core.dtypes import Array, DType
 from opwright.core.schema import quote, suggest
 from opwright.core.status import Code, refusal
 from opwright.ops.contract.operator import Arrays
@@ -52,14 +53,27 @@ def _onnx_runtime(model: bytes) -> Session:
 def _openvino(model: bytes) -> Session:
     import onnx
 
-    core = importlib.import_module("openvino").Core()
+    openvino = importlib.import_module("openvino")
+    core = openvino.Core()
     # Left to itself, it would round to bfloat16 on CPUs that have the type.
     compiled = core.compile_model(core.read_model(model), "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
     names = [output.name for output in onnx.load_from_string(model).graph.output]
 
+    bfloat16 = openvino.Type.bf16
+
+    def sent(array: Array) -> Any:
+        """Its Python interface holds the bits of bfloat16 in arrays of float16."""
+        if array.dtype != DType.BFLOAT16.numpy:
+            return array
+        return openvino.Tensor(np.array(array, order="C").view(np.float16), array.shape, bfloat16)
+
     def run(inputs: Arrays) -> Arrays:
-        results = compiled({name: inputs[name] for port in compiled.inputs for name in port.names & inputs.keys()})
-        return {name: results[index] for index, name in enumerate(names)}
+        given = {name: sent(inputs[name]) for port in compiled.inputs for name in port.names & inputs.keys()}
+        results, is_bfloat16 = compiled(given), [port.element_type == bfloat16 for port in compiled.outputs]
+        return {
+            name: results[index].view(DType.BFLOAT16.numpy) if is_bfloat16[index] else results[index]
+            for index, name in enumerate(names)
+        }
 
     return run
 
