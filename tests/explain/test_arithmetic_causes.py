@@ -128,6 +128,15 @@ def test_rounding_toward_zero_in_8_bit_outputs():
     assert "toward zero" in first_cause("add", call, actual, a=a, b=b).description
 
 
+@pytest.mark.parametrize(
+    ("ties", "rounded"), [("to even", np.rint), ("away from zero", lambda it: np.trunc(it + np.sign(it) / 2))]
+)
+def test_a_zero_point_that_is_added_before_rounding(ties, rounded):
+    x, call = np.arange(-80, 80, dtype=np.float32) / 8, {"outputs": {"output": quantized(0.25, 15) | {"dtype": "int8"}}}
+    cause = first_cause("quantize", call, rounded(x * 4 + 15).astype(np.int8), input=x)
+    assert f"after the zero point was added, with ties {ties}" in cause.description
+
+
 def test_the_rounding_of_an_integer_division():
     a, b = np.arange(-20, 20, dtype=np.int32), np.int32([3, -7] * 20)
     assert "rounded down" in first_cause("div", {}, a // b, a=a, b=b).description

@@ -100,3 +100,11 @@ def test_an_empty_optional_input_leaves_the_bound_in_place():
 
 def test_right_answers_recorded_from_a_gpu():
     assert [what for right, what in arithmetic.recorded(right=True) if not right] == []
+
+
+@pytest.mark.parametrize(("slope", "verdict"), [(0.01, "match"), (0.01002, "explained")])
+def test_a_float16_kernel_may_hold_its_slope_in_float16(slope, verdict):
+    x = (np.random.default_rng(0).standard_normal(500) * 100).astype(np.float16)
+    call = {"params": {"function": "leaky_relu", "a": 0.01}}
+    actual = np.where(x > 0, x, x * np.float16(slope))
+    assert opwright.explain("activation", call, actual=actual, input=x).verdict == verdict

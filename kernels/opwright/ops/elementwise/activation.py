@@ -16,6 +16,7 @@ from opwright.numerics.bounds import Band, Bands
 from opwright.numerics.conversion import every_stored_value, nearest_values, real_values
 from opwright.numerics.formula import Formula
 from opwright.numerics.quantized import Arithmetic, quantized_output
+from opwright.numerics.rounding import round_to_float
 from opwright.numerics.tflite_activations import tflite_activation
 from opwright.ops.contract.alternatives import setting
 from opwright.ops.contract.bounds import activated, real_steps
@@ -105,7 +106,13 @@ class ActivationLayer(Operator[ActivationParams]):
         if not node.input.dtype.is_float:
             return {}
         values = inputs["input"].astype(np.float64)
-        return {"output": activated(node, Band(values, np.zeros_like(values)), node.params)}
+        band = activated(node, Band(values, np.zeros_like(values)), node.params)
+        if node.input.dtype.itemsize == 2:
+            # ONNX's own definitions cast a and b to the tensor's type.
+            a, b = round_to_float(np.array(node.params.constants), node.input.dtype).astype(float).tolist()
+            effect = np.abs(node.params.replace(a=a, b=b).apply(values) - band.exact)
+            band = band._replace(slack=band.slack + np.where(np.isfinite(effect), effect, 0))
+        return {"output": band}
 
     def alternatives(self, node: Node[ActivationParams]) -> Iterator[Alternative]:
         yield setting(node, "the activation was left out", function="identity")
