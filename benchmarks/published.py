@@ -6,7 +6,7 @@ less one run, with the kernels already compiled.
 
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
@@ -19,7 +19,9 @@ from support import published_models
 from support.published_models import DECODERS, MODELS
 
 Run = Callable[[Arrays], Arrays]
-_DECODED_TOKENS = 32
+# More than a model keeps plans for, so that every step meets its length anew.
+_DECODED_TOKENS = 40
+_DECODING_ROUNDS, _LONG_PROMPT = 5, 1000
 
 
 def onnx_runtime(path: Path, threads: int) -> Run:
@@ -77,12 +79,12 @@ def _model_row(name: str, threads: int) -> tuple[list[object], float | None]:
     return [name, "agrees", times[0]["ours"] * 1e3, times[0]["peer"] * 1e3, ratio, loading, peer_loading], ratio
 
 
-def _decode(run: Run, name: str, forced: list[int]) -> list[np.ndarray]:
+def _decode(run: Run, name: str, prompt: list[int], forced: list[int]) -> list[np.ndarray]:
     """The last position's logits at each step. Decoding is greedy, unless `forced` gives the tokens."""
     entry = DECODERS[name]
     caches = [f"{layer}.{part}" for layer in range(entry["layers"]) for part in ("key", "value")]
     past = {f"past_key_values.{cache}": np.zeros(entry["empty_past"], np.float32) for cache in caches}
-    tokens, length, steps = entry["prompt"], 0, []
+    tokens, length, steps = prompt, 0, []
     for step in range(_DECODED_TOKENS):
         length += len(tokens)
         inputs = {"input_ids": np.array([tokens], np.int64), "attention_mask": np.ones((1, length), np.int64)}
@@ -93,7 +95,8 @@ def _decode(run: Run, name: str, forced: list[int]) -> list[np.ndarray]:
     return steps
 
 
-def _step_seconds(run: Run, name: str, tokens: list[int]) -> list[float]:
+def _token_seconds(run: Run, name: str, prompt: list[int], tokens: list[int]) -> list[float]:
+    """Of each step after the prompt."""
     times = []
 
     def timed(inputs: Arrays) -> Arrays:
@@ -102,39 +105,41 @@ def _step_seconds(run: Run, name: str, tokens: list[int]) -> list[float]:
         times.append(time.perf_counter() - began)
         return outputs
 
-    _decode(timed, name, tokens)
-    return times
+    _decode(timed, name, prompt, tokens)
+    return times[1:]
 
 
-def _decoder_row(name: str, threads: int) -> tuple[list[object], float | None]:
-    path = published_models.decoder_path(name)
+def _decoder_rows(name: str, threads: int) -> Iterator[list[object]]:
+    """The median token after the listed prompt and after a long one. The engines take turns, a text each."""
+    path, listed = published_models.decoder_path(name), DECODERS[name]["prompt"]
     peer, model = onnx_runtime(path, threads), opwright.load_model(path)
-    expected = _decode(peer, name, [])
-    tokens = [int(logits.argmax()) for logits in expected]
-    least = min(map(published_models.cosine, _decode(model.run, name, tokens), expected))
-    if not least >= DECODERS[name]["cosine"]:
-        return [name, f"a step has cosine {least:.6f}"], None
-    # A new model that has seen only the prompt, since a decoder meets each later length for the first time.
-    model = opwright.load_model(path)
-    first = {port: np.zeros(DECODERS[name]["empty_past"], np.float32) for port in model.inputs if "past" in port}
-    model.run(first | dict.fromkeys(("input_ids", "attention_mask"), np.ones((1, 2), np.int64)))
-    times = np.array([_step_seconds(run, name, tokens) for run in (model.run, peer)])
-    ours, theirs = np.median(times, axis=1)
-    # What the steps take beyond the median is the prompt, and the planning of the first single token.
-    extra = times.sum(axis=1) - _DECODED_TOKENS * np.array([ours, theirs])
-    return [f"{name}, median token", f"cosine {least:.6f}", ours * 1e3, theirs * 1e3, ours / theirs, *extra], None
+    for prompt in (listed, listed * (_LONG_PROMPT // len(listed))):
+        expected, label = _decode(peer, name, prompt, []), f"{name}, a token after {len(prompt)}"
+        tokens = [int(logits.argmax()) for logits in expected]
+        least = min(map(published_models.cosine, _decode(model.run, name, prompt, tokens), expected))
+        if not least >= DECODERS[name]["cosine"]:
+            yield [label, f"a step has cosine {least:.6f}"]
+            continue
+        rounds = [
+            [_token_seconds(run, name, prompt, tokens) for run in (model.run, peer)] for _ in range(_DECODING_ROUNDS)
+        ]
+        ours, theirs = np.median(rounds, axis=(0, 2))
+        yield [label, f"cosine {least:.6f}", ours * 1e3, theirs * 1e3, ours / theirs]
 
 
 def measure(threads: int, only: str) -> None:
     print_row(["model", "answer", "ms", "the engine's ms", "ratio", "loading, s", "the engine's loading, s"], True)
     ratios = []
-    for name in filter(re.compile(only).search, [*MODELS, *DECODERS]):
+    for name in filter(re.compile(only).search, MODELS):
         try:
-            row, ratio = (_model_row if name in MODELS else _decoder_row)(name, threads)
+            row, ratio = _model_row(name, threads)
         except opwright.OpwrightError as error:
             row, ratio = [name, f"refused: {error}"], None
         print_row(row)
         ratios += [ratio] if ratio else []
+    for name in filter(re.compile(only).search, DECODERS):
+        for row in _decoder_rows(name, threads):
+            print_row(row)
     if ratios:
         print(f"\nGeometric mean of {len(ratios)} models: {measuring.geometric_mean(ratios):.2f} of the engine's time.")
 
