@@ -51,11 +51,10 @@ def onnx_section(outcomes):
 
 def webnn_section():
     cases = [case for cases in webnn.all_cases().values() for case in cases]
-    run = [case for case in cases if not webnn.has_four_bit_type(case)]
-    misses = [[case["name"], webnn.WRONG_CASES.get(case["name"], why)] for case in run if (why := webnn.verdict(case))]
-    counts = [len(cases), len(run) - len(misses), len(cases) - len(run), len(misses)]
+    misses = [[it["name"], webnn.WRONG_CASES.get(it["name"], why)] for it in cases if (why := webnn.verdict(it))]
+    counts = [len(cases), len(cases) - len(misses), len(misses)]
     return (
-        f"## W3C WebNN\n\n{_table(['cases', 'pass', 'left out for 4-bit types', 'miss'], [counts])}\n"
+        f"## W3C WebNN\n\n{_table(['cases', 'pass', 'miss'], [counts])}\n"
         f"{_table(['miss', 'reason'], misses)}"
     )
 
