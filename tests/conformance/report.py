@@ -53,10 +53,7 @@ def webnn_section():
     cases = [case for cases in webnn.all_cases().values() for case in cases]
     misses = [[it["name"], webnn.WRONG_CASES.get(it["name"], why)] for it in cases if (why := webnn.verdict(it))]
     counts = [len(cases), len(cases) - len(misses), len(misses)]
-    return (
-        f"## W3C WebNN\n\n{_table(['cases', 'pass', 'miss'], [counts])}\n"
-        f"{_table(['miss', 'reason'], misses)}"
-    )
+    return f"## W3C WebNN\n\n{_table(['cases', 'pass', 'miss'], [counts])}\n{_table(['miss', 'reason'], misses)}"
 
 
 def acl_section():
