@@ -200,6 +200,8 @@ def _add_separable(node: Pool, plan: Plan, geometry: Geometry, source: Buffer, t
     little_padding = max(width.before, width.reach - width.size) * channels <= lanes and width.reach > 0
     few_taps = depth == Slide() and height.window <= ROWS_AT_ONCE and heights[:, 1].all()
     roomy_planes = max(geometry.size - 4 * lanes, 0) // plane_step
+    # A lone window is read a group of rows at a time, so what comes next is the next group.
+    rows_ahead = height.stride if height.windows > 1 else min(height.window, ROWS_AT_ONCE)
     arguments = SeparableArgs(
         source=source,
         source_size=geometry.size,
@@ -217,7 +219,7 @@ def _add_separable(node: Pool, plan: Plan, geometry: Geometry, source: Buffer, t
         channels=channels,
         rows=rows,
         short_rows=roomy_planes * height.windows if segments == tiles == 1 and little_padding and few_taps else 0,
-        ahead=_AHEAD_BYTES // dtype.itemsize + height.stride * row_step * (height.windows > 1),
+        ahead=_AHEAD_BYTES // dtype.itemsize + rows_ahead * row_step,
         fetched_taps=(height.stride if height.windows > 1 else height.window) * (node.input.nbytes > _CACHED_BYTES),
         block_rows=block_rows,
         segments=segments,
