@@ -11,8 +11,9 @@ import pytest
 from typer.testing import CliRunner
 
 from opwright.backends.cpu import compiler
-from opwright.backends.cpu.families import UndeclaredVariant
+from opwright.backends.cpu.families import FAMILIES, UndeclaredVariant
 from opwright.backends.cpu.kernels.copies import copy_runs
+from opwright.core.dtypes import DType
 from opwright.core.settings import settings
 from opwright.runtime.precompile import every_variant
 from opwright_service.cli import app
@@ -80,6 +81,12 @@ def test_warming_knows_every_family_and_a_choice_outside_one_fails_the_tests():
     assert len({variant.family for variant in every_variant().values()}) == sources.count("\n@family(")
     with pytest.raises(UndeclaredVariant, match="copy_runs"):
         copy_runs(3)
+
+
+def test_warming_lists_no_narrow_type_since_vectors_cannot_hold_one():
+    every_variant()
+    listed = {choice for family in FAMILIES.values() for choices in family.variants for choice in choices}
+    assert DType.FLOAT32 in listed and not [it for it in listed if isinstance(it, DType) and it.is_narrow]
 
 
 def test_an_edit_to_any_file_of_the_library_changes_the_key(tmp_path):

@@ -12,7 +12,7 @@ from opwright.backends.cpu.kernels.broadcasting import MapArgs, map_kernel
 from opwright.backends.cpu.kernels.loops import WIDENED, to_float64
 from opwright.backends.cpu.target import VECTOR_BYTES
 from opwright.backends.cpu.vector import transcendental as fn
-from opwright.core.dtypes import FLOATS, INTEGERS, UNSIGNED, DType
+from opwright.core.dtypes import FLOATS, INTEGERS, UNSIGNED, WIDE_TYPES, DType
 from opwright.numerics.activations import ActivationFunction
 
 Formulas = dict[str, Callable[..., Any]]
@@ -159,7 +159,7 @@ def _is_cast(source: DType, target: DType, saturate: bool) -> bool:
     return not saturate or (source.is_integer and target.is_integer)
 
 
-@family(DType, DType, EITHER, where=_is_cast)
+@family(WIDE_TYPES, WIDE_TYPES, EITHER, where=_is_cast)
 def map_cast(source: DType, target: DType, saturate: bool) -> KernelFunction:
     """Either type may be bool. `saturate` speaks of two integer types; floats always saturate."""
 
