@@ -140,20 +140,19 @@ class Model:
         """The outputs by name. `outputs` picks other tensors: by name, by `#index`, or all with `*`.
 
         `out` holds arrays to write some of them into. Only a decoder's cache may be both an input and in `out`.
-        A model with one input also takes a bare array. A decoder's caches may be given as read-only views.
+        A model with one input also takes a bare array. A decoder's caches may come back as read-only views.
         """
         if self._decoder and outputs is None and not out and isinstance(inputs, Mapping):
-            return self._decoder.run(as_arrays(inputs), self._run_with_copies)
+            return self._decoder.run(as_arrays(inputs), self._run)
         if (shortcut := self._shortcut) and outputs is None and not out:
             named = {self._only_input(): inputs} if type(inputs) is np.ndarray else inputs
             if type(named) is dict and (results := shortcut(named)):
                 return results
+        return self._run(inputs, outputs, out)
+
+    def _run(self, inputs: Inputs, outputs: Selection = None, out: Arrays | None = None) -> Arrays:
         execution, arrays = self._prepare(inputs, outputs)
         return execution.run(arrays, out)
-
-    def _run_with_copies(self, inputs: Arrays) -> Arrays:
-        execution, arrays = self._prepare(inputs, None)
-        return execution.run(arrays)
 
     def compute(
         self, inputs: Inputs, outputs: Selection = None, out: Arrays | None = None, profile: bool = False

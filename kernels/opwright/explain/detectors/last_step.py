@@ -51,7 +51,7 @@ def _integer_rules(node: Node[Any]) -> Iterator[Rule]:
         yield rule(f"to the nearest, with ties {words}", nearest, False)
         # An odd zero point changes which neighbour is even, and any changes which is further from zero.
         if point and (mode is Rounding.HALF_AWAY or (mode is Rounding.HALF_EVEN and point % 2)):
-            late = partial(lambda mode, steps: round_to_integer(steps, mode), mode)
+            late = partial(round_to_integer, rounding=mode)
             yield rule(f"to the nearest after the zero point was added, with ties {words}", late, False)
     low, high = output.dtype.limits
     phrase = "results wrapped round instead of saturating"

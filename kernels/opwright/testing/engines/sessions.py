@@ -58,8 +58,8 @@ def _openvino(model: bytes) -> Session:
     # Left to itself, it would round to bfloat16 on CPUs that have the type.
     compiled = core.compile_model(core.read_model(model), "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
     names = [output.name for output in onnx.load_from_string(model).graph.output]
-
     bfloat16 = openvino.Type.bf16
+    is_bfloat16 = [port.element_type == bfloat16 for port in compiled.outputs]
 
     def sent(array: Array) -> Any:
         """Its Python interface holds the bits of bfloat16 in arrays of float16."""
@@ -69,7 +69,7 @@ def _openvino(model: bytes) -> Session:
 
     def run(inputs: Arrays) -> Arrays:
         given = {name: sent(inputs[name]) for port in compiled.inputs for name in port.names & inputs.keys()}
-        results, is_bfloat16 = compiled(given), [port.element_type == bfloat16 for port in compiled.outputs]
+        results = compiled(given)
         return {
             name: results[index].view(DType.BFLOAT16.numpy) if is_bfloat16[index] else results[index]
             for index, name in enumerate(names)
